@@ -1,0 +1,1 @@
+"""Cython kernels on flat buffers. Nothing here imports the rest of ndload."""

@@ -1,0 +1,11 @@
+cimport cython
+
+
+@cython.final
+cdef class Pool:
+    cdef list idle
+    cdef Py_ssize_t idle_bytes
+
+    cpdef empty(self, tuple shape, dtype)
+    cdef take(self, Py_ssize_t nbytes)
+    cdef give_back(self, block)

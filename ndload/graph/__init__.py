@@ -1,0 +1,1 @@
+"""Graphs in CSR form, and the ways to sample them."""

@@ -1,0 +1,1 @@
+"""Batches, the plans that order them, the engine that loads them, and each iterator."""
