@@ -1,0 +1,116 @@
+# Checked access to a graph's rows. The arrays may be a damaged mapped file, or change while a
+# kernel runs, so each value is read once and checked before it is used as an index.
+cimport cython
+from libc.stdint cimport int32_t, int64_t, uint64_t
+
+from .intrinsics cimport prefetch
+from .rng cimport unit
+
+
+# An int32 or int64 array. Testing the width at run time costs less than the cache misses hide,
+# and saves compiling each kernel for every mix of widths.
+cdef struct Ids:
+    const void *data
+    int64_t size
+    bint wide
+
+
+# Copy this into a local variable before a hot loop, so that its fields stay in registers.
+cdef struct Rows:
+    int64_t num_rows
+    int64_t num_columns
+    Ids indptr
+    Ids indices
+    Ids times  # Ascending within each row. `data` is NULL in a graph without times.
+    const void *weights  # float32 or float64; NULL in a graph without weights.
+    bint wide_weights
+    const double *sums  # The running sums of the weights, which start again at each row.
+
+
+cdef struct Span:
+    int64_t start
+    int64_t end
+
+
+@cython.final
+cdef class Csr:
+    cdef Rows rows
+    cdef list buffers
+
+    cdef const void *hold(self, array, str formats, int64_t size) except? NULL
+    cdef Ids hold_ids(self, array, int64_t size) except *
+
+
+# Each raises an error that names the value.
+cdef int bad_node(int64_t node, int64_t num_nodes) except -1 nogil
+cdef int bad_row(int64_t row, int64_t start, int64_t end, int64_t num_edges) except -1 nogil
+cdef int bad_neighbor(int64_t position, int64_t node, int64_t num_nodes) except -1 nogil
+cdef int bad_weight(int64_t position, double weight) except -1 nogil
+
+
+cdef inline int64_t id_at(Ids ids, int64_t i) noexcept nogil:
+    """Unchecked. Volatile, so that the compiler cannot read the value again after a check."""
+    if ids.wide:
+        return (<const volatile int64_t *>ids.data)[i]
+    return (<const volatile int32_t *>ids.data)[i]
+
+
+cdef inline void prefetch_id(Ids ids, int64_t i) noexcept nogil:
+    prefetch(<const char *>ids.data + i * (8 if ids.wide else 4))
+
+
+cdef inline int row_span(const Rows *rows, int64_t row, Span *span) except -1 nogil:
+    """Find the positions of a row's edges. All of them are inside the per-edge arrays."""
+    if <uint64_t>row >= <uint64_t>rows.num_rows:
+        bad_node(row, rows.num_rows)
+        return -1
+    span.start = id_at(rows.indptr, row)
+    span.end = id_at(rows.indptr, row + 1)
+    if <uint64_t>span.start > <uint64_t>span.end or (
+        <uint64_t>span.end > <uint64_t>rows.indices.size
+    ):
+        bad_row(row, span.start, span.end, rows.indices.size)
+        return -1
+    return 0
+
+
+cdef inline int64_t neighbor_at(const Rows *rows, int64_t position) except -1 nogil:
+    """The node at a position inside a span. It is below `num_columns`."""
+    cdef int64_t node = id_at(rows.indices, position)
+    if <uint64_t>node >= <uint64_t>rows.num_columns:
+        bad_neighbor(position, node, rows.num_columns)
+        return -1
+    return node
+
+
+cdef inline double weight_at(const Rows *rows, int64_t position) except -1 nogil:
+    """The finite, non-negative weight at a position inside a span."""
+    cdef double weight
+    if rows.wide_weights:
+        weight = (<const volatile double *>rows.weights)[position]
+    else:
+        weight = (<const volatile float *>rows.weights)[position]
+    if not 0 <= weight <= 1.7976931348623157e308:
+        bad_weight(position, weight)
+        return -1
+    return weight
+
+
+cdef inline void draw_weighted(const Rows *rows, Span span, uint64_t *rng, int64_t *out,
+                               int64_t count) noexcept nogil:
+    """Draw `count` positions by weight, with replacement. `count` is at most 32.
+
+    `span` is a whole row or its beginning, and `rows.sums[span.end - 1]` is above 0.
+    The binary searches run in step and without branches, so that their loads overlap.
+    """
+    cdef double[32] targets
+    cdef const double *sums = rows.sums
+    cdef int64_t i, half, length = span.end - span.start
+    for i in range(count):
+        targets[i] = unit(rng) * sums[span.end - 1]
+        out[i] = span.start
+    while length > 1:  # The first sum above the target is among the `length` from out[i].
+        half = length >> 1
+        for i in range(count):
+            out[i] += half & -<int64_t>(sums[out[i] + half - 1] <= targets[i])
+        length -= half

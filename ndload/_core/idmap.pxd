@@ -1,0 +1,71 @@
+# A map from ids to small labels that is emptied in constant time. An entry holds `base + label`,
+# and raising `base` above all entries makes them absent.
+cimport cython
+from libc.stdint cimport int64_t, uint32_t, uint64_t
+
+from .intrinsics cimport prefetch
+from .rng cimport mix
+
+cdef enum:
+    MAX_DENSE = 12_000_000  # Keys; 48 MB. Above this, memory follows the number of entries.
+
+
+cdef packed struct Slot:
+    int64_t key
+    uint32_t mark
+
+
+# Copy this into a local variable before a hot loop, and again after `reset` or `reserve`.
+cdef struct Table:
+    uint32_t *dense  # One mark for each key; NULL where `slots` is used.
+    Slot *slots  # Open addressing, at most half full.
+    uint64_t mask
+    uint32_t base
+
+
+@cython.final
+cdef class IdMap:
+    cdef Table table
+    cdef object storage
+    cdef int64_t num_keys
+    cdef int64_t reserved
+
+    cdef int reset(self) except -1 nogil
+    cdef int reserve(self, int64_t count) except -1 nogil
+    cdef int allocate(self, int64_t count) except -1
+
+
+cdef inline Slot *slot_for(const Table *table, int64_t key) noexcept nogil:
+    cdef uint64_t i = mix(key) & table.mask
+    while table.slots[i].mark >= table.base and table.slots[i].key != key:
+        i = (i + 1) & table.mask
+    return &table.slots[i]
+
+
+cdef inline void prefetch_key(const Table *table, int64_t key) noexcept nogil:
+    if table.dense:
+        prefetch(table.dense + key)
+    else:
+        prefetch(table.slots + (mix(key) & table.mask))
+
+
+cdef inline int64_t find(const Table *table, int64_t key) noexcept nogil:
+    """The key's label, or a negative number."""
+    cdef uint32_t mark = table.dense[key] if table.dense else slot_for(table, key).mark
+    return <int64_t>mark - <int64_t>table.base
+
+
+cdef inline int64_t label(const Table *table, int64_t key, int64_t fresh) noexcept nogil:
+    """The key's label. An absent key gets `fresh`, which is above all labels given so far."""
+    cdef Slot *slot
+    cdef uint32_t found
+    # An absent key's mark wraps round to a huge label, so a minimum does for a branch.
+    if table.dense:
+        found = min(<uint32_t>(table.dense[key] - table.base), <uint32_t>fresh)
+        table.dense[key] = found + table.base
+    else:
+        slot = slot_for(table, key)
+        found = min(<uint32_t>(slot.mark - table.base), <uint32_t>fresh)
+        slot.key = key
+        slot.mark = found + table.base
+    return found
