@@ -1,0 +1,80 @@
+"""Turns the arguments of the graph calls into what the kernels take."""
+
+from __future__ import annotations
+
+import operator
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload.formats.arrays import as_array
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    Rng = int | np.random.Generator | None
+
+INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+
+
+def as_vector(values: ArrayLike, name: str, length: int | None = None) -> NDArray[Any]:
+    """Return a one-dimensional array, of the given length if there is one."""
+    array = as_array(values)
+    if array.ndim != 1 or length not in (None, len(array)):
+        wanted = "one dimension" if length is None else f"shape ({length},)"
+        raise ValueError(f"{name} must have {wanted}, but has shape {array.shape}")
+    return array
+
+
+def as_ids(values: ArrayLike, name: str, length: int | None = None) -> NDArray[Any]:
+    """Return a contiguous int32 or int64 vector, without a copy if `values` is one."""
+    array = as_vector(values, name, length)
+    if array.dtype not in (INT32, INT64):
+        if array.size and array.dtype.kind not in "iu":
+            raise TypeError(
+                f"{name} must hold integers of up to 64 bits, not {array.dtype} such as {array[0]}"
+            )
+        if array.size and int(array.max()) >= 1 << 63:
+            raise ValueError(f"{name} holds {array.max()}, which is too large for int64")
+        return array.astype(INT64)
+    return np.ascontiguousarray(array)
+
+
+def check_range(
+    ids: NDArray[Any], name: str, limit: int, error: type[Exception] = IndexError
+) -> None:
+    """Raise unless all of `ids` are in [0, limit)."""
+    if ids.size and (ids.min() < 0 or int(ids.max()) >= limit):
+        place = int(ids.argmin() if ids.min() < 0 else ids.argmax())
+        raise error(f"{name}[{place}] is {ids[place]}, outside [0, {limit})")
+
+
+def as_nodes(
+    nodes: ArrayLike, num_nodes: int, name: str = "nodes", *, check: bool = True
+) -> NDArray[np.int64]:
+    """Return a private int64 copy of node ids, or of the ids that a boolean mask selects.
+
+    `check=False` leaves the range check to a kernel that makes it anyway.
+    """
+    array = as_array(nodes)
+    if array.dtype.kind == "b":
+        array = np.flatnonzero(as_vector(array, f"{name}, a boolean mask,", num_nodes))
+    ids = as_ids(array, name).astype(INT64)
+    if check:
+        check_range(ids, name, num_nodes)
+    return ids
+
+
+def as_seed(rng: Rng) -> int:
+    """Return the 64 bits that start a kernel's random stream."""
+    if rng is None:
+        return int.from_bytes(os.urandom(8))
+    if not hasattr(rng, "__index__"):
+        if not isinstance(rng, np.random.Generator):
+            raise TypeError(f"rng must be None, an integer or a NumPy Generator, not {rng!r}")
+        return int(rng.integers(1 << 63))
+    seed = operator.index(rng)
+    if seed < 0:
+        raise ValueError(f"rng is {seed}, but a seed cannot be negative")
+    return seed if seed < 1 << 64 else as_seed(np.random.default_rng(seed))

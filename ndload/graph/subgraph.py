@@ -1,0 +1,85 @@
+"""What the samplers return."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import NDArray
+    from scipy.sparse import csr_array
+
+    Ids = NDArray[np.int64]
+
+
+class Subgraph:
+    """Part of a graph, with its nodes numbered from 0. All arrays are int64.
+
+    Attributes:
+        nodes: The graph's id of each node: the seeds as given, then the rest by first appearance.
+        edge_index: Shape (2, E), positions in `nodes`. Row 0 is the neighbour and row 1 the node
+            that sampled it. Edges are in order of hop.
+        nodes_per_hop: The number of seeds, then how many nodes each hop added.
+        edges_per_hop: How many edges each hop added.
+        batch: For disjoint samples, the number of the seed that each node belongs to; else None.
+    """
+
+    def __init__(
+        self,
+        nodes: Ids,
+        edge_index: Ids,
+        edge_ids: Ids | Callable[[], Ids],
+        nodes_per_hop: list[int],
+        edges_per_hop: list[int],
+        batch: Ids | None = None,
+    ) -> None:
+        self.nodes = nodes
+        self.edge_index = edge_index
+        self._edge_ids = edge_ids
+        self.nodes_per_hop = nodes_per_hop
+        self.edges_per_hop = edges_per_hop
+        self.batch = batch
+
+    @property
+    def edge_ids(self) -> Ids:
+        """The graph's id of each edge. It is looked up on first use, since few models need it."""
+        ids = self._edge_ids
+        if callable(ids):
+            ids = self._edge_ids = ids()
+        return ids
+
+    @property
+    def num_seeds(self) -> int:
+        """How many nodes were given. They come first in `nodes`."""
+        return self.nodes_per_hop[0]
+
+    @property
+    def num_nodes(self) -> int:
+        """The length of `nodes`."""
+        return len(self.nodes)
+
+    @property
+    def num_edges(self) -> int:
+        """The number of columns of `edge_index`."""
+        return int(self.edge_index.shape[1])
+
+    def to_scipy(self) -> csr_array[np.float32]:
+        """Return `A` with a 1 for each edge, so that `A @ X` sums each node's neighbours."""
+        return adjacency_matrix(self.edge_index, (self.num_nodes, self.num_nodes))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_edge_ids": self.edge_ids}
+
+    def __repr__(self) -> str:
+        return f"Subgraph(nodes_per_hop={self.nodes_per_hop}, edges_per_hop={self.edges_per_hop})"
+
+
+def adjacency_matrix(edge_index: Ids, shape: tuple[int, int]) -> csr_array[np.float32]:
+    """Return the matrix that counts the edges from each column to each row."""
+    from scipy.sparse import csr_array
+
+    ones = np.ones(edge_index.shape[1], np.float32)
+    return csr_array((ones, (edge_index[1], edge_index[0])), shape)
