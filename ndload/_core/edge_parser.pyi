@@ -1,0 +1,6 @@
+import numpy as np
+from numpy.typing import NDArray
+
+def parse_edges(
+    text: bytes, delimiter: int, source: int, target: int, words: bool, out: NDArray[np.int64]
+) -> tuple[int, tuple[int, int] | None]: ...

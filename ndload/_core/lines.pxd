@@ -1,0 +1,30 @@
+# Scanning of text that ends in a line end, which stops each of these loops.
+from .numerals cimport text_t
+
+
+cdef inline bint ends_line(unsigned char c) noexcept nogil:
+    return c == c"\n" or c == c"\r"
+
+
+cdef inline bint is_blank(unsigned char c) noexcept nogil:
+    return c == c" " or c == c"\t"
+
+
+cdef inline text_t skip_blanks(text_t p, unsigned char delimiter) noexcept nogil:
+    """Skip spaces and tabs, unless they are the delimiter."""
+    while is_blank(p[0]) and p[0] != delimiter:
+        p += 1
+    return p
+
+
+cdef inline text_t line_end(text_t p) noexcept nogil:
+    while not ends_line(p[0]):
+        p += 1
+    return p
+
+
+cdef inline text_t whole_lines(bytes text) except NULL:
+    """The start of `text`, which is checked to be safe for the functions above."""
+    if not text.endswith((b"\n", b"\r")):
+        raise ValueError("the text must end with a line end")
+    return <text_t>text

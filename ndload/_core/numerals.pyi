@@ -1,0 +1,2 @@
+# Other kernels use this module through numerals.pxd. It has no Python names.
+__pyx_capi__: dict[str, object]

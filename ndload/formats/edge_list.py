@@ -1,0 +1,164 @@
+"""Edge lists: text files with one edge on each line."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core import numbering
+from ndload._core.edge_parser import parse_edges
+from ndload._core.errors import FormatError
+from ndload._core.pool import Pool
+from ndload.formats.spill import collect
+from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.formats.edge_layout import EdgeLayout
+
+    Ids = NDArray[np.int64]
+
+
+class _NeedsWords(FormatError):
+    """An id is all digits, but an int64 would not keep it: it is too long or starts with 0."""
+
+
+def read_edge_list(
+    path: Path,
+    *,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    columns: Sequence[int | str] | None = None,
+    id_type: type[int] | type[str] | None = None,
+) -> tuple[Ids, Ids, NDArray[Any]]:
+    """Read a file with one edge on each line, plain or gzip. Return `(src, dst, node_ids)`.
+
+    `src` and `dst` number the nodes from 0, and `node_ids[i]` is node i's id in the file. Integer
+    ids are numbered in ascending order, and words in order of first appearance. Lines that start
+    with `#` or `%` are comments, and further columns are ignored.
+
+    What is left as None is found from the first lines:
+
+    - `delimiter`: one character; `" "` stands for any run of spaces and tabs.
+    - `header`: whether the first row names the columns.
+    - `columns`: the positions or names of the source and the target column.
+    - `id_type`: `int` or `str`.
+    """
+    from ndload.formats.edge_layout import find_layout
+
+    if id_type not in (None, int, str):
+        raise ValueError(f"id_type must be int, str or None, not {id_type!r}")
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder; name the edge list in it")
+    chunks = read_chunks(path)
+    for first in chunks:
+        if layout := find_layout(first, delimiter, header, columns):
+            break
+    else:
+        raise FormatError(f"{path}: the file has no edges")
+    rest = itertools.chain([first.from_line(layout.first_line)], chunks)
+    if id_type is str or (id_type is None and layout.words):
+        return _read_words(path, rest, layout)
+    try:
+        return _read_integers(path, rest, layout)
+    except _NeedsWords as error:
+        if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
+            raise FormatError(*error.args) from None
+    return read_edge_list(path, delimiter=delimiter, header=header, columns=columns, id_type=str)
+
+
+def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
+    out = pool.empty((2, chunk.num_lines), np.int64)
+    if not chunk.text:
+        return out
+    delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
+    count, bad = parse_edges(chunk.text, delimiter, layout.source, layout.target, words, out)
+    if bad is None:
+        return out[:, :count]
+    field = chunk.text[bad[0] : bad[1]]
+    if not field:
+        separator = repr(layout.delimiter) if delimiter else "blanks"
+        raise chunk.error(
+            bad[0],
+            f"an id is missing. An edge needs one in column {layout.source + 1} and one in column "
+            f"{layout.target + 1}, with {separator} between columns.",
+        )
+    error = chunk.error(
+        bad[0],
+        f"the id {show(field)} is not a plain 64-bit integer, as the others are. "
+        "Pass id_type=str to read all ids as words.",
+    )
+    raise _NeedsWords(*error.args) if re.fullmatch(rb"-?\d+", field) else error
+
+
+def _join(path: Path, pieces: Iterator[tuple[float, Sequence[Ids]]]) -> list[Ids]:
+    ends = collect(pieces, math.inf)
+    if not len(ends[0]):
+        raise FormatError(f"{path}: the file has no edges")
+    return ends
+
+
+def _read_words(
+    path: Path, chunks: Iterator[Chunk], layout: EdgeLayout
+) -> tuple[Ids, Ids, NDArray[Any]]:
+    pool, numbers = Pool(), numbering.Numbering()
+
+    def pieces() -> Iterator[tuple[float, Sequence[Ids]]]:
+        for chunk, ids in parse_in_threads(lambda c: (c, _parse(c, layout, True, pool)), chunks):
+            numbers.add_words(chunk.text, ids)
+            yield chunk.progress, list(ids)
+
+    src, dst = _join(path, pieces())
+    try:
+        # Objects, since a fixed-width dtype would make every id as long as the longest.
+        return src, dst, np.array([word.replace('""', '"') for word in numbers.words()], object)
+    except UnicodeDecodeError as error:
+        raise FormatError(
+            f"{path}: the id {show(error.object)} is not UTF-8. Save the file as UTF-8."
+        ) from None
+
+
+def _read_integers(path: Path, chunks: Iterator[Chunk], layout: EdgeLayout) -> tuple[Ids, Ids, Ids]:
+    pool = Pool()
+    bounds: list[int] = []
+
+    def parse(chunk: Chunk) -> tuple[float, Sequence[Ids]]:
+        ids = _parse(chunk, layout, False, pool)
+        if ids.size:
+            bounds.extend((int(ids.min()), int(ids.max())))
+        return chunk.progress, list(ids)
+
+    src, dst = _join(path, parse_in_threads(parse, chunks))
+    return src, dst, _renumber(src, dst, min(bounds), max(bounds))
+
+
+def _renumber(src: Ids, dst: Ids, lowest: int, highest: int) -> Ids:
+    """Replace each id by its rank, in place, and return the distinct ids in order."""
+    span = highest - lowest + 1
+    if span <= 4 * len(src):  # Tables over the whole range take about as much memory as the edges.
+        seen = np.zeros(span, np.uint8)
+        for ids in (src, dst):
+            numbering.mark(ids, lowest, seen)
+        places = np.flatnonzero(seen)
+        node_ids = places + lowest
+        if lowest == 0 and len(node_ids) == span:
+            return node_ids
+    else:
+        numbers = numbering.Numbering()
+        for ids in (src, dst):
+            numbers.add_integers(ids)
+        node_ids = numbers.integers()
+        places = np.argsort(node_ids)
+        node_ids, lowest, span = node_ids[places], 0, len(places)
+    ranks = np.empty(span, np.int32 if len(places) < 2**31 else np.int64)
+    ranks[places] = np.arange(len(places))
+    for ids in (src, dst):
+        numbering.replace(ids, lowest, ranks)
+    return node_ids

@@ -1,0 +1,94 @@
+"""Looks at the first lines of a table to find its delimiter and tell numbers from words."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ndload._core.errors import FormatError
+from ndload.formats.text import Chunk
+
+SAMPLE_LINES = 100
+SAMPLE_BYTES = 1 << 15
+BLANKS = " "  # As a delimiter: any run of spaces and tabs.
+DELIMITERS = "\t;|,"  # Rarest in text first, which settles ties.
+# A number in anyone's spelling, whether or not it can be read.
+NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
+
+
+class Row(NamedTuple):
+    line: int
+    fields: list[str]
+
+
+def is_number(field: str) -> bool:
+    return NUMBER.fullmatch(field) is not None
+
+
+def decode(line: bytes) -> str:
+    return line.decode(errors="replace")
+
+
+def first_lines(chunk: Chunk, comments: tuple[bytes, ...] = ()) -> list[tuple[int, str]]:
+    """The numbers and the text of the first lines that are neither blank nor comments."""
+    found: list[tuple[int, str]] = []
+    size = 0
+    for number, line in enumerate(chunk.lines(), chunk.first_line):
+        if line.strip(b" \t\r\n,;") and not line.lstrip().startswith(comments):
+            found.append((number, decode(line)))
+            size += len(line)
+            if len(found) == SAMPLE_LINES or (size > SAMPLE_BYTES and len(found) > 4):
+                break
+    return found
+
+
+def split(path: str, lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
+    """Yield the rows that are not blank, with their fields stripped."""
+    taken: list[int] = []  # The lines of the current row.
+
+    def feed() -> Iterator[str]:
+        for number, line in lines:
+            taken.append(number)
+            yield line.strip().replace("\t", " ") if delimiter == BLANKS else line
+
+    try:
+        for fields in csv.reader(feed(), delimiter=delimiter, skipinitialspace=delimiter == BLANKS):
+            fields = [field.strip(" \t") for field in fields]
+            if any(fields):
+                yield Row(taken[0], fields)
+            taken.clear()
+    except csv.Error as error:
+        raise FormatError(f"{path}, line {taken[0]}: {error}") from None
+
+
+def usual_width(rows: list[Row]) -> int:
+    """The commonest number of fields. Titles come first, so later rows win a tie."""
+    return Counter(len(row.fields) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str:
+    """Check the delimiter given, or choose the one that best splits the lines into numbers."""
+    if delimiter is not None:
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+            raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}")
+        return delimiter
+    scores: dict[str, tuple[float, int]] = {}
+    for candidate in DELIMITERS + BLANKS:
+        if not any(candidate in line for _, line in lines):
+            continue
+        try:
+            rows = [row for row in split("", lines, candidate) if len(row.fields) > 1]
+            if 2 * len(rows) < len(list(split("", lines, DELIMITERS[0]))) or not rows:
+                continue
+        except FormatError:
+            continue
+        last = [row.fields for row in rows[-8:]]
+        # Spaces also occur within fields, so they beat another delimiter only between numbers.
+        if candidate == BLANKS and scores and not all(map(is_number, last[-1][:2])):
+            continue
+        fields = [field for row in last for field in row[:32] if field]
+        width = usual_width(rows)
+        regular = sum(len(row.fields) == width for row in rows)
+        scores[candidate] = (sum(map(is_number, fields)) / len(fields), regular)
+    return max(scores, key=scores.__getitem__, default=",")

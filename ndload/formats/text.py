@@ -1,0 +1,149 @@
+"""Reads text files, plain or gzip, in chunks of whole lines that threads can parse."""
+
+import codecs
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple, TypeVar, cast
+
+from ndload._core.errors import FormatError
+from ndload._core.lines import count_lines, last_line_end
+
+CHUNK_BYTES = 1 << 20
+MAX_LINE_BYTES = 1 << 28
+MAX_THREADS = 8  # One thread reads and collects for all of them, and can feed no more.
+
+Path = str | os.PathLike[str]
+Result = TypeVar("Result")
+
+
+class Chunk(NamedTuple):
+    """Whole lines of a file. The last one has a line end too."""
+
+    path: str
+    text: bytes
+    first_line: int  # Counted from 1.
+    num_lines: int
+    progress: float  # About what share of the input ends here.
+
+    def error(self, offset: int, message: str) -> FormatError:
+        """An error in the line that holds byte `offset`."""
+        line = self.first_line + count_lines(self.text[:offset])
+        return FormatError(f"{self.path}, line {line}: {message}")
+
+    def from_line(self, line: int) -> "Chunk":
+        """The part from the given line of the file on."""
+        skipped = min(max(0, line - self.first_line), self.num_lines)
+        offset = sum(map(len, itertools.islice(self.lines(), skipped)))
+        first, remaining = self.first_line + skipped, self.num_lines - skipped
+        return self._replace(text=self.text[offset:], first_line=first, num_lines=remaining)
+
+    def lines(self) -> Iterator[bytes]:
+        """The lines with their ends, split only as they are needed."""
+        start = 0
+        while start < len(self.text):
+            stop = self.text.find(b"\n", start) + 1 or len(self.text)
+            yield from self.text[start:stop].splitlines(keepends=True)
+            start = stop
+
+
+def show(value: bytes | str) -> str:
+    """A value from a file, short and safe to print."""
+    text = value[:160].decode(errors="replace") if isinstance(value, bytes) else value
+    return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+@contextmanager
+def open_binary(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading, and decompress it if its content is gzip."""
+    with open(path, "rb") as file:
+        if not file.peek(2).startswith(b"\x1f\x8b"):
+            yield file
+            return
+        import gzip
+        import zlib
+
+        try:
+            with gzip.GzipFile(fileobj=file) as unpacked:
+                yield cast(IO[bytes], unpacked)
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise FormatError(f"{path}: the gzip data is damaged or cut short ({error})") from None
+
+
+def list_files(path: Path) -> list[str]:
+    """The file itself, or a folder's files by name, less those that start with . or _."""
+    if not os.path.isdir(path):
+        return [os.fspath(path)]
+    paths = [os.path.join(path, name) for name in sorted(os.listdir(path)) if name[0] not in "._"]
+    if not paths:
+        raise FormatError(f"{path}: the folder has no files")
+    return paths
+
+
+def read_chunks(path: Path, *, quoted: bool = False) -> Iterator[Chunk]:
+    """Yield the chunks of a UTF-8 file, or of each file in a folder.
+
+    With `quoted`, a field in quotes may span lines, and stays in one chunk.
+    """
+    paths = list_files(path)
+    sizes = [os.path.getsize(each) if os.path.isfile(each) else 0 for each in paths]
+    done, total = 0, sum(sizes)
+    for each, size in zip(paths, sizes, strict=True):
+        with open_binary(each) as file:
+            for text, line, count in _whole_lines(file, each, quoted):
+                # A pipe has no size. Taking it to be half read makes a reader's arrays double.
+                progress = (done + os.lseek(file.fileno(), 0, os.SEEK_CUR)) / total if size else 0.5
+                yield Chunk(each, text, line, count, progress)
+        done += size
+
+
+def _whole_lines(file: IO[bytes], path: str, quoted: bool) -> Iterator[tuple[bytes, int, int]]:
+    """Yield runs of lines, each with the number of its first line and how many it has."""
+    line, rest = 1, file.read(3).removeprefix(codecs.BOM_UTF8)
+    while True:
+        # Doubling keeps the time linear in the length of a line.
+        fresh = file.read(max(CHUNK_BYTES, min(len(rest), MAX_LINE_BYTES - len(rest))))
+        if not fresh and not rest:
+            return
+        text = rest + (fresh or b"\n")
+        if (nul := text.find(b"\0")) >= 0:
+            raise FormatError(
+                f"{path}, line {line + count_lines(text[:nul])}: a NUL byte, so this is not UTF-8 "
+                "text. Save UTF-16 or a spreadsheet as UTF-8, and unpack any archive but gzip."
+            )
+        size = last_line_end(text, quoted)
+        text, rest = text[:size], text[size:]
+        if text:
+            count = count_lines(text)
+            yield text, line, count
+            line += count
+        if rest and not fresh:
+            raise FormatError(f"{path}, line {line}: a quote is opened and never closed")
+        if len(rest) > MAX_LINE_BYTES:
+            cause = ", or a quote in it is never closed" if quoted else ""
+            raise FormatError(
+                f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES} bytes{cause}"
+            )
+
+
+def parse_in_threads(parse: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> Iterator[Result]:
+    """Yield `parse(chunk)` for each chunk in order, working a few chunks ahead."""
+    chunks = iter(chunks)
+    first = list(itertools.islice(chunks, 3))
+    if len(first) < 3:
+        yield from map(parse, first)
+        return
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    threads = min(cores or 1, MAX_THREADS)
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as executor:
+        for chunk in itertools.chain(first, chunks):
+            pending.append(executor.submit(parse, chunk))
+            if len(pending) > 2 * threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
