@@ -2,17 +2,13 @@
 
 from libc.stdint cimport int64_t
 
-from .lines cimport ends_line, is_blank, line_end, skip_blanks, whole_lines
+from .lines cimport ends_line, is_blank, line_end, separates, skip_blanks, whole_lines
 from .numerals cimport is_digit, read_integer, read_real, text_t
 
 
 cdef struct Field:
     text_t start
     text_t stop
-
-
-cdef inline bint _separates(unsigned char c, unsigned char delimiter) noexcept nogil:
-    return c == delimiter if delimiter else is_blank(c)
 
 
 cdef inline text_t _read_field(text_t p, unsigned char delimiter, Field *field) noexcept nogil:
@@ -25,7 +21,7 @@ cdef inline text_t _read_field(text_t p, unsigned char delimiter, Field *field) 
             field[0] = Field(p + 1, q)
             return _next_field(q + 1, delimiter)
     q = p
-    while not (ends_line(q[0]) or _separates(q[0], delimiter)):
+    while not (ends_line(q[0]) or separates(q[0], delimiter)):
         q += 1
     field[0] = Field(p, q)
     while field.stop > p and is_blank((field.stop - 1)[0]):
@@ -77,9 +73,9 @@ def parse_edges(bytes text not None, unsigned char delimiter, Py_ssize_t source,
         while p < end and count < capacity and good:
             if usual:  # Two integers and one separator: nearly every line of a large file.
                 q = _read_plain(p, end, src + count)
-                if q != NULL and _separates(q[0], delimiter):
+                if q != NULL and separates(q[0], delimiter):
                     q = _read_plain(q + 1, end, dst + count)
-                    if q != NULL and (ends_line(q[0]) or _separates(q[0], delimiter)):
+                    if q != NULL and (ends_line(q[0]) or separates(q[0], delimiter)):
                         p = line_end(q) + 1
                         if p < end and p[0] == c"\n":
                             p += 1

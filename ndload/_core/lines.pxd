@@ -10,6 +10,11 @@ cdef inline bint is_blank(unsigned char c) noexcept nogil:
     return c == c" " or c == c"\t"
 
 
+cdef inline bint separates(unsigned char c, unsigned char delimiter) noexcept nogil:
+    """Whether c is the delimiter, or is blank where the delimiter is 0."""
+    return c == delimiter if delimiter else is_blank(c)
+
+
 cdef inline text_t skip_blanks(text_t p, unsigned char delimiter) noexcept nogil:
     """Skip spaces and tabs, unless they are the delimiter."""
     while is_blank(p[0]) and p[0] != delimiter:

@@ -21,6 +21,7 @@ cdef enum:
 cdef double POWERS[2 * MAX_POWER + 1]  # 10**(i - MAX_POWER)
 cdef uint64_t SHIFTS[9]  # 10**i
 
+cdef text_t after_word(text_t p, text_t end, const char *word) noexcept nogil
 cdef text_t read_slowly(text_t p, text_t end, unsigned char point, bint single,
                         double *out) noexcept nogil
 

@@ -11,7 +11,8 @@ POWERS[:] = [float(f"1e{power}") for power in range(-MAX_POWER, MAX_POWER + 1)]
 SHIFTS[:] = [int("1" + "0" * zeros) for zeros in range(9)]
 
 
-cdef text_t _after_word(text_t p, text_t end, const char *word) noexcept nogil:
+cdef text_t after_word(text_t p, text_t end, const char *word) noexcept nogil:
+    """Read a word that is given in lower case, in any case."""
     while word[0]:
         if p == end or p[0] | 32 != word[0]:
             return NULL
@@ -30,12 +31,12 @@ cdef text_t read_slowly(text_t p, text_t end, unsigned char point, bint single,
     cdef bint fraction = False, found = False, dropped = False
     cdef double sign = -1 if p[0] == c"-" else 1
     p += p[0] == c"-" or p[0] == c"+"
-    if _after_word(p, end, "nan"):
+    if after_word(p, end, "nan"):
         out[0] = NAN
         return p + 3
-    if _after_word(p, end, "inf"):
+    if after_word(p, end, "inf"):
         out[0] = sign * INFINITY
-        return p + 8 if _after_word(p, end, "infinity") else p + 3
+        return p + 8 if after_word(p, end, "infinity") else p + 3
 
     while p < end and (is_digit(p[0]) or p[0] == point and not fraction):
         if p[0] == point:

@@ -54,8 +54,9 @@ def split(path: str, lines: Iterable[tuple[int, str]], delimiter: str) -> Iterat
 
     try:
         for fields in csv.reader(feed(), delimiter=delimiter, skipinitialspace=delimiter == BLANKS):
+            quoted_empty = fields == [""]  # A lone "" is a missing value, not a blank row.
             fields = [field.strip(" \t") for field in fields]
-            if any(fields):
+            if any(fields) or (quoted_empty and delimiter != BLANKS):
                 yield Row(taken[0], fields)
             taken.clear()
     except csv.Error as error:

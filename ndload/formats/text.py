@@ -16,6 +16,7 @@ MAX_LINE_BYTES = 1 << 28
 MAX_THREADS = 8  # One thread reads and collects for all of them, and can feed no more.
 
 Path = str | os.PathLike[str]
+Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 
@@ -128,7 +129,7 @@ def _whole_lines(file: IO[bytes], path: str, quoted: bool) -> Iterator[tuple[byt
             )
 
 
-def parse_in_threads(parse: Callable[[Chunk], Result], chunks: Iterable[Chunk]) -> Iterator[Result]:
+def parse_in_threads(parse: Callable[[Job], Result], chunks: Iterable[Job]) -> Iterator[Result]:
     """Yield `parse(chunk)` for each chunk in order, working a few chunks ahead."""
     chunks = iter(chunks)
     first = list(itertools.islice(chunks, 3))

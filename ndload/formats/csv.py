@@ -1,0 +1,193 @@
+"""CSV files of numbers, as people save them.
+
+PyArrow splits the text into fields. A chunk that is nothing but numbers and delimiters needs no
+splitting, and is read directly. Either way, the same kernel code reads each number.
+"""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ndload._core.csv_values import BLANK, read_fields, read_plain_rows
+from ndload._core.errors import FormatError
+from ndload._core.pool import Pool
+from ndload.formats.extras import require
+from ndload.formats.spill import collect
+from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.formats.csv_layout import CSVLayout
+
+
+class CSVOptions(NamedTuple):
+    """How to read a file. `CSVIter` documents these."""
+
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+    columns: Sequence[int | str] | None = None
+    label_columns: Sequence[int | str] = ()
+    classes: Sequence[str] | None = None
+    delimiter: str | None = None
+    decimal: str = "."
+    header: bool | None = None
+    skip_rows: int = 0
+    fill_value: float | None = None
+    memory_limit: int | None = None
+
+
+def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Return the data columns and the label columns of a file or folder, as two matrices."""
+    _check(options)
+    pool = Pool()
+
+    def parse(job: tuple[Chunk, CSVLayout]) -> tuple[float, Sequence[NDArray[Any]]]:
+        chunk, layout = job
+        rows = _parse(chunk, layout, options, pool)
+        return chunk.progress, (rows[:, : layout.num_data], rows[:, layout.num_data :])
+
+    arrays = collect(parse_in_threads(parse, _jobs(path, options)), options.memory_limit)
+    if not arrays or not len(arrays[0]):
+        raise FormatError(f"{path}: the file has no rows of data")
+    return arrays[0], arrays[1]
+
+
+def _check(options: CSVOptions) -> None:
+    dtype, fill = options.dtype, options.fill_value
+    if dtype not in (np.float32, np.float64, np.int32, np.int64):
+        raise ValueError(f"dtype must be float32, float64, int32 or int64, not {dtype}")
+    if options.decimal not in (".", ","):
+        raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}")
+    if not isinstance(options.header, bool | None):
+        raise TypeError(f"header must be True, False or None, not {options.header!r}")
+    if fill is not None and dtype.kind == "i":
+        limits = np.iinfo(dtype)
+        if not (limits.min <= fill <= limits.max and fill == int(fill)):
+            raise ValueError(f"fill_value {fill!r} is not an {dtype}")
+
+
+def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
+    """Yield the chunks of data. Each file of a folder has its own header."""
+    from ndload.formats.csv_layout import find_layout
+
+    expected = None
+    for file, chunks in itertools.groupby(read_chunks(path, quoted=True), lambda c: c.path):
+        layout = None
+        for chunk in chunks:
+            chunk = chunk.from_line(options.skip_rows + 1)
+            if layout is None:
+                if (layout := find_layout(chunk, options)) is None:
+                    continue
+                chunk = chunk.from_line(layout.first_line)
+                places = sorted(zip(layout.places.tolist(), layout.names, strict=True))
+                chosen = [name.casefold() for place, name in places if place >= 0]
+                first, names = expected = expected or (file, chosen)
+                if len(chosen) != len(names) or (any(chosen) and any(names) and chosen != names):
+                    raise FormatError(f"{file}: the columns differ from those of {first}")
+            if chunk.text:
+                yield chunk, layout
+
+
+def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> NDArray[Any]:
+    # Blank lines must not multiply the width: every row has a delimiter or line end per column.
+    most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)
+    out = pool.empty((most, layout.num_data + layout.num_labels), options.dtype)
+    point, fill = ord(options.decimal), options.fill_value
+    if not options.classes:
+        delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
+        count = read_plain_rows(chunk.text, delimiter, point, layout.places, fill is None, out)
+        if count >= 0:
+            return out[:count]
+
+    columns = _split(chunk, layout)
+    for column in np.flatnonzero(layout.places >= layout.num_data) if options.classes else ():
+        columns[column] = _number_classes(columns[column], options.classes or ())
+    if fill is not None and options.dtype.kind == "i":
+        fill = int(fill)
+    buffers = [tuple(column.buffers()[1:]) for column in columns]
+    count, bad = read_fields(buffers, point, layout.places, fill, out[: len(columns[0])])
+    if bad is not None:
+        raise _value_error(chunk, layout, options, count, bad)
+    return out[:count]
+
+
+def _split(chunk: Chunk, layout: CSVLayout) -> list[Any]:
+    """Return the chunk's columns as Arrow arrays of bytes."""
+    arrow, csv = require("pyarrow", "csv"), require("pyarrow.csv", "csv")
+    names = [str(i) for i in range(len(layout.places))]
+    blanks = " \t" + layout.delimiter
+    # Arrow cannot pass a row that is not UTF-8 to the handler, and such bytes are never numbers.
+    text = chunk.text if chunk.text.isascii() else chunk.text.decode(errors="replace").encode()
+    if layout.delimiter == " ":  # Arrow takes each space of a run for a delimiter.
+        text = b"".join(b" ".join(line.split()) + b"\n" for line in text.splitlines())
+    try:
+        table = csv.read_csv(
+            arrow.BufferReader(text),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
+            csv.ParseOptions(
+                delimiter=layout.delimiter,
+                newlines_in_values=True,
+                invalid_row_handler=lambda row: "error" if row.text.strip(blanks) else "skip",
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.binary())),
+        )
+    except arrow.ArrowInvalid as error:
+        for line, fields in _rows(chunk, layout):
+            if len(fields) != len(names):
+                raise FormatError(
+                    f"{chunk.path}, line {line}, column {min(len(fields), len(names)) + 1}: the "
+                    f"row has {len(fields)} fields, but others have {len(names)}, separated by "
+                    f"{layout.delimiter!r}"
+                ) from None
+        raise chunk.error(0, f"not valid CSV from here on: {str(error)[:200]!r}") from None
+    return [column.combine_chunks() for column in table.columns]
+
+
+def _number_classes(column: Any, classes: Sequence[str]) -> Any:
+    """Replace each class name by its position, and any other text by 0-, which is never filled."""
+    from ndload.formats.csv_layout import MISSING
+
+    arrow = require("pyarrow", "csv")
+    numbers = {name: b"%d" % i for i, name in enumerate(classes)}
+    encoded = column.dictionary_encode()
+    names = [name.decode().strip(" \t") for name in encoded.dictionary.to_pylist()]
+    found = [numbers.get(name, b"" if name.lower() in MISSING else b"0-") for name in names]
+    return arrow.array(found, arrow.binary()).take(encoded.indices)
+
+
+def _rows(chunk: Chunk, layout: CSVLayout) -> Iterator[tuple[int, list[str]]]:
+    """Split the chunk again with line numbers, which Arrow does not keep, to report an error."""
+    from ndload.formats import sniff
+
+    lines = enumerate(map(sniff.decode, chunk.lines()), chunk.first_line)
+    return sniff.split(chunk.path, lines, layout.delimiter)
+
+
+def _value_error(
+    chunk: Chunk, layout: CSVLayout, options: CSVOptions, row: int, column: int
+) -> FormatError:
+    from ndload.formats import csv_layout, sniff
+
+    line, fields = next(itertools.islice(_rows(chunk, layout), row, None), (chunk.first_line, []))
+    field = "".join(fields[column : column + 1])
+    is_label = layout.places[column] >= layout.num_data
+    if layout.places[column] == BLANK:
+        problem = f"{show(field)} stands in a column that is empty in the first rows"
+    elif is_label and options.classes and field.lower() not in csv_layout.MISSING:
+        problem = f"{show(field)} is not one of the classes"
+    elif field.lower() in csv_layout.MISSING:
+        problem = f"the value is missing ({show(field)}). Pass fill_value to stand in for it."
+    else:
+        problem = f"{show(field)} cannot be read as {options.dtype}."
+        if sniff.is_number(field) and "," in field:
+            problem += " Pass decimal=',' if that is a decimal comma; thousands take no separator."
+        elif not re.search(r"\d", field):
+            problem += " Name the `classes`." if is_label else " Choose the `columns` of numbers."
+        if line == layout.first_line and not any(layout.names):
+            problem += " If the line is not data, pass header=True or skip_rows."
+    return FormatError(f"{chunk.path}, line {line}, {layout.describe(column)}: {problem}")

@@ -1,0 +1,201 @@
+"""Works out from its first lines how a CSV file is written, and which columns to take."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ndload._core.csv_values import BLANK, SKIP
+from ndload._core.errors import FormatError
+from ndload.formats import sniff
+from ndload.formats.text import Chunk, show
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.formats.csv import CSVOptions
+
+MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"}
+
+
+class CSVLayout(NamedTuple):
+    first_line: int
+    delimiter: str
+    names: list[str]  # One for each column; empty where there is none.
+    places: NDArray[np.int64]  # For each column, its place in a row of the result, SKIP or BLANK.
+    num_data: int  # The result has this many data columns, and then the labels.
+    num_labels: int
+
+    def describe(self, column: int) -> str:
+        name = self.names[column]
+        return f"column {column + 1}" + (f" ({show(name)})" if name else "")
+
+
+def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
+    """Return None if the chunk has only blank lines."""
+    lines = sniff.first_lines(chunk)
+    delimiter = sniff.choose_delimiter(
+        [line for line in lines if not line[1].startswith("#")], options.delimiter
+    )
+    if delimiter == options.decimal:
+        if options.delimiter is not None:
+            raise ValueError(f"{delimiter!r} cannot be both the delimiter and the decimal mark")
+        delimiter = ";"  # There is one column.
+    rows = list(sniff.split(chunk.path, lines, delimiter))
+    if not rows:
+        return None
+    start, header = _find_header(chunk.path, rows, options)
+    body = rows[start:]
+    width = sniff.usual_width(body or rows)
+    names = _column_names(chunk.path, header, body, width)
+
+    # A trailing delimiter adds no column, and nor does the row index that data frames write.
+    places = np.full(width, SKIP, np.int64)
+    trailing = width > 1 and not names[-1] and not any(row.fields[-1] for row in body)
+    if trailing:
+        places[-1] = BLANK
+    indexed = header is not None and not names[0] and any(names)
+    labels = _positions(chunk.path, options.label_columns, names)
+    if options.columns is None:
+        data = sorted(set(range(indexed, width - trailing)) - set(labels))
+    else:
+        data = _positions(chunk.path, options.columns, names)
+    if len({*data, *labels}) < len(data) + len(labels):
+        raise ValueError("a column is chosen more than once")
+    if not data + labels:
+        raise ValueError("no column is chosen")
+    places[data + labels] = np.arange(len(data) + len(labels))
+
+    first_line = body[0].line if body else lines[-1][0] + 1
+    layout = CSVLayout(first_line, delimiter, names, places, len(data), len(labels))
+    if options.fill_value is not None:
+        _refuse_text_columns(chunk.path, layout, body, data if options.classes else data + labels)
+    return layout
+
+
+def _is_value(field: str, options: CSVOptions) -> bool:
+    return (
+        sniff.is_number(field)
+        or (field != "" and field.lower() in MISSING)
+        or field.lower() in ("true", "false")
+        or field in (options.classes or ())
+    )
+
+
+def _find_header(
+    path: str, rows: list[sniff.Row], options: CSVOptions
+) -> tuple[int, sniff.Row | None]:
+    """Return how many rows come before the data, and the one that names the columns."""
+    wanted = {c for c in [*(options.columns or ()), *options.label_columns] if isinstance(c, str)}
+    if options.header is False:
+        return 0, None
+    width = sniff.usual_width(rows)
+    for i, row in enumerate(rows):
+        if wanted and wanted <= {_name(field) for field in row.fields} and len(row.fields) >= width:
+            return i + 1, row
+
+    comment = None  # NumPy writes the names as a comment.
+    for i, row in enumerate(rows):
+        fields = row.fields
+        if fields[0].startswith("#") and fields[0].lower() not in MISSING:
+            names = fields[fields[0] == "#" and len(fields) > width :]
+            comment = row._replace(fields=names) if len(names) == width else None
+            continue
+        has_values = any(_is_value(field, options) for field in fields)
+        if not has_values and _is_title(fields, rows[i + 1 :], width, options):
+            continue
+        # A row of words is a header, unless all are mistyped numbers, such as 5x.
+        wordy = not has_values and any(field and not field[0].isdigit() for field in fields)
+        if wordy or (options.header and not comment) or _numbers_columns(path, row, rows[i + 1 :]):
+            return i + 1, row
+        return i, comment
+    return len(rows), None
+
+
+def _is_title(fields: list[str], below: list[sniff.Row], width: int, options: CSVOptions) -> bool:
+    """Whether a row without values stands above the header, or is too short to be one."""
+    filled = sum(map(bool, fields))
+    if not below or fields[0].startswith("sep="):
+        return bool(below)
+    if len(below[0].fields) > 1 and filled == 1 and fields[0] and any(below[0].fields[1:]):
+        return not fields[0][0].isdigit() or " " in fields[0]
+    named = not any(_is_value(field, options) for field in below[0].fields)
+    return named and (len(fields) != width or (width == 1 and " " in fields[0]))
+
+
+def _numbers_columns(path: str, row: sniff.Row, below: list[sniff.Row]) -> bool:
+    """Whether this is the header 0, 1, 2, ... of a data frame without column names."""
+    numbers = row.fields[not row.fields[0] :]
+    if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))] or not below:
+        return False
+    if not row.fields[0] and below[0].fields[0] == "0":
+        return True
+    if all("." in field for field in below[0].fields):
+        raise FormatError(
+            f"{path}, line {row.line}: 0, 1, ... may be data or the names of the columns. "
+            "Pass header=False or header=True."
+        )
+    return False
+
+
+def _name(field: str) -> str:
+    return field.removeprefix("#").strip(' "') or field
+
+
+def _column_names(
+    path: str, header: sniff.Row | None, body: list[sniff.Row], width: int
+) -> list[str]:
+    if header is None:
+        return [""] * width
+    names = [_name(field) for field in header.fields]
+    lacks_trailing = len(names) == width - 1 and not any(row.fields[-1] for row in body)
+    if any(names[width:]) or (len(names) < width and not lacks_trailing):
+        raise FormatError(
+            f"{path}, line {header.line}: the header has {len(names)} names, but rows have {width} "
+            f"fields. If it is not a header, pass skip_rows={header.line}."
+        )
+    return [*names, ""][:width]
+
+
+def _positions(path: str, columns: Sequence[int | str], names: list[str]) -> list[int]:
+    by_name: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        by_name.setdefault(name, []).append(position)
+    positions = []
+    for column in columns:
+        if not isinstance(column, str):
+            if not -len(names) <= operator.index(column) < len(names):
+                raise FormatError(f"{path}: no column {column}; there are {len(names)}, from 0 on")
+            positions.append(column % len(names))
+            continue
+        # Letter case counts only where it tells two names apart.
+        found = by_name.get(column) or [
+            i for i, name in enumerate(names) if name.casefold() == column.casefold()
+        ]
+        if len(found) != 1:
+            listed = ", ".join(map(show, names[:20])) + ", ..." * (len(names) > 20)
+            raise FormatError(
+                f"{path}: {len(found) or 'no'} columns are named {show(column)}. "
+                + (f"The header has {listed}." if any(names) else "The file has no header.")
+            )
+        positions += found
+    return positions
+
+
+def _refuse_text_columns(
+    path: str, layout: CSVLayout, body: list[sniff.Row], columns: list[int]
+) -> None:
+    """Stop a fill value from standing in for a whole column of text."""
+    rows = [row for row in body if len(row.fields) == len(layout.names)]
+    for column in columns:
+        fields = [row.fields[column] for row in rows]
+        words = [f for f in fields if f.lower() not in {*MISSING, "true", "false"}]
+        if len(set(words)) > 1 or len(words) >= 20:
+            if not any(map(sniff.is_number, words)):
+                raise FormatError(
+                    f"{path}, line {rows[fields.index(words[0])].line}, {layout.describe(column)}: "
+                    f"the column holds text, such as {show(words[0])}. Leave it out of `columns`."
+                )
