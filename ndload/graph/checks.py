@@ -78,3 +78,12 @@ def as_seed(rng: Rng) -> int:
     if seed < 0:
         raise ValueError(f"rng is {seed}, but a seed cannot be negative")
     return seed if seed < 1 << 64 else as_seed(np.random.default_rng(seed))
+
+
+def as_count(value: int, name: str) -> int:
+    """Return a whole number of at least 0."""
+    if not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer, not {value!r}")
+    if not 0 <= value < 1 << 62:
+        raise ValueError(f"{name} must be in [0, 2**62), not {value}")
+    return operator.index(value)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
     Ids = NDArray[np.int64]
+    Relation = tuple[str, str, str]
 
 
 class Subgraph:
@@ -75,6 +76,59 @@ class Subgraph:
 
     def __repr__(self) -> str:
         return f"Subgraph(nodes_per_hop={self.nodes_per_hop}, edges_per_hop={self.edges_per_hop})"
+
+
+class HeteroSubgraph:
+    """Part of a `HeteroGraph`: the attributes of `Subgraph`, as dicts by node type or relation.
+
+    Every type and relation of the graph is there, if only empty. Row 0 of `edge_index[relation]`
+    holds positions in the nodes of its source type, and row 1 in those of its target type. `batch`
+    numbers the seeds of all types together, in the order given.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, Ids] = {}
+        self.edge_index: dict[Relation, Ids] = {}
+        self._edge_ids: dict[Relation, Ids | Callable[[], Ids]] = {}
+        self.nodes_per_hop: dict[str, list[int]] = {}
+        self.edges_per_hop: dict[Relation, list[int]] = {}
+        self.batch: dict[str, Ids] | None = None
+
+    @property
+    def edge_ids(self) -> dict[Relation, Ids]:
+        """The graph's id of each edge. They are looked up on first use."""
+        found = {key: ids() if callable(ids) else ids for key, ids in self._edge_ids.items()}
+        self._edge_ids = {**found}
+        return found
+
+    @property
+    def num_seeds(self) -> dict[str, int]:
+        """How many nodes of each type were given. They come first in `nodes`."""
+        return {kind: counts[0] for kind, counts in self.nodes_per_hop.items()}
+
+    @property
+    def num_nodes(self) -> dict[str, int]:
+        """The number of nodes of each type."""
+        return {kind: len(ids) for kind, ids in self.nodes.items()}
+
+    @property
+    def num_edges(self) -> dict[Relation, int]:
+        """The number of edges of each relation."""
+        return {relation: index.shape[1] for relation, index in self.edge_index.items()}
+
+    def to_scipy(self) -> dict[Relation, csr_array[np.float32]]:
+        """Return a matrix for each relation, with a row for each node of its target type."""
+        sizes = self.num_nodes
+        return {
+            relation: adjacency_matrix(index, (sizes[relation[2]], sizes[relation[0]]))
+            for relation, index in self.edge_index.items()
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_edge_ids": self.edge_ids}
+
+    def __repr__(self) -> str:
+        return f"HeteroSubgraph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
 
 def adjacency_matrix(edge_index: Ids, shape: tuple[int, int]) -> csr_array[np.float32]:

@@ -1,0 +1,159 @@
+# The ways of choosing edges from one row. Each writes CSR positions to `out` and returns how many.
+from libc.stdint cimport int64_t, uint64_t
+
+from .csr cimport Rows, Span, draw_weighted, neighbor_at, weight_at
+from .idmap cimport Table, find, label
+from .rng cimport below, unit
+
+cdef enum:
+    FEW = 32  # Up to this fanout, repeats are found by scanning the earlier choices.
+    SLACK = 16  # `out` has this much room past the choices, for loops of a fixed length.
+
+
+# The edges of one row that must not be chosen: those whose `offset + neighbour` is in `pairs`.
+cdef struct Hidden:
+    const Table *pairs  # NULL if there are none.
+    int64_t offset
+
+
+cdef inline int64_t choose_all(Span span, int64_t *out) noexcept nogil:
+    cdef int64_t i, start = span.start
+    for i in range(SLACK):  # A loop to the row's own length would be mispredicted each time.
+        out[i] = start + i
+    for i in range(SLACK, span.end - start):
+        out[i] = start + i
+    return span.end - start
+
+
+cdef inline bint is_repeat(const int64_t *out, int64_t count, int64_t position,
+                           const Table *seen) noexcept nogil:
+    """Whether `position` is in `out[:count]`. `seen`, unless NULL, learns the ones that are not."""
+    cdef int64_t i
+    cdef bint repeat = False
+    if seen:
+        return label(seen, position, count) != count
+    for i in range(count):
+        repeat |= out[i] == position
+    return repeat
+
+
+cdef inline int64_t choose_subset(Span span, int64_t fanout, uint64_t *rng, const Table *seen,
+                                  int64_t *out) noexcept nogil:
+    """Floyd's algorithm: a uniform subset of a row that is longer than `fanout`."""
+    cdef int64_t i, pick, last = span.end - span.start - fanout
+    cdef uint64_t taken = 0
+    if span.end - span.start <= 64:
+        for i in range(fanout):
+            pick = below(rng, last + i + 1)
+            pick = last + i if taken >> pick & 1 else pick
+            taken |= <uint64_t>1 << pick
+            out[i] = span.start + pick
+        return fanout
+    for i in range(fanout):
+        pick = span.start + below(rng, last + i + 1)
+        if is_repeat(out, i, pick, seen):
+            pick = span.start + last + i
+            if seen:
+                label(seen, pick, i)
+        out[i] = pick
+    return fanout
+
+
+cdef inline int64_t choose_with_replacement(Span span, int64_t fanout, uint64_t *rng,
+                                            int64_t *out) noexcept nogil:
+    cdef int64_t i
+    for i in range(fanout):
+        out[i] = span.start + below(rng, span.end - span.start)
+    return fanout
+
+
+cdef inline int is_hidden(const Rows *rows, Hidden hidden, int64_t position) except -1 nogil:
+    if not hidden.pairs:
+        return False
+    return find(hidden.pairs, hidden.offset + neighbor_at(rows, position)) >= 0
+
+
+cdef inline int64_t choose_last(const Rows *rows, Span span, Hidden hidden, int64_t fanout,
+                                int64_t *out) except -1 nogil:
+    """The last `fanout` edges that are neither hidden nor of weight 0, in the row's order."""
+    cdef int64_t i, position = span.end, count = 0
+    while position > span.start and count < fanout:
+        position -= 1
+        # A rise in the sums, which are in the cache, proves the weight to be above 0.
+        if rows.sums and not (
+            rows.sums[position] > (rows.sums[position - 1] if position > span.start else 0)
+            or weight_at(rows, position) > 0
+        ):
+            continue
+        out[count] = position
+        count += not is_hidden(rows, hidden, position)
+    for i in range(count // 2):
+        out[i], out[count - 1 - i] = out[count - 1 - i], out[i]
+    return count
+
+
+cdef inline int64_t choose_by_redrawing(const Rows *rows, Span span, Hidden hidden, int64_t fanout,
+                                        bint replace, uint64_t *rng, const Table *seen,
+                                        int64_t *out) except -1 nogil:
+    """Draw from the whole row, and throw away hidden edges and repeats.
+
+    That is exact but may never end, so it stops after about the work of `choose_by_tree`, which
+    can go on from there: a rejected draw says nothing about the next accepted one.
+    """
+    cdef int64_t[FEW] drawn
+    cdef int64_t i, wanted, count = 0, budget = 3 * fanout + (span.end - span.start) // 8
+    if rows.sums and not rows.sums[span.end - 1] > 1e-280:  # Smaller products lose precision.
+        return 0
+    while count < fanout and budget > 0:
+        wanted = min(fanout - count, <int64_t>FEW)
+        budget -= wanted
+        if rows.sums:
+            draw_weighted(rows, span, rng, drawn, wanted)
+        else:
+            choose_with_replacement(span, wanted, rng, drawn)
+        for i in range(wanted):
+            if not is_hidden(rows, hidden, drawn[i]):
+                out[count] = drawn[i]
+                count += replace or not is_repeat(out, count, drawn[i], seen)
+    return count
+
+
+cdef inline int64_t choose_by_tree(const Rows *rows, Span span, Hidden hidden, int64_t fanout,
+                                   bint replace, uint64_t *rng, double *tree, int64_t *out,
+                                   int64_t count) except -1 nogil:
+    """Add to `out[:count]` from a binary tree of sums, with room for twice the row.
+
+    Sums are added up afresh after each removal, never subtracted from, so that the smallest
+    weight keeps its exact share once the large ones are gone.
+    """
+    cdef int64_t i, degree = span.end - span.start
+    cdef double *leaves = tree + degree
+    cdef double target, largest = 0
+    cdef bint right
+    for i in range(degree):
+        leaves[i] = weight_at(rows, span.start + i) if rows.weights else 1
+        if is_hidden(rows, hidden, span.start + i):
+            leaves[i] = 0
+        largest = max(largest, leaves[i])
+    if largest > 1e280 or largest < 1e-280:
+        for i in range(degree):
+            leaves[i] *= 1e-30 if largest > 1 else 1e60
+    for i in range(0 if replace else count):
+        leaves[out[i] - span.start] = 0
+    for i in range(degree - 1, 0, -1):
+        tree[i] = tree[2 * i] + tree[2 * i + 1]
+    while count < fanout and tree[1] > 0:
+        target = unit(rng) * tree[1]
+        i = 1
+        while i < degree:  # tree[i] stays above 0, however the target is rounded.
+            right = (target >= tree[2 * i]) & (tree[2 * i + 1] > 0)
+            target -= tree[2 * i] * right
+            i = 2 * i + right
+        out[count] = span.start + i - degree
+        count += 1
+        if not replace:
+            tree[i] = 0
+            while i > 1:
+                i >>= 1
+                tree[i] = tree[2 * i] + tree[2 * i + 1]
+    return count

@@ -1,0 +1,176 @@
+"""The edges of a plain graph, or of one relation of a typed graph."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core import csr_build
+from ndload._core.csr import Csr, take_ids
+from ndload.formats.mapped import by_path
+from ndload.graph.checks import as_ids, as_vector, check_range
+from ndload.graph.times import as_times, check_known, to_ticks
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from numpy.typing import ArrayLike, NDArray
+
+    Ids = NDArray[np.int64]
+
+
+class Edges:
+    """CSR arrays with a row for each target node. `prepare` makes them ready to sample.
+
+    `weight_sums` and `ticks` follow from the others. An edge's tick is its own time or its source
+    node's, whichever is later.
+    """
+
+    GIVEN = ("indptr", "indices", "edge_ids", "weights", "edge_times")
+    DERIVED = ("weight_sums", "ticks")
+    csr: Csr
+
+    def __init__(
+        self,
+        indptr: ArrayLike,
+        indices: ArrayLike,
+        edge_ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        edge_times: ArrayLike | None = None,
+        weight_sums: NDArray[Any] | None = None,
+        ticks: NDArray[Any] | None = None,
+    ) -> None:
+        # Views, so that the caller cannot change their shapes or types.
+        self.indptr = as_ids(indptr, "indptr").view()
+        self.indices = as_ids(indices, "indices").view()
+        count = len(self.indices)
+        self.edge_ids = None if edge_ids is None else as_ids(edge_ids, "edge_ids", count).view()
+        self.weights = None if weights is None else as_weights(weights, count)
+        self.edge_times = None if edge_times is None else as_times(edge_times, "edge_times", count)
+        self.weight_sums = weight_sums
+        self.ticks = ticks
+        if len(self.indptr) == 0:
+            raise ValueError("indptr is empty; it needs num_nodes + 1 entries")
+        if self.indptr[0] != 0 or self.indptr[-1] != count:
+            raise ValueError(
+                f"indptr runs from {self.indptr[0]} to {self.indptr[-1]}, "
+                f"but must run from 0 to the length of indices, {count}"
+            )
+
+    @classmethod
+    def from_lists(
+        cls,
+        src: NDArray[Any],
+        dst: NDArray[Any],
+        shape: tuple[int, int],
+        weights: ArrayLike | None,
+        edge_times: ArrayLike | None,
+        undirected: bool = False,
+    ) -> Edges:
+        """Group edges by target. `shape` is the number of source nodes, then of target nodes."""
+        # These are checked in the caller's order, so that an error names the right place.
+        if weights is not None:
+            weights = as_weights(weights, len(src))
+            if (wrong := ~((weights >= 0) & (weights < np.inf))).any():
+                place = int(wrong.argmax())
+                raise ValueError(
+                    f"weights[{place}] is {weights[place]}; weights must be finite and at least 0"
+                )
+        if edge_times is not None:
+            edge_times = as_times(edge_times, "edge_times", len(src))
+            check_known(edge_times, "edge_times")
+        indptr, indices, order = csr_build.group_edges(src, dst, *shape, undirected)
+        return cls(indptr, indices, order, reorder(weights, order), reorder(edge_times, order))
+
+    def prepare(
+        self, num_sources: int, source_times: NDArray[Any] | None, clock: np.dtype[Any] | None
+    ) -> None:
+        """Check the arrays, sort rows by time and add what is derived, unless it is there.
+
+        A mapped graph is not read for the sake of checking: the kernels check what they use.
+        """
+        timed = self.edge_times is not None or source_times is not None
+        if (timed and self.ticks is None) or by_path(self.indices) is self.indices:
+            check_range(self.indices, "indices", num_sources, ValueError)
+            if (falls := self.indptr[1:] < self.indptr[:-1]).any():
+                row = int(falls.argmax())
+                raise ValueError(
+                    f"indptr[{row}] and indptr[{row + 1}] are {self.indptr[row]} and "
+                    f"{self.indptr[row + 1]}, but must ascend"
+                )
+        if clock is not None and timed and self.ticks is None:
+            self._sort_by_time(num_sources, source_times, clock)
+        unsummed = self.weights is not None and self.weight_sums is None
+        if unsummed:
+            self.weight_sums = np.empty(len(self.indices))
+        self.pin(num_sources)
+        if unsummed and self.weight_sums is not None:
+            csr_build.sum_weights(self.csr, self.weight_sums)
+
+    def pin(self, num_sources: int) -> None:
+        """Make `csr`, through which the kernels read the arrays."""
+        self.csr = Csr(
+            self.indptr, self.indices, num_sources, self.weights, self.weight_sums, self.ticks
+        )
+
+    def _sort_by_time(
+        self, num_sources: int, source_times: NDArray[Any] | None, clock: np.dtype[Any]
+    ) -> None:
+        parts = []
+        if self.edge_times is not None:
+            check_known(self.edge_times, "edge_times")
+            parts.append(to_ticks(self.edge_times, clock))
+        if source_times is not None:
+            check_known(source_times, "node_times")
+            parts.append(to_ticks(source_times, clock)[self.indices])
+        self.ticks = functools.reduce(np.maximum, parts)
+        order = csr_build.time_order(Csr(self.indptr, self.indices, num_sources, times=self.ticks))
+        if order is not None:
+            same = self.ticks is self.edge_times
+            self.indices = self.indices[order]
+            self.edge_ids = order if self.edge_ids is None else self.edge_ids[order]
+            self.weights = reorder(self.weights, order)
+            self.edge_times = reorder(self.edge_times, order)
+            self.ticks = self.edge_times if same else self.ticks[order]
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        """The arguments that make these edges again."""
+        arrays = {name: getattr(self, name) for name in self.GIVEN + self.DERIVED}
+        return {name: array for name, array in arrays.items() if array is not None}
+
+    def lazy_ids(self, positions: Ids) -> Ids | Callable[[], Ids]:
+        """The ids of the edges at CSR positions, or a function that looks them up."""
+        if self.edge_ids is None:
+            return positions
+        return functools.partial(look_up, self.edge_ids, positions)
+
+
+def look_up(edge_ids: NDArray[Any], positions: Ids) -> Ids:
+    ids = np.empty_like(positions)
+    take_ids(edge_ids, positions, ids)
+    return ids
+
+
+def as_weights(values: ArrayLike, length: int) -> NDArray[Any]:
+    weights = as_vector(values, "weights", length)
+    if not np.can_cast(weights.dtype, np.float64, "same_kind"):
+        raise TypeError(f"weights must hold real numbers, not {weights.dtype}")
+    return np.ascontiguousarray(weights, np.float32 if weights.dtype == np.float32 else np.float64)
+
+
+def reorder(values: NDArray[Any] | None, order: NDArray[Any]) -> NDArray[Any] | None:
+    return None if values is None else values[order]
+
+
+def count_nodes(*ends: NDArray[Any]) -> int:
+    """The number of nodes that edge lists imply."""
+    count = max((int(ids.max()) + 1 for ids in ends if ids.size), default=0)
+    # Ids such as hashes would otherwise fill the memory with empty rows.
+    if count > 1 << 28 and count > 100 * sum(map(len, ends)):
+        raise ValueError(
+            f"the largest id is {count - 1}, so nearly all nodes would have no edges. Renumber "
+            "the ids from 0, for example with numpy.unique, or confirm this by passing num_nodes."
+        )
+    return max(count, 0)

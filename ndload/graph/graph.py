@@ -1,0 +1,182 @@
+"""A graph with one kind of node and one kind of edge."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from ndload.formats.arrays import is_sparse
+from ndload.graph.base import PLAIN, BaseGraph, as_fanouts
+from ndload.graph.checks import as_count, as_ids, as_nodes, as_seed, as_vector
+from ndload.graph.edges import Edges, count_nodes
+from ndload.graph.subgraph import Subgraph
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, NDArray
+
+    from ndload.graph.checks import Rng
+
+
+class Graph(BaseGraph):
+    """A directed graph in CSR form, which any number of threads can sample at once.
+
+    Row v, `indices[indptr[v]:indptr[v + 1]]`, lists the nodes that v samples and aggregates from.
+    int32 and int64 arrays are used without a copy, unless rows have to be sorted by time.
+
+    Args:
+        edge_ids: The id that samples report for each edge, in place of its CSR position.
+        weights: A finite weight of at least 0 for each edge. Edges are then sampled by weight.
+        edge_times: When each edge appears, as numbers or datetime64.
+        node_times: When each node appears. The edges from it are hidden until then.
+    """
+
+    def __init__(
+        self,
+        indptr: ArrayLike,
+        indices: ArrayLike,
+        *,
+        edge_ids: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        edge_times: ArrayLike | None = None,
+        node_times: ArrayLike | None = None,
+    ) -> None:
+        edges = Edges(indptr, indices, edge_ids, weights, edge_times)
+        times = {} if node_times is None else {"": node_times}
+        self._build({"": len(edges.indptr) - 1}, {PLAIN: edges}, times)
+
+    @classmethod
+    def from_edges(
+        cls,
+        src: ArrayLike,
+        dst: ArrayLike,
+        *,
+        num_nodes: int | None = None,
+        weights: ArrayLike | None = None,
+        edge_times: ArrayLike | None = None,
+        node_times: ArrayLike | None = None,
+        undirected: bool = False,
+    ) -> Self:
+        """Build a graph in which messages flow from `src[i]` to `dst[i]`, as in PyG and DGL.
+
+        Edge i has id i. `undirected` adds the reverse of each edge but a self-loop, under the
+        same id. `num_nodes` defaults to the length of `node_times`, or the largest id plus one.
+        """
+        sources = as_ids(src, "src")
+        targets = as_ids(dst, "dst", len(sources))
+        if num_nodes is not None:
+            size = as_count(num_nodes, "num_nodes")
+        elif node_times is not None:
+            size = len(as_vector(node_times, "node_times"))
+        else:
+            size = count_nodes(sources, targets)
+        edges = Edges.from_lists(sources, targets, (size, size), weights, edge_times, undirected)
+        graph = cls.__new__(cls)
+        graph._build({"": size}, {PLAIN: edges}, {} if node_times is None else {"": node_times})
+        return graph
+
+    @classmethod
+    def from_scipy(cls, matrix: Any, *, weighted: bool = False) -> Self:
+        """Build a graph whose row v is `matrix[v]`, with an edge for each stored entry.
+
+        Edge ids are positions in `matrix.tocsr()`. `weighted` takes the values as weights.
+        """
+        if not is_sparse(matrix):
+            raise TypeError(f"expected a SciPy sparse array, not a {type(matrix).__name__}")
+        if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(
+                f"the matrix must be square, but has shape {matrix.shape}; "
+                "HeteroGraph holds edges between two kinds of node"
+            )
+        csr = matrix.tocsr()
+        weights = csr.data[: csr.nnz] if weighted else None
+        return cls(csr.indptr, csr.indices[: csr.nnz], weights=weights)
+
+    @property
+    def _edges(self) -> Edges:
+        return self._relations[PLAIN]
+
+    @property
+    def num_nodes(self) -> int:
+        """The number of nodes. Their ids run from 0."""
+        return self._sizes[""]
+
+    @property
+    def num_edges(self) -> int:
+        """The number of directed edges."""
+        return len(self._edges.indices)
+
+    @property
+    def indptr(self) -> NDArray[Any]:
+        """Where each node's row starts in `indices`, and where the last ends."""
+        return self._edges.indptr
+
+    @property
+    def indices(self) -> NDArray[Any]:
+        """The neighbours of all nodes, row after row."""
+        return self._edges.indices
+
+    @property
+    def edge_ids(self) -> NDArray[Any] | None:
+        """The id of each entry of `indices`, or None where that is its position."""
+        return self._edges.edge_ids
+
+    @property
+    def weights(self) -> NDArray[Any] | None:
+        """The weight of each entry of `indices`, if the graph has weights."""
+        return self._edges.weights
+
+    @property
+    def edge_times(self) -> NDArray[Any] | None:
+        """The time of each entry of `indices`, if the edges have times."""
+        return self._edges.edge_times
+
+    @property
+    def node_times(self) -> NDArray[Any] | None:
+        """The time of each node, if the nodes have times."""
+        return self._node_times.get("")
+
+    def sample_neighbors(
+        self,
+        nodes: ArrayLike,
+        fanouts: Sequence[int],
+        *,
+        rng: Rng = None,
+        replace: bool = False,
+        disjoint: bool = False,
+        times: ArrayLike | None = None,
+        strategy: str = "uniform",
+    ) -> Subgraph:
+        """Sample the neighbourhood of `nodes`. A node is expanded at the hop that first reaches it.
+
+        Args:
+            nodes: The seeds, as ids or a boolean mask. Each copy of a repeated seed is expanded.
+            fanouts: The most edges to take for a node at each hop; -1 takes all.
+            rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
+            replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
+            disjoint: Give each seed its own copy of the nodes that it reaches.
+            times: A time for each seed, or one for all. It sees nothing later, at any hop.
+                A graph with times needs them, and they imply `disjoint`.
+            strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+        """
+        seeds = as_nodes(nodes, self._sizes[""], check=False)
+        limits = self._last_visible(times, len(seeds))
+        settings = self._settings(fanouts, replace, disjoint, strategy)
+        subgraph: Subgraph = self._sample(((0, seeds),), settings, as_seed(rng), limits)
+        return subgraph
+
+    def _fanout_table(self, fanouts: Any) -> NDArray[np.int64]:
+        return np.array(as_fanouts(fanouts), np.int64).reshape(-1, 1)
+
+    def _subgraph(self, nodes: list[Any], edges: list[Any]) -> Subgraph:
+        ids, batch, nodes_per_hop = nodes[0]
+        edge_index, positions, edges_per_hop = edges[0]
+        edge_ids = self._edges.lazy_ids(positions)
+        return Subgraph(ids, edge_index, edge_ids, nodes_per_hop, edges_per_hop, batch)
+
+    def __repr__(self) -> str:
+        extras = ("weights", "edge_times", "node_times")
+        has = "".join(f", {name}" for name in extras if getattr(self, name) is not None)
+        return f"Graph({self.num_nodes} nodes, {self.num_edges} edges{has})"

@@ -1,0 +1,102 @@
+"""Graphs in NDArray files. docs/graphs.md describes the layout."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload.formats import files
+from ndload.formats.arrays import is_sparse
+from ndload.graph.edges import Edges
+
+if TYPE_CHECKING:
+    import os
+    from collections.abc import Iterator
+
+    from numpy.typing import NDArray
+
+    Arrays = dict[str, NDArray[Any]]
+    # The number of nodes of each type, each relation's arrays, and each type's times.
+    Parts = tuple[dict[str, int], dict[tuple[str, str, str], Arrays], Arrays]
+
+HEADER = "ndload_graph"
+VERSION = 1
+
+
+def write(path: str | os.PathLike[str], parts: Parts) -> None:
+    import json
+
+    sizes, relations, node_times = parts
+    typed = "" not in sizes
+    arrays = {}
+    for number, own in enumerate(relations.values()):
+        for name, array in own.items():
+            if name != "ticks" or array is not own.get("edge_times"):
+                arrays[prefix(number, typed) + name] = array
+    for number, kind in enumerate(sizes):
+        if kind in node_times:
+            arrays[prefix(number, typed) + "node_times"] = node_times[kind]
+    # The format has no dates, so they go as int64 and the header keeps their type.
+    dates = {name: str(array.dtype) for name, array in arrays.items() if array.dtype.kind in "Mm"}
+    arrays |= {name: arrays[name].view(np.int64) for name in dates}
+    header = {"version": VERSION, "dates": dates}
+    if typed:
+        header |= {"node_types": list(sizes.items()), "relations": list(relations)}
+    arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    # With the widest type first, every array of a mapped file is aligned.
+    files.save(path, dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize)))
+
+
+@contextlib.contextmanager
+def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Parts]:
+    """Yield a file's graph. What is then found wrong with it becomes a `FormatError`."""
+    content = files.load(path, mmap=mmap)
+    try:
+        yield split(content, typed, mmap)
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        problem = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise FormatError(f"{path} cannot be loaded as a graph: {problem}") from None
+
+
+def split(content: Any, typed: bool, mmap: bool) -> Parts:
+    import json
+
+    values = list(content.values() if isinstance(content, dict) else content)
+    if len(values) == 1 and is_sparse(values[0]):  # How MXNet keeps a graph.
+        if values[0].shape[0] != values[0].shape[1]:
+            raise ValueError(f"its matrix has shape {values[0].shape}, which is not square")
+        content = {"indptr": values[0].indptr, "indices": values[0].indices}
+    arrays = dict(content) if isinstance(content, dict) else {}
+    header = json.loads(arrays[HEADER].tobytes()) if HEADER in arrays else {"version": VERSION}
+    if header["version"] != VERSION:
+        raise ValueError(f"its layout is version {header['version']}, which needs a newer ndload")
+    if typed != ("relations" in header):
+        raise ValueError(f"use {'Graph' if typed else 'HeteroGraph'}.load for this file")
+    for name, dtype in header.get("dates", {}).items():
+        arrays[name] = arrays[name].view(dtype)
+    sizes = dict(header["node_types"]) if typed else {"": len(arrays["indptr"]) - 1}
+
+    def named(number: int, names: tuple[str, ...]) -> Arrays:
+        keys = {name: prefix(number, typed) + name for name in names}
+        return {name: arrays[key] for name, key in keys.items() if key in arrays}
+
+    node_times = {
+        kind: times
+        for number, kind in enumerate(sizes)
+        for times in named(number, ("node_times",)).values()
+    }
+    relations = {}
+    for number, (source, name, target) in enumerate(header.get("relations", [("", "", "")])):
+        # What is derived is computed again where the whole graph is read anyway.
+        own = named(number, Edges.GIVEN + Edges.DERIVED if mmap else Edges.GIVEN)
+        if mmap and HEADER in arrays and "edge_times" in own:
+            own.setdefault("ticks", own["edge_times"])
+        relations[source, name, target] = own
+    return sizes, relations, node_times
+
+
+def prefix(number: int, typed: bool) -> str:
+    return f"{number}/" if typed else ""

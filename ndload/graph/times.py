@@ -1,0 +1,87 @@
+"""Times as users give them, and as ticks: integers in the same order, which the kernels compare.
+
+A graph's clock is the dtype that all of its times fit in.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload.formats.arrays import as_array
+from ndload.graph.checks import as_ids, as_vector
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from numpy.typing import ArrayLike, NDArray
+
+EARLIEST, LATEST = -(1 << 63), (1 << 63) - 1
+
+
+def as_times(values: ArrayLike, name: str, length: int) -> NDArray[Any]:
+    """Return a contiguous vector of int32, int64, float32, float64, datetime64 or timedelta64."""
+    times = as_vector(values, name, length)
+    if times.dtype.kind in "iu":
+        return as_ids(times, name)
+    if times.dtype.kind not in "fMm":
+        raise TypeError(f"{name} must hold numbers or datetime64, not {times.dtype}")
+    dtype = np.result_type(times, np.float32) if times.dtype.kind == "f" else np.result_type(times)
+    return np.ascontiguousarray(times, dtype)
+
+
+def check_known(times: NDArray[Any], name: str) -> None:
+    """Raise if a time is NaN or NaT."""
+    if times.dtype.kind != "i" and (missing := np.isnan(times)).any():
+        place = int(missing.argmax())
+        raise ValueError(f"{name}[{place}] is {times[place]}, which is neither early nor late")
+
+
+def common_clock(all_times: Iterable[NDArray[Any] | None]) -> np.dtype[Any] | None:
+    """Return the clock of a graph with these times, or None if it has none."""
+    dtypes = [times.dtype for times in all_times if times is not None]
+    if len({dtype.kind.replace("f", "i") for dtype in dtypes}) > 1:
+        raise TypeError(f"times of types {' and '.join(map(str, dtypes))} cannot be compared")
+    return np.result_type(*dtypes) if dtypes else None
+
+
+def to_ticks(times: NDArray[Any], clock: np.dtype[Any]) -> NDArray[Any]:
+    """Return ticks on a clock that is at least as fine as `times`."""
+    if clock.kind == "i":
+        return times
+    if clock.kind == "f":
+        # Adding 0 turns -0.0 into 0.0. The bits of negative floats run backwards, so flip them.
+        bits = np.add(times, 0.0, dtype=np.float64).view(np.int64)
+        bits[bits < 0] ^= LATEST
+        return bits
+    converted = times.astype(clock, copy=False)
+    if converted is not times and (wrong := converted.astype(times.dtype) != times).any():
+        raise ValueError(f"the time {times[wrong.argmax()]} is outside the range of {clock}")
+    return converted.view(np.int64)
+
+
+def last_visible(
+    values: ArrayLike, clock: np.dtype[Any], count: int, *, before: bool = False
+) -> NDArray[np.int64]:
+    """Return the last tick at (or `before`) each of `count` seeds' times, or at their one time."""
+    array = as_array(values)
+    times = as_times(np.full(count, array) if array.ndim == 0 else array, "times", count)
+    if count == 0:
+        return np.empty(0, np.int64)
+    check_known(times, "times")
+    common_clock([times, np.empty(0, clock)])
+    exact: Any = True
+    if clock.kind == "i" and times.dtype.kind == "f":
+        floor = np.floor(times, dtype=np.float64)
+        ticks = np.clip(floor, EARLIEST, np.nextafter(2.0**63, 0)).astype(np.int64)
+        ticks[floor >= 2.0**63] = LATEST
+        exact = ticks == times
+    elif clock.kind in "Mm" and not np.can_cast(times.dtype, clock):
+        floor = times.astype(clock)
+        ticks, exact = floor.view(np.int64), floor == times
+    else:
+        ticks = to_ticks(times, clock).astype(np.int64)
+    if before:
+        ticks -= exact & (ticks > EARLIEST)
+    return ticks
