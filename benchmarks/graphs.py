@@ -15,6 +15,8 @@ SIZES = {
 }
 COMMUNITY = 2000
 CHUNK = 1 << 22
+END_OF_TIME = 1_000_000
+RELATIONS = [(source, "to", target) for source in ("even", "odd") for target in ("even", "odd")]
 
 
 def community_graph(num_nodes, num_edges, rng):
@@ -86,3 +88,54 @@ def features(name):
         np.save(path, np.random.default_rng(2).random((SIZES[name][0], 100), np.float32))
 
     return cached(f"{name}-features.npy", write)
+
+
+def edge_times(name):
+    """An int64 time below `END_OF_TIME` for each edge, ascending within each row."""
+
+    def write(path):
+        indptr, _ = load_csr(csr(name))
+        degrees = np.diff(indptr)
+        times = np.random.default_rng(3).random(indptr[-1], np.float32)
+        times += np.arange(len(times), dtype=np.int32) - np.repeat(indptr[:-1], degrees)
+        times *= np.repeat(np.float32(END_OF_TIME - 1) / np.maximum(degrees, 1), degrees)
+        np.save(path, times.astype(np.int64))
+
+    return cached(f"{name}-times.npy", write)
+
+
+def typed_csr(name):
+    """The graph with even and odd nodes as two types: `indptr` and `indices` for each relation."""
+
+    def write(path):
+        indptr, indices = load_csr(csr(name))
+        rows = targets(indptr)
+        arrays = {}
+        for number, (source, _, target) in enumerate(RELATIONS):
+            own = (indices % 2 == (source == "odd")) & (rows % 2 == (target == "odd"))
+            degrees = np.bincount(rows[own] // 2, minlength=SIZES[name][0] // 2)
+            arrays[f"indptr{number}"] = np.r_[0, np.cumsum(degrees)].astype(np.int32)
+            arrays[f"indices{number}"] = indices[own] // 2
+        np.savez(path, **arrays)
+
+    return cached(f"{name}-typed.npz", write)
+
+
+def load_typed_csr(path):
+    with np.load(path) as arrays:
+        return {
+            relation: (arrays[f"indptr{number}"], arrays[f"indices{number}"])
+            for number, relation in enumerate(RELATIONS)
+        }
+
+
+def targets(indptr):
+    """The row of each edge."""
+    return np.repeat(np.arange(len(indptr) - 1, dtype=indptr.dtype), np.diff(indptr))
+
+
+def seed_batches(indptr, batch_size, count):
+    """A function that gives `count` new batches of nodes that have edges, on each call."""
+    nodes = np.flatnonzero(np.diff(indptr))
+    rng = np.random.default_rng(4)
+    return lambda: rng.choice(nodes, (count, batch_size), replace=False)
