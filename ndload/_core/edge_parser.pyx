@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from .lines cimport ends_line, is_blank, line_end, separates, skip_blanks, whole_lines
-from .numerals cimport is_digit, read_integer, read_real, text_t
+from .numerals cimport is_digit, read_integer, read_natural, read_real, text_t
 
 
 cdef struct Field:
@@ -38,7 +38,7 @@ cdef inline text_t _read_plain(text_t p, text_t end, int64_t *out) noexcept nogi
     """Read an integer with no leading zero. As a number, 007 would be merged with 7."""
     if p[0] == c"0" and is_digit(p[1]):
         return NULL
-    return read_integer(p, end, out)
+    return read_natural(p, end, out)
 
 
 cdef bint _read_id(Field field, int64_t *out) noexcept nogil:

@@ -74,6 +74,16 @@ cdef inline text_t read_integer(text_t p, text_t end, int64_t *out) noexcept nog
     return p
 
 
+cdef inline text_t read_natural(text_t p, text_t end, int64_t *out) noexcept nogil:
+    """Read at most 18 digits with no sign. Unlike `read_integer`, compilers inline this."""
+    cdef uint64_t value = 0
+    cdef text_t stop = read_digits(p, end, &value)
+    if not 0 < stop - p <= 18:
+        return NULL
+    out[0] = <int64_t>value
+    return stop
+
+
 cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
                              real_t *out) noexcept nogil:
     cdef text_t start = p, first
@@ -100,6 +110,9 @@ cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
                 first += 1
                 count -= 1
         count -= power
+    elif 0 < count < 16 and (p == end or p[0] | 32 != c"e"):  # An integer that a double holds.
+        out[0] = <real_t>(-<double><int64_t>digits if negative else <double><int64_t>digits)
+        return p
     sure = 0 < count <= 19
     if p < end and p[0] | 32 == c"e":
         p = read_integer(p + 1, end, &exponent)
