@@ -80,7 +80,7 @@ def is_sparse(value: Any) -> bool:
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    """Return an array-like, a pandas object or a CPU tensor as a NumPy array, a view if possible."""
+    """Return an array-like, pandas object or CPU tensor as a NumPy array, a view if possible."""
     if type(value) is np.ndarray:
         array = value
     elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):

@@ -1,0 +1,23 @@
+from typing import Any, final
+
+import numpy as np
+from typing_extensions import disjoint_base
+
+@disjoint_base
+class Block:
+    def __init__(
+        self, offset: int, nbytes: int, shape: tuple[int, ...], dtype: np.dtype[Any]
+    ) -> None: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def nbytes(self) -> int: ...
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+@final
+class Window: ...
+
+def copy_small(source: Any, blocks: list[Block], limit: int) -> list[Any]: ...

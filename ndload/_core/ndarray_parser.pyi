@@ -1,0 +1,20 @@
+from collections.abc import Callable
+from typing import Any, Self, final
+
+import numpy as np
+
+@final
+class Parser:
+    def __new__(
+        cls,
+        source: Any,
+        dtype_of: Callable[[int], np.dtype[Any]],
+        sparse: Callable[..., Any],
+        v2_scalars: bool,
+    ) -> Self: ...
+    @property
+    def offset(self) -> int: ...
+    @property
+    def saw_v2_rank_0(self) -> bool: ...
+    def read_container(self) -> tuple[list[Any], list[str] | None]: ...
+    def read_raw(self) -> tuple[list[Any], list[str] | None]: ...

@@ -1,0 +1,222 @@
+"""Walks the headers of an NDArray file and says where each array is. It reads no payload."""
+
+cimport cython
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from .blocks cimport Block, Window
+
+from .errors import FormatError
+
+cdef enum:
+    MAX_RANK = 32  # NumPy 1 allows no more.
+    MAX_ARRAYS = 10_000_000
+    MAX_NAME = 1 << 20
+    NUM_DTYPES = 13
+    DENSE = 0
+    ROW_SPARSE = 1
+    CSR = 2
+
+# The first word of a record. In V0 it is the rank.
+cdef uint32_t V1 = 0xF993FAC8U, V2 = 0xF993FAC9U, V3 = 0xF993FACAU
+
+
+@cython.final
+cdef class Parser:
+    """One pass over `source`. `dtype_of(flag)` gives dtypes; `sparse(stype, shape, blocks)` makes
+    sparse records. With `v2_scalars`, rank 0 in V2 is a scalar and not a none array.
+    """
+
+    cdef Window window
+    cdef str source_name
+    cdef object dtype_of, sparse
+    cdef list dtypes, itemsizes
+    cdef bint v2_scalars
+    cdef int64_t field  # where the field last read begins
+    cdef str item  # with `index` and `count`, what is being read
+    cdef int64_t index, count
+    cdef readonly int64_t offset
+    cdef readonly bint saw_v2_rank_0
+
+    def __cinit__(self, source, dtype_of, sparse, bint v2_scalars):
+        self.window = Window(source)
+        self.source_name = source.name
+        self.dtype_of, self.sparse, self.v2_scalars = dtype_of, sparse, v2_scalars
+        self.dtypes, self.itemsizes = [None] * NUM_DTYPES, [0] * NUM_DTYPES
+
+    def read_container(self):
+        """Return the records, and their names or None."""
+        self.take(16, "the file header")
+        cdef uint64_t count = self.u64("the number of arrays")
+        # The shortest record has 4 bytes.
+        if count > <uint64_t>(self.window.size - self.offset) // 4:
+            self.fail(
+                f"expected {count} arrays, but only {self.window.size - self.offset} bytes remain. "
+                "The file looks truncated or damaged"
+            )
+        if count > MAX_ARRAYS:
+            self.fail(f"expected at most {MAX_ARRAYS} arrays, found {count}")
+        cdef int64_t i
+        cdef list records = []
+        self.item, self.count = "array", count
+        for i in range(self.count):
+            self.index = i
+            records.append(self.record())
+        self.item = None
+        cdef uint64_t num_names = self.u64("the number of names")
+        if num_names == 0:
+            return records, None
+        if num_names != count:
+            self.fail(f"expected 0 or {count} names, found {num_names}")
+        return records, self.names()
+
+    def read_raw(self):
+        """Like `read_container`, for one record with nothing around it."""
+        self.item, self.count = "array", 1
+        record = self.record()
+        self.field = self.offset
+        if self.offset != self.window.size:
+            self.fail(f"expected the end, found {self.window.size - self.offset} more bytes")
+        return [record], None
+
+    cdef list names(self):
+        cdef list names = []
+        cdef set seen = set()
+        cdef uint64_t length
+        cdef int64_t i
+        self.item = "the name of array"
+        for i in range(self.count):
+            self.index = i
+            length = self.u64("its length")
+            if length > MAX_NAME:
+                self.fail(f"expected at most {MAX_NAME} bytes, found a length of {length}")
+            try:
+                name = PyUnicode_DecodeUTF8(<const char *>self.take(length, "its text"), length,
+                                            NULL) if length else ""
+            except UnicodeDecodeError as error:
+                self.fail(f"expected UTF-8, found {error.object[:80]!r}")
+            seen.add(name)
+            if len(seen) <= i:
+                self.fail(
+                    f"expected a new name, found a duplicate: array {names.index(name)} "
+                    f"is also {name[:200]!r}"
+                )
+            names.append(name)
+        return names
+
+    cdef record(self):
+        """Return a Block, a sparse record, or None for a none array."""
+        cdef uint32_t version = <uint32_t>self.i32("the version")
+        cdef int32_t stype = DENSE
+        cdef tuple shape, stored = None
+        if version == V2 or version == V3:
+            stype = self.i32("the storage type")
+            if not DENSE <= stype <= CSR:
+                self.fail(f"expected a storage type from 0 to 2, found {stype}")
+            if stype != DENSE:
+                stored = self.shape(False)
+        if V1 <= version <= V3:
+            shape = self.shape(version == V3)
+        elif version <= MAX_RANK:
+            shape = tuple([<uint32_t>self.i32("the shape") for _ in range(version)])
+        else:
+            self.fail(f"expected the start of an array, found the word {version:#010x}")
+        if shape is None:
+            return None
+        if not shape and version != V3:
+            self.saw_v2_rank_0 |= version == V2
+            if not (version == V2 and self.v2_scalars):
+                return None
+        self.take(8, "the device")
+        cdef int flag = self.flag()
+        if stype == DENSE:
+            return self.block(shape, flag)
+        cdef list layouts = [(stored, flag)]
+        for _ in range(2 if stype == CSR else 1):
+            flag = self.flag()
+            layouts.append((self.shape(False), flag))
+        blocks = tuple([self.block(layout[0], layout[1]) for layout in layouts])
+        return self.sparse("csr" if stype == CSR else "row_sparse", shape, blocks)
+
+    cdef tuple shape(self, bint may_be_unknown):
+        """Return None for a shape that is unknown, which V3 marks with -1."""
+        cdef int32_t rank = self.i32("the rank")
+        cdef int64_t dims[MAX_RANK]
+        if rank == -1 and may_be_unknown:
+            return None
+        if not 0 <= rank <= MAX_RANK:
+            self.fail(f"expected a rank from 0 to {MAX_RANK}, found {rank}")
+        if rank == 0:
+            return ()
+        memcpy(dims, self.take(8 * rank, "the shape"), 8 * rank)
+        cdef int i
+        cdef int64_t least = 0
+        for i in range(rank):
+            least = min(least, dims[i])
+        if least == -1 and may_be_unknown:
+            return None
+        shape = tuple([dims[i] for i in range(rank)])
+        if least < 0:
+            self.fail(f"expected no negative dimension, found the shape {shape}")
+        return shape
+
+    cdef int flag(self) except -1:
+        cdef int32_t flag = self.i32("the dtype")
+        if not 0 <= flag < NUM_DTYPES:
+            self.fail(f"expected a dtype flag from 0 to {NUM_DTYPES - 1}, found {flag}")
+        if self.dtypes[flag] is None:
+            self.dtypes[flag] = self.dtype_of(flag)
+            self.itemsizes[flag] = self.dtypes[flag].itemsize
+        return flag
+
+    cdef Block block(self, tuple shape, int flag):
+        """Step over the values."""
+        cdef Block block = Block.__new__(Block)
+        cdef int64_t dim, nbytes = self.itemsizes[flag]
+        cdef bint is_empty = False
+        self.field = self.offset
+        # NumPy also refuses an empty array whose other dimensions overflow.
+        for dim in shape:
+            if dim == 0:
+                is_empty = True
+            elif nbytes > INT64_MAX // dim:
+                self.fail(
+                    f"expected under 2**63 bytes, but {self.dtypes[flag]} of shape {shape} "
+                    "overflows that"
+                )
+            else:
+                nbytes *= dim
+        block.offset, block.nbytes = self.offset, 0 if is_empty else nbytes
+        block.shape, block.dtype = shape, self.dtypes[flag]
+        if block.nbytes > self.window.size - self.offset:
+            self.truncated(block.nbytes, f"{block.dtype} of shape {shape}")
+        self.offset += block.nbytes
+        return block
+
+    cdef const uint8_t *take(self, int64_t count, str what) except NULL:
+        self.field = self.offset
+        if count > self.window.size - self.offset:
+            self.truncated(count, what)
+        self.offset += count
+        return self.window.at(self.field, count)
+
+    cdef int32_t i32(self, str what) except? -1:
+        cdef int32_t value = 0
+        memcpy(&value, self.take(4, what), 4)
+        return value
+
+    cdef uint64_t u64(self, str what) except? 0xFFFFFFFFFFFFFFFFULL:
+        cdef uint64_t value = 0
+        memcpy(&value, self.take(8, what), 8)
+        return value
+
+    cdef truncated(self, int64_t count, str what):
+        self.fail(
+            f"{what} needs {count} bytes, but only {self.window.size - self.offset} remain. "
+            "The file looks truncated; copy or write it again"
+        )
+
+    cdef fail(self, str problem):
+        place = f"{self.item} {self.index} of {self.count}, " if self.item else ""
+        raise FormatError(f"{self.source_name}: {place}offset {self.field}: {problem}.") from None

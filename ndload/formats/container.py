@@ -1,0 +1,96 @@
+"""What the readers of all array files share: a table of contents, and reading from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ndload._core.blocks import Block
+from ndload._core.errors import FormatError
+from ndload.formats import sparse
+from ndload.formats.arrays import ArrayInfo
+from ndload.formats.payload import read_blocks
+from ndload.formats.sources import Source
+from ndload.formats.sparse import Flaw, Sparse
+
+
+class Container:
+    """An open file of arrays. Each record is a `Block`, a `Sparse` of blocks, or None."""
+
+    format: str
+
+    def __init__(self, source: Source, records: list[Any], names: list[str] | None) -> None:
+        self.source, self.records, self.names = source, records, names
+        self.end = source.size
+        self.sparse = {i for i, record in enumerate(records) if type(record) is Sparse}
+        for position in self.sparse:
+            self.refuse(position, sparse.layout_flaw(records[position]))
+
+    def info(self, position: int) -> ArrayInfo:
+        """Describe one array."""
+        name, record = self.names[position] if self.names else None, self.records[position]
+        if record is None:
+            return ArrayInfo(name, None, None, "none", 0)
+        if position not in self.sparse:
+            return ArrayInfo(name, record.shape, record.dtype, "default", record.nbytes)
+        nbytes = sum(part.nbytes for part in record.parts)
+        return ArrayInfo(name, record.shape, record.parts[0].dtype, record.stype, nbytes)
+
+    def infos(self) -> list[ArrayInfo]:
+        """Describe every array."""
+        return list(map(self.info, range(len(self.records))))
+
+    def check_size(self, positions: Sequence[int]) -> None:
+        """Raise if these arrays are too large to be trusted. Only a zip can exceed its file."""
+
+    def find(self, names: Iterable[str | int] | None) -> Sequence[int]:
+        """Return the positions of `names`, in file order. Unnamed arrays go by their positions."""
+        if names is None:
+            return range(len(self.records))
+        keys: Sequence[str | int] = self.names or range(len(self.records))
+        positions = {key: position for position, key in enumerate(keys)}
+        try:
+            wanted = [names] if isinstance(names, str) else names
+            return sorted({positions[name] for name in wanted})
+        except KeyError as error:
+            known = ", ".join(map(repr, keys[:8])) + (", ..." if len(keys) > 8 else "")
+            raise KeyError(
+                f"{self.source.name} has no array {error.args[0]!r}; "
+                f"its {len(keys)} arrays are {'named' if self.names else 'numbered'} {known}"
+            ) from None
+
+    def read(self, positions: Sequence[int], view: bool = False, mapped: bool = False) -> list[Any]:
+        """Return arrays, None, or `Sparse` of arrays, whose indices are checked unless `mapped`."""
+        records = [self.records[position] for position in positions]
+        if not self.sparse and None not in records:
+            return self.read_blocks(records, view, mapped)
+        blocks = [block for record in records for block in _blocks_of(record)]
+        arrays = iter(self.read_blocks(blocks, view, mapped))
+        values: list[Any] = []
+        for position, record in zip(positions, records, strict=True):
+            if position in self.sparse:
+                values.append(record._replace(parts=tuple(next(arrays) for _ in record.parts)))
+                if not mapped:
+                    self.refuse(position, sparse.index_flaw(values[-1]))
+            else:
+                values.append(None if record is None else next(arrays))
+        return values
+
+    def read_blocks(self, blocks: list[Any], view: bool, mapped: bool) -> list[Any]:
+        """Return the array of each block."""
+        return read_blocks(self.source, blocks, view, mapped)
+
+    def label(self, position: int) -> str:
+        """Say which array of which file this is."""
+        return f"{self.source.name}: array {self.names[position] if self.names else position!r}"
+
+    def refuse(self, position: int, flaw: Flaw | None) -> None:
+        """Raise the flaw of a sparse array, if it has one."""
+        if flaw:
+            block = self.records[position].parts[flaw.part]
+            offset = block.offset + flaw.element * block.dtype.itemsize
+            raise FormatError(f"{self.label(position)}, offset {offset}: {flaw.text}.")
+
+
+def _blocks_of(record: Block | Sparse | None) -> tuple[Block, ...]:
+    return () if record is None else record.parts if isinstance(record, Sparse) else (record,)

@@ -1,0 +1,205 @@
+"""Loading and saving arrays: the public functions."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload.formats import sparse
+from ndload.formats.arrays import ArrayInfo, RowSparse, as_array, is_sparse
+from ndload.formats.atomic import atomic_write
+from ndload.formats.container import Container
+from ndload.formats.extras import require
+from ndload.formats.identify import identify
+from ndload.formats.ndarray_file import NDArrayFile, check_storable, write_ndarray
+from ndload.formats.sources import HEAD_SIZE, is_url, open_source
+
+Location = str | os.PathLike[str]
+
+
+def load(
+    source: Location | BinaryIO,
+    *,
+    mmap: bool = False,
+    names: Iterable[str | int] | None = None,
+    max_unzipped: int | None = None,
+) -> Any:
+    """Read an NDArray, npy or npz file: a dict in file order if it has names, otherwise a list.
+
+    Dense arrays are `numpy.ndarray`, csr arrays `scipy.sparse.csr_array`, row_sparse arrays
+    `RowSparse`, and none arrays None. By default each is writable and owns its memory.
+
+    Args:
+        source: A path, a URL, or a binary file, which is read from its present position.
+        mmap: Return read-only views of the mapped file, and read nothing yet.
+        names: Read only these arrays. In a file without names, give their positions.
+        max_unzipped: The most bytes that an npz may expand to. The default is 1 GiB plus 100
+            times its size.
+
+    Raises:
+        FormatError: The file is damaged, or of another kind.
+    """
+    with open_arrays(source, mmap, max_unzipped) as container:
+        return _load(container, names, view=mmap, mapped=mmap)
+
+
+def load_frombuffer(
+    buffer: Any,
+    *,
+    copy: bool = True,
+    names: Iterable[str | int] | None = None,
+    max_unzipped: int | None = None,
+) -> Any:
+    """Like `load`, from bytes or any other buffer.
+
+    With `copy=False`, each array that is aligned in the buffer is a view of it.
+    """
+    if isinstance(buffer, str | os.PathLike):
+        raise TypeError(f"expected a buffer, not {type(buffer).__name__}; use load for a path")
+    if isinstance(buffer, io.BytesIO):
+        buffer = buffer.getbuffer()
+    with open_arrays(buffer, False, max_unzipped) as container:
+        view = not copy and container.source.memory is not None
+        return _load(container, names, view=view, mapped=False)
+
+
+def inspect(source: Any) -> list[ArrayInfo]:
+    """Describe the arrays of a path, URL, binary file or buffer, without reading their values."""
+    with open_arrays(source) as container:
+        return container.infos()
+
+
+def load_params(prefix: Location, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return `(arg_params, aux_params)` of the checkpoint `{prefix}-{epoch:04d}.params`."""
+    path = f"{os.fspath(prefix)}-{epoch:04d}.params"
+    arrays = load(path)
+    if isinstance(arrays, list) and arrays:
+        raise FormatError(f"{path}: expected a checkpoint, found arrays without names; use load.")
+    groups: dict[str, dict[str, Any]] = {"arg": {}, "aux": {}}
+    for key in arrays:
+        group, colon, name = key.partition(":")
+        if not colon or group not in groups:
+            raise FormatError(
+                f"{path}: expected names that start with 'arg:' or 'aux:', found {key!r}; use load."
+            )
+        groups[group][name] = arrays[key]
+    return groups["arg"], groups["aux"]
+
+
+def save(target: Location | BinaryIO, arrays: Any) -> None:
+    """Write an array, a sequence of arrays or a mapping of names to arrays as an NDArray file.
+
+    An array is a NumPy or SciPy array, a `RowSparse`, a CPU tensor of any framework, or None.
+    `target` is a path, a URL or a binary file. A path is replaced only by a complete file.
+    """
+    names = None
+    if isinstance(arrays, Mapping):
+        names, arrays = list(arrays), list(arrays.values())
+    elif not isinstance(arrays, Sequence):
+        arrays = list(arrays) if isinstance(arrays, Iterable) and _is_bag(arrays) else [arrays]
+    values = list(map(_storable, names or range(len(arrays)), arrays))
+    has_scalar = any(value is not None and value.shape == () for value in values)
+    with _writer(target) as write:
+        write_ndarray(write, values, len(values), names, has_scalar)
+
+
+def save_tobuffer(arrays: Any) -> bytes:
+    """Return the bytes that `save` would write."""
+    file = io.BytesIO()
+    save(file, arrays)
+    return file.getvalue()
+
+
+@contextmanager
+def open_arrays(
+    source: Any, mmap: bool = False, max_unzipped: int | None = None
+) -> Iterator[Container]:
+    """Open a file of any format that holds arrays, and read its table of contents."""
+    with open_source(source, mmap, identify) as opened:
+        kind = identify(opened.name, opened.read(0, HEAD_SIZE))
+        container: Container
+        if kind in ("ndarray", "raw"):
+            container = NDArrayFile(opened, raw=kind == "raw")
+        elif kind == "npy":
+            from ndload.formats.npy import NpyFile
+
+            container = NpyFile(opened)
+        elif kind == "npz":
+            from ndload.formats.npz import NpzFile
+
+            container = NpzFile(opened, max_unzipped)
+        else:
+            from ndload.formats.safetensors import SafetensorsFile
+
+            container = SafetensorsFile(opened)
+        yield container
+        opened.leave_at(container.end)
+
+
+def _load(container: Container, names: Iterable[str | int] | None, view: bool, mapped: bool) -> Any:
+    positions = container.find(names)
+    container.check_size(positions)
+    values = container.read(positions, view, mapped)
+    if container.sparse:
+        for i, position in enumerate(positions):
+            if position in container.sparse:
+                values[i] = sparse.assemble(values[i])
+                if mapped:
+                    from ndload.formats.unchecked import checked_on_use
+
+                    values[i] = checked_on_use(values[i], container.label(position))
+    if container.names is None:
+        return values
+    keys = container.names if names is None else [container.names[i] for i in positions]
+    return dict(zip(keys, values, strict=True))
+
+
+def _is_bag(arrays: Any) -> bool:
+    """Whether an iterable is of arrays, as `dict.values()` is, and not itself an array."""
+    return not any(hasattr(arrays, name) for name in ("shape", "__array__", "__dlpack__"))
+
+
+def _storable(key: object, value: Any) -> Any:
+    """Return a dense array, a `Sparse` or None that can be written, or say why there is none."""
+    try:
+        if type(value) is np.ndarray and value.dtype.names is None:
+            check_storable(value.shape, value.dtype)
+        elif isinstance(value, RowSparse) or is_sparse(value):
+            value = sparse.disassemble(value)
+            check_storable(value.shape, value.parts[0].dtype)
+        elif value is not None:
+            value = as_array(value)
+            check_storable(value.shape, value.dtype)
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"cannot save array {key!r}: {error}") from None
+    return value
+
+
+@contextmanager
+def _writer(target: Any) -> Iterator[Callable[[Any], object]]:
+    if is_url(target):
+        system, path = require("fsspec", "url").core.url_to_fs(target)
+        opened = atomic_write(path) if system.local_file else system.open(path, "wb")
+    elif isinstance(target, str | os.PathLike):
+        opened = atomic_write(target)
+    elif not hasattr(target, "write"):
+        raise TypeError(f"expected a path, URL or binary file, not {type(target).__name__}")
+    elif isinstance(target, io.RawIOBase):  # It may take only a part of each write.
+        buffered = io.BufferedWriter(target)
+        try:
+            yield buffered.write
+        finally:
+            buffered.detach()
+        return
+    else:
+        yield target.write
+        return
+    with opened as file:
+        yield file.write

@@ -1,0 +1,242 @@
+"""Zips of npy members, in which MXNet 2 stores a sparse array as a folder of its parts."""
+
+from __future__ import annotations
+
+import struct
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any, BinaryIO
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload.formats import npy
+from ndload.formats.container import Container
+from ndload.formats.identify import PYTORCH, not_arrays
+from ndload.formats.ndarray_file import MAX_RANK
+from ndload.formats.payload import SHARE, bytes_of, run_all
+from ndload.formats.sources import Source, SourceFile
+from ndload.formats.sparse import PARTS, Sparse
+
+# The most that deflate can expand.
+MAX_RATIO = 1032
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+_FOLDERS = {frozenset((*parts, "shape", "format")): stype for stype, parts in PARTS.items()}
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError)
+
+
+class NpzFile(Container):
+    """An npz. Members that are stored without compression are read in place."""
+
+    format = "npz"
+
+    def __init__(self, source: Source, max_unzipped: int | None) -> None:
+        self.source = source
+        self.max_unzipped = 2**30 + 100 * source.size if max_unzipped is None else max_unzipped
+        try:
+            self.zip = zipfile.ZipFile(SourceFile(source))
+        except (*_ZIP_ERRORS, OSError, ValueError) as error:
+            raise FormatError(
+                f"{source.name}: offset {source.size}: expected a zip that ends with its directory "
+                f"({error}). The file looks truncated or damaged; copy or write it again."
+            ) from None
+        self.member_of: dict[npy.NpyBlock, zipfile.ZipInfo] = {}
+        records = self.gather(self.members())
+        super().__init__(source, list(records.values()), list(records))
+
+    def members(self) -> dict[str, zipfile.ZipInfo]:
+        """Return the npy members by their names, without the extension."""
+        members = {}
+        listed = self.zip.namelist()
+        if any(name.endswith("/data.pkl") for name in listed):
+            raise not_arrays(self.source.name, PYTORCH)
+        for member in self.zip.infolist():
+            if member.filename.endswith(".npy"):
+                if member.filename[:-4] in members:
+                    raise self.error(member, "expected a new name, found a duplicate")
+                members[member.filename[:-4]] = member
+            elif member.flag_bits & 1 == 0:
+                self.start_of(member)  # A damaged name must not pass for a member of another kind.
+        if listed and not members:
+            raise not_arrays(self.source.name, f"a zip of other files, {listed[:3]}; unpack it")
+        return members
+
+    def gather(self, members: dict[str, zipfile.ZipInfo]) -> dict[str, Any]:
+        """Return the record of each array, in the order of their first members."""
+        folders: dict[str, dict[str, zipfile.ZipInfo]] = {}
+        for name, member in members.items():
+            folder, _, leaf = name.rpartition("/")
+            if leaf != "_is_array":  # SciPy's mark of a csr_array
+                folders.setdefault(folder, {})[leaf] = member
+        sparse = {name: self.sparse_record(folder) for name, folder in folders.items()}
+        records: dict[str, Any] = {}
+        for name, member in members.items():
+            folder = name.rpartition("/")[0]
+            if not sparse.get(folder):
+                records[name] = self.block(member)
+            elif folder in members:
+                raise self.error(members[folder], "expected a new name, found a duplicate")
+            else:
+                records[folder] = sparse[folder]
+        return records
+
+    def sparse_record(self, folder: dict[str, zipfile.ZipInfo]) -> Sparse | None:
+        """Return the sparse array that a folder holds, if it is one."""
+        stype = _FOLDERS.get(frozenset(folder))
+        if stype is None:
+            return None
+        # MXNet's header here is not valid npy, so only its length is used.
+        with self.opened(folder["format"]) as file:
+            data = file.read(npy.MAX_HEADER)
+        word = data[len(npy.read_header(lambda _, n: data[:n], 0, self.about(folder["format"]))) :]
+        if word.replace(b"\0", b"") != stype.encode():
+            problem = f"expected the sparse format {stype!r}, found {word[:20]!r}"
+            raise self.error(folder["format"], problem)
+        block = self.block(folder["shape"])
+        if block.dtype.kind != "i" or len(block.shape) != 1 or block.shape[0] > MAX_RANK:
+            problem = f"expected a few integers, found {block.dtype} of shape {block.shape}"
+            raise self.error(folder["shape"], problem)
+        shape = tuple(self.read_blocks([block], False, False)[0].tolist())
+        return Sparse(stype, shape, tuple(self.block(folder[part]) for part in PARTS[stype]))
+
+    def block(self, member: zipfile.ZipInfo) -> npy.NpyBlock:
+        """Read a member's header. The offset of a compressed block counts from its member."""
+        if member.compress_type == zipfile.ZIP_STORED:
+            start = self.start_of(member)
+            block = npy.read_block(self.source.read, start, member.file_size, self.about(member))
+        else:
+            with self.opened(member) as file:
+                block = npy.read_block(_reader(file), 0, member.file_size, self.about(member))
+        if len(block.header) + block.nbytes != member.file_size:
+            expected = len(block.header) + block.nbytes
+            raise self.error(member, f"expected {expected} bytes, found {member.file_size}")
+        self.member_of[block] = member
+        return block
+
+    def start_of(self, member: zipfile.ZipInfo) -> int:
+        """Check a member's entry against the file, and return the offset of its data."""
+        name = member.orig_filename.encode("utf-8" if member.flag_bits & 0x800 else "cp437")
+        size = _LOCAL_HEADER.size + len(name)
+        offset = member.header_offset
+        header = self.source.read(offset, size) if 0 <= offset < self.source.size else b""
+        if len(header) < size or header[:4] != b"PK\x03\x04" or not header.endswith(name):
+            raise self.error(member, f"expected its zip header, found {header[:80]!r}")
+        _, name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
+        start: int = offset + _LOCAL_HEADER.size + name_size + extra_size
+        if member.compress_size > self.source.size - start:
+            remain = self.source.size - start
+            raise self.error(member, f"needs {member.compress_size} bytes, but {remain} remain")
+        if not member.filename.endswith(".npy"):
+            return start
+        ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: MAX_RATIO}.get(member.compress_type)
+        if member.flag_bits & 1 or ratio is None:
+            found = "encryption" if member.flag_bits & 1 else f"method {member.compress_type}"
+            raise self.error(member, f"expected stored or deflated data, found {found}")
+        if member.file_size > ratio * member.compress_size:
+            sizes = f"{member.compress_size} bytes cannot expand to {member.file_size}"
+            raise self.error(member, f"expected sizes that agree, but {sizes}")
+        return start
+
+    @contextmanager
+    def opened(self, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+        """Open a member. zipfile checks its CRC when the last byte is read."""
+        self.start_of(member)
+        try:
+            with self.zip.open(member) as file:
+                yield file
+        except (*_ZIP_ERRORS, UnicodeError) as error:
+            raise self.error(member, f"expected intact data, found damage ({error})") from None
+
+    def check_size(self, positions: Sequence[int]) -> None:
+        total = sum(info.nbytes for info in map(self.info, positions))
+        if total > self.max_unzipped:
+            raise FormatError(
+                f"{self.source.name}: this zip of {self.source.size} bytes expands to {total}, "
+                f"beyond the limit of {self.max_unzipped}. If you trust it, raise max_unzipped."
+            )
+
+    def read_blocks(self, blocks: list[Any], view: bool, mapped: bool) -> list[Any]:
+        stored = [b for b in blocks if self.member_of[b].compress_type == zipfile.ZIP_STORED]
+        arrays = dict(zip(stored, super().read_blocks(stored, view, mapped), strict=True))
+
+        def finish(block: npy.NpyBlock) -> None:
+            member = self.member_of[block]
+            if block not in arrays:
+                arrays[block] = block.arrange(self.inflate(block), False)
+                return
+            if not mapped:
+                crc = zlib.crc32(bytes_of(arrays[block]).data, zlib.crc32(block.header))
+                if crc != member.CRC:
+                    found = f"expected the CRC {member.CRC:#010x}, found {crc:#010x}"
+                    raise self.error(member, f"{found}. The data is damaged")
+            arrays[block] = block.arrange(arrays[block], view)
+
+        # Threads pay only where zlib holds them for long.
+        threads = sum(block.nbytes >= SHARE // 8 for block in blocks)
+        run_all(finish, blocks, threads if self.source.thread_safe else 1)
+        return [arrays[block] for block in blocks]
+
+    def inflate(self, block: npy.NpyBlock) -> Any:
+        """Return the array of a compressed block."""
+        array = np.empty(block.shape, block.dtype)
+        out = bytes_of(array)
+        with self.opened(self.member_of[block]) as file:
+            file.read(len(block.header))
+            while len(out):
+                chunk = np.frombuffer(file.read(min(len(out), 1 << 18)), np.uint8)
+                if not len(chunk):
+                    raise EOFError(f"{len(out)} bytes are missing")
+                out[: len(chunk)], out = chunk, out[len(chunk) :]
+        return array
+
+    def about(self, member: zipfile.ZipInfo) -> str:
+        """Say which member of which file this is."""
+        return f"{self.source.name}: member {member.filename!r}"
+
+    def error(self, member: zipfile.ZipInfo, problem: str) -> FormatError:
+        """Return the error for a problem with a member."""
+        return FormatError(f"{self.about(member)}, offset {member.header_offset}: {problem}.")
+
+
+def _reader(file: IO[bytes]) -> Callable[[int, int], bytes]:
+    def read(offset: int, count: int) -> bytes:
+        file.seek(offset)
+        return file.read(count)
+
+    return read
+
+
+def write_npz(file: BinaryIO, names: Sequence[str], values: Iterable[Any]) -> None:
+    """Write values, each an array or a `Sparse`, without compression."""
+    written = set()
+    with zipfile.ZipFile(file, "w") as archive:
+
+        def add(name: str, array: Any) -> None:
+            member = zipfile.ZipInfo(f"{name}.npy")
+            # zipfile alters some names, and unpacking others would leave the folder.
+            if member.filename != f"{name}.npy" or name in written or _escapes(name):
+                raise ValueError(f"an npz cannot hold the name {name!r}")
+            written.add(name)
+            with archive.open(member, "w", force_zip64=array.nbytes > 1 << 30) as out:
+                npy.write_npy(out, array)
+
+        values = iter(values)
+        for name in names:
+            _add_value(add, name, next(values))
+
+
+def _escapes(name: str) -> bool:
+    return name.startswith("/") or ".." in name.split("/")[:-1] or len(name.encode()) > 65_000
+
+
+def _add_value(add: Callable[[str, Any], None], name: str, value: Any) -> None:
+    if not isinstance(value, Sparse):
+        add(name, value)
+        return
+    folder = f"{name}/" if name else ""
+    for part, array in zip(PARTS[value.stype], value.parts, strict=True):
+        add(folder + part, array)
+    add(folder + "shape", np.array(value.shape, np.int64))
+    add(folder + "format", np.array(value.stype.encode()))

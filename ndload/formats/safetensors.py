@@ -1,0 +1,94 @@
+"""The safetensors format, through its own library."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ndload._core.blocks import Block
+from ndload._core.errors import FormatError
+from ndload.formats.arrays import ArrayInfo, bfloat16
+from ndload.formats.container import Container
+from ndload.formats.extras import require
+from ndload.formats.ndarray_file import MAX_RANK
+from ndload.formats.payload import chunks_of
+from ndload.formats.sources import Source
+
+_KINDS = {"F": "float", "I": "int", "U": "uint", "C": "complex"}
+_METADATA = "__metadata__"
+
+
+class SafetensorsFile(Container):
+    """The library checks the file and lists it. The values are then read like any others."""
+
+    format = "safetensors"
+
+    def __init__(self, source: Source) -> None:
+        if source.path is None:
+            raise FormatError(f"{source.name}: a safetensors file can be read only from a path.")
+        blocks = _blocks(source.path)
+        super().__init__(source, list(blocks.values()), list(blocks))
+
+
+def _blocks(path: str) -> dict[str, Block]:
+    library = require("safetensors", "safetensors")
+    try:
+        with library.safe_open(path, "numpy") as file:
+            slices = {name: file.get_slice(name) for name in file.offset_keys()}
+            layouts = {name: (s.get_shape(), s.get_dtype()) for name, s in slices.items()}
+    except library.SafetensorError as error:
+        raise FormatError(f"{path}: expected a safetensors file, found damage ({error}).") from None
+    with open(path, "rb") as file:
+        offset = 8 + int.from_bytes(file.read(8), "little")
+    blocks = {}
+    for name, (shape, code) in layouts.items():  # The library has checked that they adjoin.
+        try:
+            dtype = _dtype(code)
+        except (KeyError, TypeError):
+            dtype = None
+        if not (
+            dtype is not None
+            and len(shape) <= MAX_RANK
+            and math.prod(filter(None, shape)) * dtype.itemsize < 2**63
+        ):
+            raise FormatError(
+                f"{path}: array {name!r}, offset {offset}: "
+                f"expected an array that NumPy can hold, found {code} of shape {shape!r:.200}."
+            )
+        blocks[name] = Block(offset, math.prod(shape) * dtype.itemsize, tuple(shape), dtype)
+        offset += blocks[name].nbytes
+    return blocks
+
+
+def _dtype(code: str) -> np.dtype[Any]:
+    if code == "BF16":
+        return bfloat16()
+    return np.dtype("bool" if code == "BOOL" else _KINDS[code[0]] + code[1:])
+
+
+def write_safetensors(path: str, infos: Sequence[ArrayInfo], values: Iterable[Any]) -> None:
+    """Write dense arrays, of which only one need be in memory."""
+    library = require("safetensors", "safetensors")
+    if any(info.name == _METADATA for info in infos):
+        raise ValueError(f"safetensors keeps the name {_METADATA!r} for itself")
+    # The library takes all arrays at once. So it lays the file out with zeros, which take no
+    # memory, and each array is then written over its place.
+    zeros = np.zeros(max((info.nbytes for info in infos), default=0), np.uint8)
+    blanks: dict[Any, Any] = {
+        info.name: np.ndarray(info.shape or (), np.dtype(info.dtype).newbyteorder("="), zeros)
+        for info in infos
+    }
+    try:
+        require("safetensors.numpy", "safetensors").save_file(blanks, path)
+    except library.SafetensorError as error:
+        raise ValueError(f"safetensors cannot write this: {error}") from None
+    blocks = _blocks(path)
+    values = iter(values)
+    with open(path, "r+b") as file:
+        for info in infos:
+            block = blocks[str(info.name)]
+            file.seek(block.offset)
+            file.writelines(chunks_of(next(values), block.dtype))
