@@ -31,7 +31,7 @@ class CSVOptions(NamedTuple):
 
     dtype: np.dtype[Any] = np.dtype(np.float32)
     columns: Sequence[int | str] | None = None
-    label_columns: Sequence[int | str] = ()
+    label_columns: Sequence[int | str] | None = ()  # None, here or above, means all others.
     classes: Sequence[str] | None = None
     delimiter: str | None = None
     decimal: str = "."

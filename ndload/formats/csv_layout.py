@@ -58,11 +58,13 @@ def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
     if trailing:
         places[-1] = BLANK
     indexed = header is not None and not names[0] and any(names)
-    labels = _positions(chunk.path, options.label_columns, names)
+    data = _positions(chunk.path, options.columns or (), names)
+    labels = _positions(chunk.path, options.label_columns or (), names)
+    others = sorted(set(range(indexed, width - trailing)) - {*data, *labels})
     if options.columns is None:
-        data = sorted(set(range(indexed, width - trailing)) - set(labels))
-    else:
-        data = _positions(chunk.path, options.columns, names)
+        data = others
+    elif options.label_columns is None:
+        labels = others
     if len({*data, *labels}) < len(data) + len(labels):
         raise ValueError("a column is chosen more than once")
     if not data + labels:
@@ -89,7 +91,8 @@ def _find_header(
     path: str, rows: list[sniff.Row], options: CSVOptions
 ) -> tuple[int, sniff.Row | None]:
     """Return how many rows come before the data, and the one that names the columns."""
-    wanted = {c for c in [*(options.columns or ()), *options.label_columns] if isinstance(c, str)}
+    chosen = [*(options.columns or ()), *(options.label_columns or ())]
+    wanted = {column for column in chosen if isinstance(column, str)}
     if options.header is False:
         return 0, None
     width = sniff.usual_width(rows)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-import mmap
 import os
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
+
+from ndload.formats.mapped import map_open_file
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -58,9 +59,9 @@ class _Output:
     def __init__(self, like: NDArray[Any]) -> None:
         self.array = np.empty((0, *like.shape[1:]), like.dtype)
         self.size = 0
-        self.file: IO[bytes] | None = None
+        self.file: BinaryIO | None = None
 
-    def move_to(self, file: IO[bytes]) -> None:
+    def move_to(self, file: BinaryIO) -> None:
         held, self.array = self.array[: self.size], self.array[:0].copy()
         self.file, self.size = file, 0
         self.append(held, 1)
@@ -90,5 +91,4 @@ class _Output:
             self.array.resize(shape, refcheck=False)
             return self.array
         # The file has no name, so the system frees it with the map, even if the process is killed.
-        mapped = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_READ)
-        return np.frombuffer(mapped, self.array.dtype).reshape(shape)
+        return map_open_file(self.file).view(self.array.dtype).reshape(shape)

@@ -1,6 +1,8 @@
 """Numbers in text are rounded once, to the nearest value of the dtype."""
 
 import locale
+import shutil
+import subprocess
 from decimal import Decimal, localcontext
 from fractions import Fraction
 
@@ -53,14 +55,16 @@ def test_special_values(tmp_path):
     assert str(found.tolist()) == "[-0.0, -0.0, -inf, inf, nan]"
 
 
-def test_a_locale_with_decimal_commas(tmp_path):
+@pytest.mark.skipif(not shutil.which("localedef"), reason="needs glibc's localedef")
+def test_a_locale_with_decimal_commas(tmp_path, monkeypatch):
     (tmp_path / "numbers").write_text("1.50000000000000000000000001\n")
+    if subprocess.run(["localedef", "-i", "de_DE", "-f", "ISO-8859-1", tmp_path / "de"]).returncode:
+        pytest.skip("needs the sources of the locales")
+    monkeypatch.setenv("LOCPATH", str(tmp_path))
     before = locale.setlocale(locale.LC_NUMERIC)
     try:
-        locale.setlocale(locale.LC_NUMERIC, "de_DE.UTF-8")
-    except locale.Error:
-        pytest.skip("the German locale is not installed")
-    try:
+        locale.setlocale(locale.LC_NUMERIC, "de")
+        assert locale.localeconv()["decimal_point"] == ","
         assert read_libsvm(tmp_path / "numbers")[1][0] == 1.5
     finally:
         locale.setlocale(locale.LC_NUMERIC, before)
