@@ -25,7 +25,7 @@ lint: build $(VENV)/.lint
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint ndload/_core/*.pyx ndload/_core/*.pxd
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest ndload._core
+	$(BIN)/python -m mypy.stubtest ndload._core --allowlist .ci/stubtest-allowlist
 
 fuzz: build $(VENV)/.test
 	$(BIN)/python -m tests.fuzz $(ARGS)

@@ -4,6 +4,7 @@ from libc.stdint cimport uint64_t
 cdef extern from * nogil:
     """
     #include <stdint.h>
+    #include <string.h>
     #if defined(_MSC_VER)
     #include <intrin.h>
     #endif
@@ -21,8 +22,24 @@ cdef extern from * nogil:
     #else
     #define nd_multiply_high(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))
     #endif
+
+    #if defined(__SSE2__) || defined(_M_X64)
+    #include <emmintrin.h>
+    static inline void nd_stream_copy(char *out, const char *in, size_t size) {
+        for (size_t at = 0; at < size; at += 16)
+            _mm_stream_si128((__m128i *)(out + at), _mm_loadu_si128((const __m128i *)(in + at)));
+    }
+    #define nd_end_streaming() _mm_sfence()
+    #else
+    #define nd_stream_copy(out, in, size) memcpy(out, in, size)
+    #define nd_end_streaming() ((void)0)
+    #endif
     """
     # A hint only: any address is safe, mapped or not.
     void prefetch "nd_prefetch"(const void *address) noexcept
     # The upper 64 bits of the 128-bit product.
     uint64_t multiply_high "nd_multiply_high"(uint64_t a, uint64_t b) noexcept
+    # A copy that writes past the cache. `out` and `size` are multiples of 16.
+    void stream_copy "nd_stream_copy"(char *out, const char *source, size_t size) noexcept
+    # Makes streamed writes visible to other threads.
+    void end_streaming "nd_end_streaming"() noexcept

@@ -1,0 +1,130 @@
+"""Seeded permutations that can be read at any position, and the seeds derived from a seed."""
+
+cimport cython
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int64_t, uint64_t
+
+from .intrinsics cimport multiply_high
+from .rng cimport below, child, mix, next_bits
+
+import math
+
+import numpy as np
+
+cdef enum:
+    # A Feistel network on a small domain reaches too few of its orders, so up to this size the
+    # order is a stored Fisher-Yates shuffle, which is exactly uniform.
+    MAX_STORED = 1 << 16
+    ROUND_PAIRS = 3
+    BLOCK = 64
+
+cdef object empty = np.empty
+cdef object INT64 = np.dtype(np.int64)
+
+
+def derive(uint64_t seed, *keys):
+    """Return a seed that is unrelated to those of other seeds and other keys."""
+    for key in keys:
+        seed = child(seed, key)
+    return seed
+
+
+cdef inline uint64_t _add(uint64_t a, uint64_t source, uint64_t key,
+                          uint64_t modulus) noexcept nogil:
+    """One Feistel round: add a hash of `source` to `a`."""
+    a += multiply_high(mix(source ^ key), modulus)
+    return a - modulus if a >= modulus else a
+
+
+@cython.final
+cdef class Permutation:
+    """A random order of range(size) in constant memory, or the plain order if `seed` is None."""
+
+    cdef readonly int64_t size
+    cdef bint shuffled
+    cdef int64_t[::1] stored
+    # A position is a cell of a grid of rows x columns, the near-square that just covers `size`.
+    cdef uint64_t rows, columns
+    cdef uint64_t keys[2 * ROUND_PAIRS]
+
+    def __cinit__(self, int64_t size, seed):
+        cdef int64_t i, j
+        self.size = size
+        self.shuffled = seed is not None and size > 1
+        if not self.shuffled:
+            return
+        cdef uint64_t state = seed
+        if size <= MAX_STORED:
+            self.stored = empty(size, INT64)
+            for i in range(size):
+                j = below(&state, i + 1)
+                self.stored[i] = self.stored[j]
+                self.stored[j] = i
+        else:
+            self.columns = math.isqrt(size)
+            self.rows = (size - 1) // self.columns + 1
+            for i in range(2 * ROUND_PAIRS):
+                self.keys[i] = next_bits(&state)
+
+    def at(self, int64_t position):
+        """Return the value at one position."""
+        cdef int64_t value
+        self.check(position, 1)
+        self.fill(position, 1, &value)
+        return value
+
+    def take(self, int64_t start, int64_t count):
+        """Return the values at `count` positions from `start`, as a new int64 array."""
+        cdef Py_buffer out
+        self.check(start, count)
+        values = empty(count, INT64)
+        PyObject_GetBuffer(values, &out, PyBUF_WRITABLE)
+        if count < 4096:  # Too short to be worth handing the GIL over.
+            self.fill(start, count, <int64_t *>out.buf)
+        else:
+            with nogil:
+                self.fill(start, count, <int64_t *>out.buf)
+        PyBuffer_Release(&out)
+        return values
+
+    cdef check(self, int64_t start, int64_t count):
+        if start < 0 or not 0 <= count <= self.size - start:
+            raise IndexError(f"{count} positions from {start} do not fit in {self.size}")
+
+    cdef void fill(self, int64_t start, int64_t count, int64_t *out) noexcept nogil:
+        cdef int64_t i
+        if not self.shuffled:
+            for i in range(count):
+                out[i] = start + i
+        elif self.size <= MAX_STORED:
+            for i in range(count):
+                out[i] = self.stored[start + i]
+        else:
+            i = 0
+            while i < count:
+                self.scramble(start + i, min(<int64_t>BLOCK, count - i), out + i)
+                i += BLOCK
+            for i in range(count):
+                # Cycle walking: the grid's few spare cells are sent round again.
+                while out[i] >= self.size:
+                    self.scramble(out[i], 1, out + i)
+
+    cdef void scramble(self, uint64_t start, int64_t count, int64_t *out) noexcept nogil:
+        """Permute consecutive cells, a round at a time so that their multiplications overlap."""
+        cdef uint64_t row[BLOCK]
+        cdef uint64_t column[BLOCK]
+        cdef uint64_t rows = self.rows, columns = self.columns
+        cdef uint64_t r = start // columns, c = start % columns
+        cdef int64_t i, pair
+        for i in range(count):
+            row[i], column[i] = r, c
+            c += 1
+            if c == columns:
+                r, c = r + 1, 0
+        for pair in range(ROUND_PAIRS):
+            for i in range(count):
+                row[i] = _add(row[i], column[i], self.keys[2 * pair], rows)
+            for i in range(count):
+                column[i] = _add(column[i], row[i], self.keys[2 * pair + 1], columns)
+        for i in range(count):
+            out[i] = row[i] * columns + column[i]

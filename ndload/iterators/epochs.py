@@ -1,0 +1,351 @@
+"""The rules for epochs that source iterators and their wrappers share, and `map`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+from ndload._core.arguments import whole_number
+from ndload.iterators.base import DataIter
+from ndload.iterators.batch import DataBatch, inherit
+from ndload.iterators.desc import DataDesc, generalise
+
+Descriptors = tuple[list[DataDesc], list[DataDesc]]
+Functions = tuple[Callable[[Any], Any], ...]
+_GETTERS = ("iter_next", "getdata", "getlabel", "getpad", "getindex")
+
+
+class Progress:
+    """What the epoch rules need to know. An iterator shares it with its `map`s."""
+
+    def __init__(self) -> None:
+        self.taken = False  # since construction, reset(), set_epoch() or load_state_dict()
+        self.ran_out = False
+        self.restored: tuple[int, Mapping[str, Any]] | None = None  # an epoch, and its state
+        self.loop: object = None  # stands for the newest `for` loop
+
+
+class EpochIter(DataIter, ABC):
+    """An iterator that counts epochs, can be saved and resumed, and may own threads."""
+
+    #: Whether ranks must agree on the epoch number to get distinct samples.
+    _in_lockstep = False
+    _resumable = True
+    _current: Any = None
+
+    def __init__(self, batch_size: int | None) -> None:
+        self.batch_size = batch_size
+        self._progress = Progress()
+
+    def __init_subclass__(cls, **arguments: Any) -> None:
+        super().__init_subclass__(**arguments)
+        if cls.next is EpochIter.next and any(name in vars(cls) for name in _GETTERS):
+            cls.next = EpochIter._next_from_getters  # type: ignore[method-assign]
+
+    @cached_property
+    def _progress(self) -> Progress:
+        raise self._not_initialised()
+
+    def _not_initialised(self) -> TypeError:
+        return TypeError(f"{type(self).__name__}.__init__ must call super().__init__(...)")
+
+    # What a subclass provides.
+
+    @property
+    @abstractmethod
+    def epoch(self) -> int:
+        """The number of the current epoch, from 0."""
+
+    @property
+    @abstractmethod
+    def _steps_done(self) -> int:
+        """The number of batches delivered in this epoch."""
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """The number of batches in the whole epoch, the same on every rank."""
+
+    @abstractmethod
+    def peek(self) -> Any:
+        """Return what `next` would, without moving on."""
+
+    @abstractmethod
+    def _advance(self, functions: Functions) -> Any:
+        """Return the next batch with `functions` applied, or raise StopIteration."""
+
+    @abstractmethod
+    def _seek(self, epoch: int, step: int = 0) -> None:
+        """Go to a step of an epoch that was not resumed."""
+
+    @abstractmethod
+    def _save(self) -> dict[str, Any]:
+        """Return the state."""
+
+    @abstractmethod
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        """Go to a state, or raise and change nothing."""
+
+    @abstractmethod
+    def _stop(self) -> None:
+        """End the threads and stay in place."""
+
+    @abstractmethod
+    def _describe(self) -> Descriptors:
+        """Return the descriptors of the data and of the labels."""
+
+    def _steps_in(self, epoch: int) -> int:
+        return len(self)
+
+    def _begin_next_epoch(self) -> None:
+        self._seek(self.epoch + 1)
+
+    # The rules.
+
+    @property
+    def remaining(self) -> int:
+        """The number of batches left in this epoch."""
+        return len(self) - self._steps_done
+
+    def __iter__(self) -> Iterator[Any]:
+        progress = self._progress
+        if progress.taken:
+            if self._in_lockstep and not progress.ran_out and self.remaining:
+                raise RuntimeError(
+                    f"epoch {self.epoch} was left with {self.remaining} batches to go, and this "
+                    "rank cannot know that the others left it too. Call set_epoch() or reset() on "
+                    "every rank before the loop, or use peek() to look at a batch"
+                )
+            self.reset()
+        progress.loop = loop = object()
+        return self._loop(loop)
+
+    def _loop(self, loop: object) -> Iterator[Any]:
+        take = self.next
+        try:
+            while True:
+                yield take()
+        except StopIteration:
+            self._run_out()  # An overriding next() may end the epoch by itself.
+        finally:
+            if self._progress.loop is loop:  # Also after a break or an exception.
+                self._stop()
+
+    def next(self) -> Any:
+        """Return the next batch, or raise StopIteration at the end of the epoch."""
+        return self._deliver(())
+
+    def _deliver(self, functions: Functions) -> Any:
+        try:
+            batch = self._advance(functions)
+        except StopIteration:
+            self._run_out()
+            raise
+        self._progress.taken = True
+        return batch
+
+    def _run_out(self) -> None:
+        progress = self._progress
+        progress.taken = progress.ran_out = True
+        progress.restored = None
+        self._stop()
+
+    def reset(self) -> None:
+        """Begin the next epoch, unless nothing has been taken from this one."""
+        if self._progress.taken:
+            self._begin_next_epoch()
+            self._arrive(None)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of `epoch`, or to the restored position if it is the restored epoch."""
+        epoch = whole_number("epoch", epoch)
+        restored = self._progress.restored
+        if restored is not None and restored[0] == epoch:
+            self._restore(restored[1])
+        else:
+            self._seek(epoch)
+        self._arrive(restored)
+
+    def state_dict(self) -> dict[str, Any]:
+        """Return a small JSON-able state, the same on all ranks, that resumes at the next batch."""
+        return self._save()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go to a saved state. The number of ranks and the size of batches may differ."""
+        self._restore(state)
+        self._arrive(None)
+        self._progress.restored = self.epoch, self._save()
+
+    def _arrive(self, restored: tuple[int, Mapping[str, Any]] | None) -> None:
+        progress = self._progress
+        progress.taken = progress.ran_out = False
+        progress.restored = restored
+
+    def map(self, function: Callable[[Any], Any]) -> MapIter:
+        """Return an iterator over `function(batch)` that shares this one's position."""
+        if not callable(function):
+            raise TypeError(f"map takes a function of a batch, not {function!r:.80}")
+        return MapIter(self, (function,))
+
+    def close(self) -> None:
+        """End the threads and free the buffers. Further use starts them again."""
+        self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __bool__(self) -> bool:
+        return True  # `if val_iter:` must not need a length.
+
+    # Descriptors. A subclass may assign them, or override them with properties.
+
+    @cached_property
+    def _descriptors(self) -> Descriptors:
+        return self._describe()
+
+    @cached_property
+    def provide_data(self) -> list[DataDesc]:
+        """The descriptors of a batch's data, with None for each size that varies."""
+        return self._descriptors[0]
+
+    @cached_property
+    def provide_label(self) -> list[DataDesc]:
+        """The descriptors of a batch's labels."""
+        return self._descriptors[1]
+
+    # MXNet's other way to iterate.
+
+    def iter_next(self) -> bool:
+        """Move to the next batch, for the getters, and return whether there is one."""
+        try:
+            self._current = self._deliver(())
+        except StopIteration:
+            self._current = None
+        return self._current is not None
+
+    def _next_from_getters(self) -> Any:
+        batch = DataIter.next(self)
+        return batch if self._current is None else inherit(batch, self._current)
+
+    def _batch(self) -> Any:
+        if self._current is None:
+            raise RuntimeError("there is no current batch: call iter_next() first")
+        return self._current
+
+    def getdata(self) -> Any:
+        return self._batch().data
+
+    def getlabel(self) -> Any:
+        return self._batch().label
+
+    def getpad(self) -> Any:
+        return self._batch().pad
+
+    def getindex(self) -> Any:
+        return self._batch().index
+
+
+def apply(functions: Functions, batch: Any) -> Any:
+    """Return a batch after the functions given to `map`."""
+    for function in functions:
+        try:
+            result = function(batch)
+        except StopIteration as error:  # It would pass for the end of the epoch.
+            raise RuntimeError("the function given to map() raised StopIteration") from error
+        if result is None:
+            raise TypeError("the function given to map() returned None; it must return the batch")
+        if result is not batch and isinstance(result, DataBatch) and isinstance(batch, DataBatch):
+            inherit(result, batch)
+        batch = result
+    return batch
+
+
+class MapIter(EpochIter):
+    """What `map` returns: a view of an iterator, with its position and its public attributes."""
+
+    def __init__(self, inner: EpochIter, functions: Functions) -> None:
+        self.batch_size = inner.batch_size
+        self._inner, self._functions = inner, functions
+        self._progress, self._in_lockstep = inner._progress, inner._in_lockstep
+        self._resumable = inner._resumable
+
+    def __getattr__(self, name: str) -> Any:
+        return inner_attribute(self, name)
+
+    def __repr__(self) -> str:
+        names = (getattr(function, "__name__", "...") for function in self._functions)
+        return repr(self._inner) + "".join(f".map({name})" for name in names)
+
+    def _advance(self, functions: Functions) -> Any:
+        functions = self._functions + functions
+        if type(self._inner).next is EpochIter.next:
+            return self._inner._advance(functions)  # It may run them on its threads.
+        return apply(functions, self._inner.next())
+
+    def peek(self) -> Any:
+        return apply(self._functions, self._inner.peek())
+
+    def _describe(self) -> Descriptors:
+        inner = self._inner
+        try:
+            batch = self.peek()
+        except StopIteration:
+            return inner.provide_data, inner.provide_label
+        if not isinstance(batch, DataBatch):
+            return [], []
+        return (
+            generalise(batch.provide_data, self.batch_size, inner.provide_data),
+            generalise(batch.provide_label, self.batch_size, inner.provide_label),
+        )
+
+    @property
+    def epoch(self) -> int:
+        return self._inner.epoch
+
+    @property
+    def _steps_done(self) -> int:
+        return self._inner._steps_done
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def close(self) -> None:
+        self._inner.close()
+
+    def _begin_next_epoch(self) -> None:
+        self._inner.reset()
+
+    def _steps_in(self, epoch: int) -> int:
+        return self._inner._steps_in(epoch)
+
+    def _seek(self, epoch: int, step: int = 0) -> None:
+        seek(self._inner, epoch, step)
+
+    def _save(self) -> dict[str, Any]:
+        return self._inner.state_dict()
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._inner.load_state_dict(state)
+
+    def _stop(self) -> None:
+        self._inner._stop()
+
+
+def seek(inner: EpochIter, epoch: int, step: int) -> None:
+    """Move a wrapped iterator to a step, through any `set_epoch` that its class overrides."""
+    inner._progress.restored = None
+    inner.set_epoch(epoch)
+    if step:
+        inner._seek(epoch, step)
+        inner._progress.taken = True
+
+
+def inner_attribute(wrapper: Any, name: str) -> Any:
+    """Look a public name, such as `default_bucket_key`, up on the iterator that is wrapped."""
+    if name.startswith("_"):
+        raise AttributeError(f"{type(wrapper).__name__!r} object has no attribute {name!r}")
+    return getattr(wrapper._inner, name)

@@ -1,0 +1,137 @@
+"""Lets the wrappers treat any iterable of batches as one of our iterators."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ndload.iterators.batch import DataBatch
+from ndload.iterators.desc import DataDesc
+from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply, inner_attribute
+from ndload.iterators.state import VERSION, check_state
+
+
+def with_epochs(source: Any) -> EpochIter:
+    """Return `source`, adapted if it does not follow our rules for epochs itself."""
+    return source if isinstance(source, EpochIter) else ForeignIter(source)
+
+
+class ForeignIter(EpochIter):
+    """An MXNet-style iterator, which has `reset()`, or anything that a `for` loop accepts.
+
+    `len`, `set_epoch`, `state_dict` and `load_state_dict` work if the source has them.
+    """
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, Iterable):
+            raise TypeError(f"expected an iterable of batches, not {type(source).__name__}")
+        super().__init__(getattr(source, "batch_size", None))
+        self._inner: Any = source
+        self._resumable = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+        self._epoch = self._step = 0
+        self._batches: Iterator[Any] | None = None
+        self._peeked: list[tuple[Any, Any]] = []  # a batch, and the source's state before it
+        self._fresh = True  # whether the source is at the start of an epoch
+
+    def __getattr__(self, name: str) -> Any:
+        return inner_attribute(self, name)
+
+    def __repr__(self) -> str:
+        return f"<{type(self._inner).__name__}>"
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch
+
+    @property
+    def _steps_done(self) -> int:
+        return self._step
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def _pull(self) -> Any:
+        if self._batches is None:
+            self._batches = iter(self._inner)
+        self._fresh = False
+        return next(self._batches)
+
+    def _state_now(self) -> Any:
+        if self._peeked:
+            return self._peeked[0][1]
+        return copy.deepcopy(self._inner.state_dict()) if self._resumable else None
+
+    def peek(self) -> Any:
+        if not self._peeked:
+            state = self._state_now()
+            self._peeked.append((self._pull(), state))
+        return copy.deepcopy(self._peeked[0][0])
+
+    def _advance(self, functions: Functions) -> Any:
+        batch = self._peeked.pop()[0] if self._peeked else self._pull()
+        self._step += 1
+        return apply(functions, batch)
+
+    def _seek(self, epoch: int, step: int = 0) -> None:
+        source = self._inner
+        if not self._fresh:
+            if hasattr(source, "reset"):
+                source.reset()
+            elif isinstance(source, Iterator):
+                raise RuntimeError(
+                    f"a {type(source).__name__} can be iterated only once. For more epochs, pass "
+                    "an object whose __iter__ starts afresh, or one with reset()"
+                )
+        if hasattr(source, "set_epoch"):
+            source.set_epoch(epoch)
+        self._place(epoch, 0, fresh=True)
+        for _ in range(step):
+            self._advance(())
+
+    def _place(self, epoch: int, step: int, fresh: bool) -> None:
+        self._epoch, self._step, self._fresh = epoch, step, fresh
+        self._batches, self._peeked = None, []
+
+    def _require_state(self) -> None:
+        if not self._resumable:
+            raise TypeError(
+                f"{type(self._inner).__name__} has no state_dict() and load_state_dict(), so it "
+                "cannot be resumed. An IndexedIter subclass has both"
+            )
+
+    def _save(self) -> dict[str, Any]:
+        self._require_state()
+        ran_out = self._progress.ran_out
+        return {
+            "version": VERSION,
+            "wrapper": "iterable",
+            "epoch": self._epoch + ran_out,
+            "step": 0 if ran_out else self._step,
+            "ran_out": ran_out,
+            "inner": self._state_now(),
+        }
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._require_state()
+        check_state(state, {"wrapper": "iterable"})
+        self._inner.load_state_dict(copy.deepcopy(state["inner"]))
+        self._place(state["epoch"], state["step"], fresh=False)
+        if state["ran_out"]:
+            self._seek(self._epoch)
+
+    def _stop(self) -> None:
+        pass
+
+    def _describe(self) -> Descriptors:
+        if not hasattr(self._inner, "provide_data"):
+            batch = self.peek()
+            source = batch if isinstance(batch, DataBatch) else None
+        else:
+            source = self._inner
+        return _descriptors(source, "provide_data"), _descriptors(source, "provide_label")
+
+
+def _descriptors(source: Any, side: str) -> list[DataDesc]:
+    descs = getattr(source, side, None) or ()
+    return [desc if isinstance(desc, DataDesc) else DataDesc(*desc) for desc in descs]

@@ -1,0 +1,305 @@
+"""The iterator that joins a plan, a load and the engine."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from ndload._core.pool import Pool
+from ndload.formats.mapped import by_path
+from ndload.iterators.batch import DataBatch
+from ndload.iterators.count_plan import plan_by_count
+from ndload.iterators.desc import DataDesc, generalise
+from ndload.iterators.engine import Engine
+from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply
+from ndload.iterators.plan import Options, Plan, check_options
+from ndload.iterators.state import Position, from_state, to_state
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Load = TypeVar("Load", bound=Callable[..., Any])
+
+
+def releases_gil(load: Load) -> Load:
+    """Mark a built-in `load`: thread-safe, and spending its time in kernels.
+
+    The mark is on the method, so a subclass that overrides it runs in the caller again.
+    """
+    load.releases_gil = True  # type: ignore[attr-defined]
+    return load
+
+
+def last_batch_option(round_batch: bool | None, options: dict[str, Any]) -> dict[str, Any]:
+    """Return `options` with MXNet's `round_batch`, if it was given, as `last_batch_handle`."""
+    if round_batch is None:
+        return options
+    handle = "pad" if round_batch else "keep"
+    if options.get("last_batch_handle", handle) != handle:
+        raise ValueError(
+            f"round_batch={round_batch} means last_batch_handle={handle!r}, "
+            f"but {options['last_batch_handle']!r} was given too; pass only one of them"
+        )
+    return options | {"last_batch_handle": handle}
+
+
+class _Run:
+    """The schedule of the epoch in hand, and how far it has got."""
+
+    def __init__(self, plan: Plan, position: Position) -> None:
+        self.schedule = plan.schedule(position.epoch, position.legs)
+        self.seeds = plan.batch_seeds(position.epoch, position.legs)
+        self.epoch = position.epoch
+        self.end = self.schedule.num_steps
+        self.earlier_steps = sum(leg.steps for leg in position.legs if leg.epoch == self.epoch)
+
+
+class IndexedIter(EpochIter):
+    """An iterator over numbered samples. A subclass writes `load` and gets everything else.
+
+    Every epoch yields each sample once across all ranks, in the same number of steps on each.
+    Batches depend on the arguments, the seed and the epoch alone, and `state_dict()` resumes them.
+
+    Args:
+        num_samples: How many samples there are.
+        batch_size: The most samples in one rank's batch.
+        lengths: Each sample's length, to batch samples of similar length together.
+        buckets: With `lengths`, the buckets' lengths or their number.
+        max_tokens: With `lengths`, the most rows times bucket length in a batch.
+        **options: `shuffle`, `seed`, `last_batch_handle`, `num_parts`, `part_index` and
+            `num_threads`.
+    """
+
+    def __init__(
+        self,
+        num_samples: int,
+        batch_size: int | None = None,
+        *,
+        lengths: Any = None,
+        buckets: Any = None,
+        max_tokens: int | None = None,
+        **options: Any,
+    ) -> None:
+        self._options = check_options(type(self).__name__, **options)
+        self._plan = self._make_plan(
+            num_samples, batch_size, lengths, buckets, max_tokens, self._options
+        )
+        super().__init__(self._plan.settings.batch_size)
+        self.num_samples = self._plan.num_samples
+        self._epoch, self._legs, self._step = Position(0, (), 0)
+        self._functions: Functions = ()  # those of map() that run on the engine's threads
+        self._in_lockstep = self._options.shuffle and self._options.num_parts > 1
+
+    @abstractmethod
+    def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
+        """Return the batch of the samples numbered `index`, using `seed` for any random choice."""
+
+    @cached_property
+    def _plan(self) -> Plan:
+        raise self._not_initialised()
+
+    def _make_plan(
+        self,
+        num_samples: int,
+        batch_size: int | None,
+        lengths: Any,
+        buckets: Any,
+        max_tokens: int | None,
+        options: Options,
+    ) -> Plan:
+        if buckets is not None or max_tokens is not None:
+            raise ValueError("buckets and max_tokens need lengths, the length of each sample")
+        return plan_by_count(num_samples, batch_size, options)
+
+    @property
+    def epoch(self) -> int:
+        """The number of the current epoch, from 0."""
+        return self._epoch
+
+    @property
+    def _steps_done(self) -> int:
+        return self._run.earlier_steps + self._step
+
+    @property
+    def num_dropped(self) -> int:
+        """The number of samples that this epoch leaves out, over all ranks."""
+        return self._run.schedule.num_dropped
+
+    def __len__(self) -> int:
+        return self._run.earlier_steps + self._run.end
+
+    def __repr__(self) -> str:
+        if "_plan" not in vars(self):
+            return super().__repr__()
+        options = self._options
+        shard = f", part {options.part_index} of {options.num_parts}" * (options.num_parts > 1)
+        return (
+            f"<{type(self).__name__}: {self._plan.num_samples} samples, "
+            f"batch_size={self.batch_size}, shuffle={options.shuffle}{shard}; "
+            f"epoch {self.epoch}, at batch {self._steps_done} of {len(self)}>"
+        )
+
+    def peek(self) -> Any:
+        """Return what `next` would, without moving on."""
+        self._stop()
+        engine, step, progress = self._engine, self._step, vars(self._progress).copy()
+        self._engine = Engine(0)
+        try:
+            return self.next()
+        finally:
+            self._engine, self._step = engine, step
+            vars(self._progress).update(progress)
+
+    def close(self) -> None:
+        """End the threads and free the buffers. Further use starts them again."""
+        self._stop()
+        self._pool.clear()
+
+    # Loading.
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return Pool()
+
+    @cached_property
+    def _run(self) -> _Run:
+        return _Run(self._plan, self._position)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        threads = self._options.num_threads
+        return Engine(0 if threads is None and not self._suits_threads() else threads)
+
+    def _suits_threads(self) -> bool:
+        """Whether `num_threads=None` may load on threads. Users' code may not be thread-safe."""
+        return hasattr(self.load, "releases_gil")
+
+    def _advance(self, functions: Functions) -> Any:
+        run, step = self._run, self._step
+        if step >= run.end:
+            raise StopIteration
+        if self._options.num_threads:  # The user has asked for their code to run on threads.
+            if functions != self._functions:
+                self._stop()
+            self._functions, functions = functions, ()
+        try:
+            batch = self._engine.take(self._load_step, step, run.end)
+            if functions:
+                batch = apply(functions, batch)
+            self._step = step + 1
+        except BaseException:
+            # The failed batch is still the next one, so nothing is skipped.
+            self._stop()
+            raise
+        return batch
+
+    def _load_step(self, number: int) -> Any:
+        run, options = self._run, self._options
+        index, pad, bucket_key = run.schedule.step(number, options.part_index)
+        seed = run.seeds.at((number * options.num_parts + options.part_index) & 0xFFFFFFFF)
+        try:
+            batch = self._load_batch(index, seed, pad, bucket_key)
+            return apply(self._functions, batch) if self._functions else batch
+        except Exception as error:
+            samples = np.array2string(index, threshold=8, separator=", ")
+            error.add_note(
+                f"in batch {run.earlier_steps + number} of epoch {run.epoch} of "
+                f"{type(self).__name__}, samples {samples}"
+            )
+            raise
+
+    def _load_batch(
+        self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
+    ) -> DataBatch:
+        """Call `load` and complete its batch. Extend this to act on `pad` or `bucket_key`."""
+        try:
+            batch = self.load(index, seed)
+        except StopIteration as error:  # It would pass for the end of the epoch.
+            raise RuntimeError(f"{type(self).__name__}.load raised StopIteration") from error
+        if not isinstance(batch, DataBatch):
+            raise TypeError(
+                f"{type(self).__name__}.load must return a DataBatch, not {type(batch).__name__}"
+            )
+        batch.index, batch.seed, batch.pad = index, seed, pad
+        if bucket_key is not None:
+            batch.bucket_key = bucket_key
+        batch._data_fields = self._with_declared("provide_data", batch._data_fields)
+        batch._label_fields = self._with_declared("provide_label", batch._label_fields)
+        return batch
+
+    # Descriptors.
+
+    def _with_declared(self, side: str, fields: Any) -> Any:
+        """Return a batch's names, with the layouts of the descriptors that the user declared."""
+        if fields and type(fields[0]) is DataDesc:
+            return fields
+        if side not in vars(self) and getattr(type(self), side) is getattr(EpochIter, side):
+            return fields
+        declared = getattr(self, side) or ()
+        if fields is None:
+            return declared
+        by_name = {desc[0]: desc for desc in declared}
+        return [by_name.get(field, field) for field in fields]
+
+    def _describe(self) -> Descriptors:
+        return [], []
+
+    @cached_property
+    def _descriptors(self) -> Descriptors:
+        data, label = self._describe()
+        if self._plan.num_samples == 0 or (hasattr(self.load, "releases_gil") and (data or label)):
+            return data, label
+        # A user's load may return anything, so look at what it returns.
+        self._stop()
+        schedule = self._plan.schedule(0, ())
+        index = schedule.step(0, 0)[0] if schedule.num_steps else np.zeros(1, np.int64)
+        batch = self.load(index, 0)
+        return (
+            generalise(batch.provide_data, self.batch_size, data),
+            generalise(batch.provide_label, self.batch_size, label),
+        )
+
+    # Position.
+
+    @property
+    def _position(self) -> Position:
+        return Position(self._epoch, self._legs, self._step)
+
+    def _move(self, position: Position) -> None:
+        self._stop()
+        if position[:2] != self._position[:2]:
+            vars(self).pop("_run", None)
+        self._epoch, self._legs, self._step = position
+
+    def _seek(self, epoch: int, step: int = 0) -> None:
+        self._move(self._position.start_of(epoch, self._plan)._replace(step=step))
+
+    def _steps_in(self, epoch: int) -> int:
+        return self._plan.steps_in(epoch)
+
+    def _save(self) -> dict[str, Any]:
+        position = self._position
+        if self._progress.ran_out:
+            position = position.start_of(self._epoch + 1, self._plan)
+        return to_state(self._plan, position)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        position = from_state(self._plan, state)
+        run = self._run if position[:2] == self._position[:2] else _Run(self._plan, position)
+        if position.step > run.end or run.end < 0:
+            raise ValueError(f"the state is damaged: it is past the end of epoch {position.epoch}")
+        self._move(position)
+        self._run = run
+
+    def _stop(self) -> None:
+        if "_engine" in vars(self):
+            self._engine.stop()
+
+    def __getstate__(self) -> Any:
+        passing = ("_run", "_engine", "_current")
+        attributes = {name: value for name, value in vars(self).items() if name not in passing}
+        return by_path(attributes | {"_functions": ()})

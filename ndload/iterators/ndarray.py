@@ -1,0 +1,124 @@
+"""Batches from arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
+from ndload.iterators.desc import DataDesc
+from ndload.iterators.epochs import Descriptors
+from ndload.iterators.indexed import IndexedIter, releases_gil
+from ndload.iterators.rows import Rows, named, prepared
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class NDArrayIter(IndexedIter):
+    """Batches of the rows of one or more arrays, which are not copied beforehand.
+
+    Args:
+        data: An array, a list of arrays or a dict of them. Each may be a NumPy array or memory
+            map, a SciPy sparse array, an h5py or zarr array, a CPU tensor or a pandas object.
+        label: The same, or None.
+        batch_size: The number of rows in one rank's batch.
+        shuffle: Whether each epoch has a new order.
+        last_batch_handle: "keep" a short last batch, "pad" it, "discard" it or "roll_over".
+        data_name: The name of `data`, unless that is a dict.
+        label_name: The same for `label`.
+        layout: A layout such as "TNC", whose N is the batch axis, or a dict of them by name.
+        dtype: A dtype to convert all arrays to, or a dict of them by name.
+        **options: `seed`, `num_parts`, `part_index` and `num_threads`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        label: Any = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        last_batch_handle: str = "keep",
+        data_name: str = DATA_NAME,
+        label_name: str = LABEL_NAME,
+        layout: str | Mapping[str, str] | None = None,
+        *,
+        dtype: Any = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(label, int):
+            raise TypeError(f"the second argument is the labels; did you mean batch_size={label}?")
+        data, label = named(data, data_name), named(label, label_name)
+        if not data:
+            raise ValueError("data must hold at least one array")
+        if shared := data.keys() & label.keys():
+            raise ValueError(f"data and label both have an array named {shared.pop()!r}")
+        arrays = {name: prepared(array, name) for name, array in (data | label).items()}
+        layouts = _layouts(layout, {name: array.shape for name, array in arrays.items()})
+        dtypes = _by_name("dtype", dtype, arrays)
+        rows = [
+            Rows(array, name, self._pool, DataDesc.get_batch_axis(layouts[name]), dtypes[name])
+            for name, array in arrays.items()
+        ]
+        for other in rows:
+            if len(other) != len(rows[0]):
+                raise ValueError(
+                    f"{rows[0].name!r} has {len(rows[0])} samples (axis {rows[0].axis} of "
+                    f"{rows[0].shape}) but {other.name!r} has {len(other)} "
+                    f"(axis {other.axis} of {other.shape})"
+                )
+        super().__init__(
+            len(rows[0]),
+            batch_size,
+            shuffle=shuffle,
+            last_batch_handle=last_batch_handle,
+            **options,
+        )
+        self.num_data = len(rows[0])
+        self._rows, self._num_inputs = rows, len(data)
+        descs = [each.describe(self.batch_size, layouts[each.name]) for each in rows]
+        self._data_descs, self._label_descs = descs[: len(data)], descs[len(data) :]
+
+    @releases_gil
+    def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
+        """Return the rows that `index` names."""
+        arrays, split = [rows.take(index) for rows in self._rows], self._num_inputs
+        return DataBatch(
+            arrays[:split], arrays[split:], 0, None, None, self._data_descs, self._label_descs
+        )
+
+    def hard_reset(self) -> None:
+        """Go back to the very first batch, dropping any rows that were rolled over."""
+        self._seek(0)
+        self._arrive(None)
+
+    def _describe(self) -> Descriptors:
+        return list(self._data_descs), list(self._label_descs)
+
+    def _suits_threads(self) -> bool:
+        return super()._suits_threads() and all(rows.releases_gil for rows in self._rows)
+
+
+def _by_name(argument: str, value: Any, names: Mapping[str, Any]) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(names, value)
+    if unknown := value.keys() - names.keys():
+        raise ValueError(f"{argument} names {unknown.pop()!r}, but the arrays are {list(names)}")
+    return dict.fromkeys(names) | dict(value)
+
+
+def _layouts(layout: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, str | None]:
+    """Give each array its layout. One string serves arrays of other ranks as far as it can."""
+    layouts = _by_name("layout", layout, shapes)
+    if isinstance(layout, str) and any(len(shape) == len(layout) for shape in shapes.values()):
+        axis = DataDesc.get_batch_axis(layout)
+        for name, shape in shapes.items():
+            if len(shape) == 1:
+                layouts[name] = "N"
+            elif len(shape) != len(layout):
+                # The labels of TNC data are TN. Past a leading N, nothing is known.
+                layouts[name] = layout[: len(shape)] if axis else None
+    return {
+        name: DataDesc(name, shape, layout=layouts[name]).layout for name, shape in shapes.items()
+    }

@@ -1,0 +1,150 @@
+"""What a plan is: a pure function from a seed, an epoch and any resumes to each step's samples."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ndload._core.arguments import whole_number
+from ndload._core.shuffle import Permutation, derive
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    # The sample numbers (a new array), how many at the end are filler, and the bucket if any.
+    Step = tuple[NDArray[np.int64], int, int | None]
+
+LAST_BATCH_HANDLES = ("keep", "pad", "discard", "roll_over")
+
+# The first key of each use of the user's seed, which keeps the uses unrelated.
+ORDER_STREAM, BATCH_SEED_STREAM = 0, 1
+
+
+class Settings(NamedTuple):
+    """How an epoch is cut into steps. These may change when it is resumed."""
+
+    num_parts: int
+    batch_size: int | None
+    max_tokens: int | None
+    last_batch_handle: str
+
+
+class Leg(NamedTuple):
+    """The steps of an epoch that were taken under earlier settings."""
+
+    epoch: int
+    steps: int
+    settings: Settings
+
+
+class Options(NamedTuple):
+    """The options that all source iterators take, checked."""
+
+    shuffle: bool
+    seed: int
+    last_batch_handle: str
+    num_parts: int
+    part_index: int
+    num_threads: int | None
+
+
+def check_options(
+    owner: str,
+    /,
+    shuffle: bool = False,
+    seed: int = 0,
+    last_batch_handle: str = "keep",
+    num_parts: int | None = None,
+    part_index: int | None = None,
+    num_threads: int | None = None,
+    **unknown: Any,
+) -> Options:
+    """Return the options that were given to the class named `owner`."""
+    if unknown:
+        raise TypeError(
+            f"{owner} has no argument {', '.join(map(repr, unknown))}. "
+            f"Besides its own, it takes {', '.join(Options._fields)}"
+        )
+    if shuffle not in (False, True):
+        raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
+    if last_batch_handle not in LAST_BATCH_HANDLES:
+        raise ValueError(
+            f"last_batch_handle must be one of {LAST_BATCH_HANDLES}, not {last_batch_handle!r}"
+        )
+    if num_parts is None and (world_size := int(os.environ.get("WORLD_SIZE") or 1)) > 1:
+        raise ValueError(
+            f"WORLD_SIZE is {world_size}, so every rank would get the same data. Pass num_parts "
+            "and part_index (the world size and the rank), or num_parts=1 if that is intended"
+        )
+    num_parts = whole_number("num_parts", 1 if num_parts is None else num_parts, 1)
+    if part_index is None and num_parts > 1:
+        raise ValueError(f"num_parts={num_parts} needs part_index, the rank of this process")
+    part_index = whole_number(f"with num_parts={num_parts}, part_index", part_index or 0)
+    if part_index >= num_parts:
+        raise ValueError(f"part_index must be below num_parts={num_parts}, not {part_index}")
+    if num_threads is not None:
+        num_threads = whole_number("num_threads", num_threads, most=1024)
+    seed = whole_number("seed", seed, most=2**64 - 1)
+    return Options(bool(shuffle), seed, last_batch_handle, num_parts, part_index, num_threads)
+
+
+class Schedule(ABC):
+    """The steps of one epoch that earlier legs have left, for all ranks. Threads share it."""
+
+    num_steps: int
+    num_dropped = 0  # samples that no rank gets
+
+    @abstractmethod
+    def step(self, number: int, rank: int) -> Step:
+        """Return one rank's share of step `number`, counted from this schedule's start."""
+
+
+class Plan(ABC):
+    """Makes each epoch's schedule. It has no position and no threads, and it pickles."""
+
+    kind: str
+    #: Whether the legs of earlier epochs bear on later ones.
+    carries_over = False
+
+    def __init__(
+        self, num_samples: int, batch_size: int | None, max_tokens: int | None, options: Options
+    ) -> None:
+        self.num_samples = whole_number("num_samples", num_samples)
+        self.shuffle = options.shuffle
+        self.seed = options.seed
+        self.settings = Settings(
+            options.num_parts, batch_size, max_tokens, options.last_batch_handle
+        )
+
+    def identity(self) -> dict[str, Any]:
+        """Return what a saved state must share with this plan, as JSON-able values."""
+        return {
+            "plan": self.kind,
+            "num_samples": self.num_samples,
+            "seed": self.seed,
+            "shuffle": self.shuffle,
+        }
+
+    @abstractmethod
+    def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        """Return what is left of `epoch` after `legs`, cut by this plan's settings."""
+
+    def steps_in(self, epoch: int) -> int:
+        """Return the length of an epoch that is never resumed."""
+        return self.schedule(epoch, ()).num_steps
+
+    def order_seed(self, epoch: int, *keys: int) -> int | None:
+        """Return the seed of one of an epoch's shuffles, or None if the plan does not shuffle."""
+        return derive(self.seed, ORDER_STREAM, epoch, *keys) if self.shuffle else None
+
+    def batch_seeds(self, epoch: int, legs: tuple[Leg, ...]) -> Permutation:
+        """Return distinct seeds for a schedule's batches. 32 bits suit every library's `seed`."""
+        return Permutation(2**32, derive(self.seed, BATCH_SEED_STREAM, epoch, len(legs)))
+
+
+def even_share(total: int, parts: int, part: int) -> tuple[int, int]:
+    """Return the start and size of one of `parts` runs that differ in size by at most one."""
+    size, larger = divmod(total, parts)
+    return part * size + min(part, larger), size + (part < larger)

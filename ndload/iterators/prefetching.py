@@ -1,0 +1,298 @@
+"""Runs iterators ahead of the training loop, each on a thread of its own."""
+
+from __future__ import annotations
+
+import copy
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ndload.iterators.batch import DataBatch, inherit
+from ndload.iterators.desc import DataDesc
+from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply, inner_attribute, seek
+from ndload.iterators.foreign import with_epochs
+from ndload.iterators.state import VERSION, check_state
+from ndload.iterators.workers import Task, Workers
+
+AHEAD = 2
+_END = object()
+Renames = Sequence[Mapping[str, str]]
+
+
+class _Feed:
+    """One iterator, the thread that advances it, and the batches that it is ahead by."""
+
+    def __init__(self, inner: EpochIter) -> None:
+        self.inner = inner
+        self.workers: Workers | None = None
+        self.ahead: deque[Task] = deque()
+        self.state: dict[str, Any] | None = None  # after the last batch delivered, while ahead
+
+    def head(self) -> Any:
+        """Return the next batch, or _END, and leave it in place."""
+        while True:
+            self.start()
+            if self.ahead[0].wait():
+                break
+            self.ahead.popleft()  # It was skipped when the thread stopped.
+        if self.ahead[0].error is not None:
+            task = self.ahead.popleft()
+            self.settle()
+            task.outcome()
+        return self.ahead[0].result[0]
+
+    def start(self) -> None:
+        if self.workers is not None and self.workers.forked:
+            self.settle()
+        if not self.ahead and self.inner._resumable:
+            self.state = self.inner.state_dict()
+        if self.workers is None:
+            for task in self.ahead:  # A call that outlasted the old thread's stop must end first.
+                task.wait()
+            self.workers = Workers(1)
+            self.pull = _Pull(self.inner)
+        while len(self.ahead) < AHEAD:
+            self.ahead.append(self.workers.submit(self.pull))
+
+    def deliver(self) -> None:
+        self.state = self.ahead.popleft().result[1]
+        self.start()
+
+    def stop(self) -> None:
+        if self.workers is not None and not self.workers.forked:
+            self.workers.stop()
+            self.workers = None
+        self.inner._stop()
+
+    def settle(self) -> None:
+        """Stop, and bring the iterator back to the last batch delivered if it can go back."""
+        self.stop()
+        forked, self.workers = self.workers is not None, None
+        if forked and not self.inner._resumable:
+            raise RuntimeError(
+                "this PrefetchingIter was running when the process forked, and what it wraps "
+                "cannot be resumed. Create it in the child process"
+            )
+        ahead, self.ahead = self.ahead, deque()
+        if (forked or [task for task in ahead if task.wait()]) and self.state is not None:
+            self.inner.load_state_dict(self.state)
+
+    def saved(self) -> dict[str, Any]:
+        if self.ahead and self.state is not None:
+            return copy.deepcopy(self.state)
+        return self.inner.state_dict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self.ahead and not self.inner._resumable:
+            raise TypeError("cannot pickle a running PrefetchingIter whose iterator cannot resume")
+        self.settle()
+        return _Feed, (self.inner,)
+
+
+class _Pull:
+    """The call that a feed's thread repeats. After an error it takes nothing more."""
+
+    def __init__(self, inner: EpochIter) -> None:
+        self.inner, self.failed = inner, False
+
+    def __call__(self) -> tuple[Any, dict[str, Any] | None]:
+        if self.failed:
+            return _END, None
+        try:
+            batch = self.inner.next()
+            return batch, self.inner.state_dict() if self.inner._resumable else None
+        except StopIteration:
+            return _END, None
+        except BaseException:
+            self.failed = True
+            raise
+
+
+class PrefetchingIter(EpochIter):
+    """Takes batches from one or more iterators in the background, two ahead of the loop.
+
+    Args:
+        iters: Any iterable of batches, or a list of iterators of equal length. A batch then has
+            all their data and all their labels, and other attributes from the first that has them.
+        rename_data: For each iterator, a dict from its data's names to new ones.
+        rename_label: The same for labels.
+    """
+
+    def __init__(
+        self, iters: Any, rename_data: Renames | None = None, rename_label: Renames | None = None
+    ) -> None:
+        several = isinstance(iters, list | tuple) and iters and all(map(_is_source, iters))
+        self.iters = list(iters) if several else [iters]
+        self._inners = inners = [with_epochs(each) for each in self.iters]
+        if len({id(inner._progress) for inner in inners}) < len(inners):
+            raise ValueError("the same iterator is given twice, and would split its batches")
+        self._inner = inners[0]
+        super().__init__(self._inner.batch_size)
+        self._renames = [
+            _checked("rename_data", rename_data, len(inners)),
+            _checked("rename_label", rename_label, len(inners)),
+        ]
+        self._merges = len(inners) > 1 or bool(rename_data or rename_label)
+        self._in_lockstep = any(inner._in_lockstep for inner in inners)
+        self._resumable = all(inner._resumable for inner in inners)
+        self._feeds = [_Feed(inner) for inner in inners]
+        # Wrapping an iterator that is in use carries on from where it is.
+        vars(self._progress).update(vars(inners[0]._progress), restored=None)
+        self._follow_inner()
+
+    def __getattr__(self, name: str) -> Any:
+        return inner_attribute(self, name)
+
+    def __repr__(self) -> str:
+        return f"PrefetchingIter({', '.join(map(repr, self._inners))})"
+
+    def _follow_inner(self) -> None:
+        self._epoch, self._step = self._inner.epoch, self._inner._steps_done
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch
+
+    @property
+    def _steps_done(self) -> int:
+        return self._step
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def peek(self) -> Any:
+        return self._merge(copy.deepcopy(self._heads()))
+
+    def close(self) -> None:
+        self._stop()
+        for inner in self._inners:
+            inner.close()
+
+    def _heads(self) -> list[Any]:
+        for feed in self._feeds:
+            feed.start()
+        batches = [feed.head() for feed in self._feeds]
+        ended = [batch is _END for batch in batches]
+        if all(ended):
+            raise StopIteration
+        if any(ended):
+            raise ValueError(
+                f"iterator {ended.index(True)} ended after {self._step} batches, "
+                f"but iterator {ended.index(False)} has more"
+            )
+        return batches
+
+    def _advance(self, functions: Functions) -> Any:
+        batch = apply(functions, self._merge(self._heads()))
+        for feed in self._feeds:
+            feed.deliver()
+        self._step += 1
+        return batch
+
+    def _merge(self, batches: list[Any]) -> Any:
+        if not self._merges:
+            return batches[0]
+        if not all(isinstance(batch, DataBatch) for batch in batches):
+            raise TypeError("only iterators that yield DataBatch can be joined or renamed")
+        if len({batch.pad for batch in batches}) > 1:
+            raise ValueError(f"the iterators' batches differ in pad: {[b.pad for b in batches]}")
+        data, label = self._joined(batches)
+        merged = DataBatch(
+            [array for batch in batches for array in batch.data],
+            [array for batch in batches for array in batch.label],
+            provide_data=data,
+            provide_label=label,
+        )
+        for batch in batches:
+            inherit(merged, batch)
+        return merged
+
+    def _joined(self, members: Sequence[Any]) -> Descriptors:
+        def side(name: str, renames: Renames) -> list[DataDesc]:
+            return [
+                desc._replace(name=rename[desc.name]) if desc.name in rename else desc
+                for member, rename in zip(members, renames, strict=True)
+                for desc in getattr(member, name)
+            ]
+
+        return side("provide_data", self._renames[0]), side("provide_label", self._renames[1])
+
+    def _describe(self) -> Descriptors:
+        self._stop()  # An iterator may have to load a batch to describe itself.
+        if self._resumable:
+            self._settle()
+        return self._joined(self._inners)
+
+    def _settle(self) -> None:
+        for feed in self._feeds:
+            feed.settle()
+
+    def _run_out(self) -> None:
+        super()._run_out()
+        for feed in self._feeds:
+            feed.state = None  # Each has run out as well, and says so in its own state.
+            feed.settle()
+            feed.inner._run_out()
+
+    def _begin_next_epoch(self) -> None:
+        self._settle()
+        for inner in self._inners:
+            inner._progress.taken = True  # Going back to the last batch delivered cleared it.
+            inner.reset()
+        self._follow_inner()
+
+    def _steps_in(self, epoch: int) -> int:
+        return self._inner._steps_in(epoch)
+
+    def _seek(self, epoch: int, step: int = 0) -> None:
+        self._settle()
+        for inner in self._inners:
+            seek(inner, epoch, step)
+        self._follow_inner()
+
+    def _save(self) -> dict[str, Any]:
+        states = [feed.saved() for feed in self._feeds]
+        if len(states) == 1:  # So that a run may resume with or without prefetching.
+            return states[0]
+        return {"version": VERSION, "wrapper": f"{len(states)} iterators", "inner": states}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        states = [state]
+        if len(self._inners) > 1:
+            check_state(state, {"wrapper": f"{len(self._inners)} iterators"})
+            states = state["inner"]
+        self._settle()
+        before = [inner.state_dict() for inner in self._inners]
+        try:
+            for inner, own in zip(self._inners, states, strict=True):
+                inner.load_state_dict(own)
+        except ValueError:  # One refused, so the others must not move either.
+            for inner, own in zip(self._inners, before, strict=True):
+                inner.load_state_dict(own)
+            raise
+        finally:
+            self._follow_inner()
+
+    def _stop(self) -> None:
+        for feed in self._feeds:
+            feed.stop()
+
+
+def _is_source(item: Any) -> bool:
+    """Tell a list of iterators from a list of batches, which may be iterable too."""
+    if isinstance(item, list):
+        return bool(item) and isinstance(item[0], DataBatch)
+    is_batch = isinstance(item, DataBatch | tuple | Mapping | str) or hasattr(item, "shape")
+    return isinstance(item, Iterable) and not is_batch
+
+
+def _checked(argument: str, renames: Renames | None, count: int) -> Renames:
+    if renames is None:
+        return [{}] * count
+    if isinstance(renames, Mapping):
+        renames = [renames]
+    if len(renames) != count:
+        raise ValueError(
+            f"{argument} needs a dict for each of {count} iterators, not {len(renames)}"
+        )
+    return renames

@@ -1,0 +1,163 @@
+"""Takes a batch's rows from any kind of array."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.csr import Csr
+from ndload._core.gather import DenseRows, no_such_row
+from ndload._core.gather_csr import take_rows
+from ndload._core.pool import Pool
+from ndload.formats.arrays import RowSparse, as_array, is_sparse
+from ndload.formats.mapped import by_path
+from ndload.iterators.desc import DataDesc, default_names
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def named(arrays: Any, default_name: str) -> dict[str, Any]:
+    """Return one array, a list of arrays, a dict of them or None as a new dict."""
+    if arrays is None:
+        return {}
+    if isinstance(arrays, Mapping):
+        return dict(arrays)
+    # A list of numbers, or of lists of numbers, is one array.
+    if isinstance(arrays, list | tuple) and all(getattr(item, "shape", ()) for item in arrays):
+        return dict(zip(default_names(default_name, len(arrays)), arrays, strict=True))
+    return {default_name: arrays}
+
+
+def prepared(source: Any, name: str) -> Any:
+    """Return `source` as something with a shape and a NumPy dtype, without a copy if possible."""
+    if is_sparse(source):
+        return source.tocsr()
+    stored_in_chunks = hasattr(type(source), "chunks") and hasattr(source, "shape")  # h5py, zarr
+    if stored_in_chunks or isinstance(source, RowSparse):
+        return source
+    try:
+        array = as_array(source)
+    except (TypeError, ValueError) as error:
+        error.add_note(f"while reading {name!r} as one array")
+        raise
+    if array.ndim == 0:
+        raise TypeError(f"{name!r} must be an array with a row for each sample, not {source!r:.80}")
+    return array
+
+
+class Rows:
+    """The slices of an array along `axis`.
+
+    `take(index)` returns them in new memory, converted to `dtype` if one is given, and raises
+    IndexError for an index out of range. A sparse source gives csr batches.
+    """
+
+    take: Callable[[NDArray[Any]], Any]
+
+    def __init__(
+        self, source: Any, name: str, pool: Pool, axis: int = 0, dtype: Any = None
+    ) -> None:
+        self.source = source = prepared(source, name)
+        self.name, self.pool, self.axis = name, pool, axis
+        self.dtype: np.dtype[Any] = DataDesc(
+            name, (), source.dtype if dtype is None else dtype
+        ).dtype
+        self.shape: tuple[int, ...] = tuple(source.shape)
+        #: Whether a kernel does the copying, so that threads can share the work.
+        self.releases_gil = True
+        take: Callable[[NDArray[Any]], Any]
+        if isinstance(source, np.ndarray) and not source.dtype.hasobject:
+            take = DenseRows(source, axis, name, pool).take
+        elif is_sparse(source) or isinstance(source, RowSparse):
+            if axis != 0:
+                raise ValueError(f"{name!r} is sparse, so its layout must begin with N")
+            take = (_SparseRows if is_sparse(source) else _StoredRows)(source, name, pool).take
+        else:
+            self.releases_gil = False
+            take = _IndexedRows(source, name, axis).take
+        wanted = self.dtype
+        self.take = take if wanted == source.dtype else lambda index: take(index).astype(wanted)
+
+    def __len__(self) -> int:
+        return self.shape[self.axis]
+
+    def describe(self, batch_size: int | None, layout: str | None = None) -> DataDesc:
+        """Return the descriptor of batches of `batch_size` rows."""
+        shape = (*self.shape[: self.axis], batch_size, *self.shape[self.axis + 1 :])
+        return DataDesc(self.name, shape, self.dtype, layout)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Rows, (by_path(self.source), self.name, self.pool, self.axis, self.dtype)
+
+
+def _check(index: NDArray[Any], name: str, num_rows: int) -> None:
+    wrong = (index < 0) | (index >= num_rows)
+    if wrong.any():
+        raise no_such_row(name, int(index[wrong][0]), num_rows)
+
+
+class _SparseRows:
+    def __init__(self, matrix: Any, name: str, pool: Pool) -> None:
+        if matrix.ndim != 2:
+            raise ValueError(f"sparse {name!r} must have two dimensions, not shape {matrix.shape}")
+        self.name, self.pool, self.kind = name, pool, type(matrix)
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+        indptr, indices, data = map(
+            np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)
+        )
+        self.structure = Csr(indptr, indices, self.shape[1])
+        self.values = data.view(np.uint8)
+        self.blank = self.kind((0, self.shape[1]), dtype=self.dtype)
+
+    def take(self, index: NDArray[Any]) -> Any:
+        index = np.ascontiguousarray(index, np.int64)
+        try:
+            parts = take_rows(self.structure, self.values, self.dtype, index, self.pool)
+        except (IndexError, ValueError) as error:
+            _check(index, self.name, self.shape[0])
+            raise ValueError(f"the sparse matrix {self.name!r} is damaged: {error}") from None
+        # SciPy's constructor takes longer than the copy, to check what the kernel just checked.
+        blank = self.blank
+        if blank.shape[0] != len(index):
+            blank = self.blank = self.kind((len(index), self.shape[1]), dtype=self.dtype)
+        batch = copy.copy(blank)
+        batch.data, batch.indices, batch.indptr = parts
+        return batch
+
+
+class _StoredRows:
+    """Dense batches from a RowSparse."""
+
+    def __init__(self, array: RowSparse, name: str, pool: Pool) -> None:
+        self.array, self.name = array, name
+        self.order = np.argsort(array.indices, kind="stable")
+        self.stored = array.indices[self.order]
+        _check(self.stored, name, array.shape[0])
+
+    def take(self, index: NDArray[Any]) -> Any:
+        _check(index, self.name, self.array.shape[0])
+        batch = np.zeros((len(index), *self.array.shape[1:]), self.array.dtype)
+        first, end = (np.searchsorted(self.stored, index, side) for side in ("left", "right"))
+        batch[first < end] = self.array.data[self.order[first[first < end]]]
+        return batch
+
+
+class _IndexedRows:
+    """Rows through the source's own indexing: h5py, zarr, and arrays of Python objects."""
+
+    def __init__(self, source: Any, name: str, axis: int) -> None:
+        self.source, self.name, self.axis = source, name, axis
+
+    def take(self, index: NDArray[Any]) -> Any:
+        _check(index, self.name, self.source.shape[self.axis])
+        # h5py reads only ascending, distinct rows, and a run of rows far faster as a slice.
+        rows, places = np.unique(index, return_inverse=True)
+        first = int(rows[0]) if len(rows) else 0
+        is_run = len(rows) == 0 or rows[-1] - first == len(rows) - 1
+        wanted = slice(first, first + len(rows)) if is_run else rows
+        found = np.asarray(self.source[(slice(None),) * self.axis + (wanted,)])
+        return found.take(places, self.axis)

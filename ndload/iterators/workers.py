@@ -1,0 +1,112 @@
+"""Threads that run calls in the background, and that never outlive their owner.
+
+`concurrent.futures` would do, except that it joins its threads at exit with no time limit: one
+load that is stuck on a dead disk or an empty queue would hang the process.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from queue import SimpleQueue
+from typing import Any
+
+# How long stopping waits for calls that are under way. A slower thread ends with its call.
+PATIENCE_SECONDS = 2.0
+
+
+class Task:
+    """One call, and then its outcome."""
+
+    __slots__ = ("call", "done", "error", "result", "seconds")
+
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.call: Callable[[], Any] | None = call
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.seconds: float | None = None  # stays None if the call is never made
+        self.done = threading.Lock()
+        self.done.acquire()
+
+    def wait(self) -> bool:
+        """Block until the task is over, and return whether the call was made."""
+        with self.done:
+            return self.seconds is not None
+
+    def outcome(self) -> Any:
+        """Return what the call returned, or raise what it raised."""
+        if self.error is None:
+            return self.result
+        try:
+            raise self.error
+        finally:
+            del self  # The traceback holds this frame, and the task holds the error.
+
+
+class Workers:
+    """Threads that start calls in the order submitted. They stop when this object is dropped."""
+
+    def __init__(self, count: int) -> None:
+        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._pid = os.getpid()
+        stopping: list[bool] = []
+        threads: list[threading.Thread] = []
+        #: Skips the calls that have not started, and ends the threads. It also runs at exit.
+        self.stop = weakref.finalize(self, _stop, self._pid, self._tasks, stopping, threads)
+        for _ in range(count):
+            thread = threading.Thread(
+                target=_serve, args=(self._tasks, stopping), name="ndload", daemon=True
+            )
+            thread.start()
+            threads.append(thread)
+
+    @property
+    def forked(self) -> bool:
+        """Whether this is a copy in a child process, which has none of the threads."""
+        return os.getpid() != self._pid
+
+    def submit(self, call: Callable[[], Any]) -> Task:
+        """Queue a call."""
+        task = Task(call)
+        self._tasks.put(task)
+        return task
+
+
+def _serve(tasks: SimpleQueue[Task | None], stopping: list[bool]) -> None:
+    while _run(tasks.get(), stopping):
+        pass
+    tasks.put(None)  # Pass the word to the next thread.
+
+
+def _run(task: Task | None, stopping: list[bool]) -> bool:
+    """A function of its own, so that an idle thread holds no batch and no iterator."""
+    if task is None:
+        return False
+    if task.call and not stopping:
+        start = time.perf_counter()
+        try:
+            task.result = task.call()
+        except BaseException as error:
+            task.error = error
+        task.seconds = time.perf_counter() - start
+    task.call = None
+    task.done.release()
+    del task  # An error's traceback holds this frame.
+    return True
+
+
+def _stop(
+    pid: int, tasks: SimpleQueue[Task | None], stopping: list[bool], threads: list[threading.Thread]
+) -> None:
+    if os.getpid() != pid:
+        return
+    stopping.append(True)
+    tasks.put(None)
+    # A worker gets here when it drops the last reference to its iterator.
+    if threading.current_thread() not in threads:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))
