@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from ndload._core.blocks import Block
 from ndload._core.errors import FormatError
 from ndload.formats import sparse
 from ndload.formats.arrays import ArrayInfo
-from ndload.formats.payload import read_blocks
+from ndload.formats.payload import SHARE, read_blocks
 from ndload.formats.sources import Source
 from ndload.formats.sparse import Flaw, Sparse
 
@@ -75,6 +75,18 @@ class Container:
             else:
                 values.append(None if record is None else next(arrays))
         return values
+
+    def check(self, advance: Callable[[int], object]) -> None:
+        """Read everything and keep nothing. `advance` is told of bytes done."""
+        self.check_size(range(len(self.records)))
+        for position, record in enumerate(self.records):
+            if type(record) is Block:  # Any bytes are valid here, so they are read in pieces.
+                for done in range(0, record.nbytes, SHARE):
+                    count = min(SHARE, record.nbytes - done)
+                    advance(len(self.source.read(record.offset + done, count)))
+            else:
+                self.read([position])
+                advance(self.info(position).nbytes)
 
     def read_blocks(self, blocks: list[Any], view: bool, mapped: bool) -> list[Any]:
         """Return the array of each block."""

@@ -13,7 +13,7 @@ from ndload._core.errors import FormatError
 from ndload._core.ndarray_parser import Parser
 from ndload.formats.arrays import bfloat16
 from ndload.formats.container import Container
-from ndload.formats.payload import chunks_of
+from ndload.formats.payload import write_values
 from ndload.formats.sources import Source
 from ndload.formats.sparse import Sparse
 
@@ -115,8 +115,8 @@ def write_ndarray(
         else:
             header, dtype = _dense_header(version, value.shape, value.dtype)
             write(header)
-            for chunk in chunks_of(value, dtype):
-                write(chunk)
+            write_values(write, value, dtype)
+        del value  # so that two arrays are not in memory while the next is read
     write(ending)
 
 
@@ -140,5 +140,4 @@ def _write_sparse(write: Callable[[Any], object], value: Sparse) -> None:
     for part in indices:
         write(struct.pack("<i", flag_of(_INDEX)) + _shape(part.shape))
     for i, part in enumerate(value.parts):
-        for chunk in chunks_of(part, _INDEX if i else dtype_of(flag)):
-            write(chunk)
+        write_values(write, part, _INDEX if i else dtype_of(flag))

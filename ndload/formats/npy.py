@@ -15,7 +15,7 @@ from ndload._core.errors import FormatError
 from ndload.formats.arrays import bfloat16
 from ndload.formats.container import Container
 from ndload.formats.ndarray_file import MAX_RANK
-from ndload.formats.payload import chunks_of
+from ndload.formats.payload import write_values
 from ndload.formats.sources import Source
 
 if TYPE_CHECKING:
@@ -122,5 +122,4 @@ def write_npy(file: Any, array: NDArray[Any]) -> None:
     descr = _BFLOAT16 if is_bfloat16 else np.lib.format.dtype_to_descr(array.dtype)
     header = {"descr": descr, "fortran_order": False, "shape": array.shape}
     np.lib.format.write_array_header_1_0(file, header)
-    for chunk in chunks_of(array, array.dtype):
-        file.write(chunk)
+    write_values(file.write, array, array.dtype)

@@ -7,7 +7,7 @@ import os
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -44,16 +44,16 @@ def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def chunks_of(array: NDArray[Any], dtype: np.dtype[Any]) -> Iterator[memoryview]:
-    """Yield the bytes of `array` as `dtype` in C order, converting a little at a time."""
+def write_values(write: Callable[[Any], object], array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """Write the bytes of `array` as `dtype` in C order, converting a little at a time."""
     if array.size * dtype.itemsize <= SHARE:
-        yield bytes_of(np.ascontiguousarray(array, dtype)).data
+        write(bytes_of(np.ascontiguousarray(array, dtype)).data)
     elif len(array) == 1:
-        yield from chunks_of(array[0], dtype)
+        write_values(write, array[0], dtype)
     else:
         step = max(1, SHARE // (array.size // len(array) * dtype.itemsize))
         for start in range(0, len(array), step):
-            yield from chunks_of(array[start : start + step], dtype)
+            write_values(write, array[start : start + step], dtype)
 
 
 def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:

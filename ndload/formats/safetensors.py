@@ -14,7 +14,7 @@ from ndload.formats.arrays import ArrayInfo, bfloat16
 from ndload.formats.container import Container
 from ndload.formats.extras import require
 from ndload.formats.ndarray_file import MAX_RANK
-from ndload.formats.payload import chunks_of
+from ndload.formats.payload import write_values
 from ndload.formats.sources import Source
 
 _KINDS = {"F": "float", "I": "int", "U": "uint", "C": "complex"}
@@ -91,4 +91,4 @@ def write_safetensors(path: str, infos: Sequence[ArrayInfo], values: Iterable[An
         for info in infos:
             block = blocks[str(info.name)]
             file.seek(block.offset)
-            file.writelines(chunks_of(next(values), block.dtype))
+            write_values(file.write, next(values), block.dtype)

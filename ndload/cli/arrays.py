@@ -1,0 +1,91 @@
+"""The commands on files of arrays."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from ndload.cli import output
+from ndload.formats import convert
+from ndload.formats.arrays import ArrayInfo
+from ndload.formats.files import open_arrays
+
+_FORMATS = {
+    ".params": "ndarray",
+    ".nd": "ndarray",
+    ".ndarray": "ndarray",
+    ".npz": "npz",
+    ".safetensors": "safetensors",
+}
+
+
+def add_commands(commands: Any) -> None:
+    """Add `convert`."""
+    parser = commands.add_parser("convert", help="convert between NDArray, npz and safetensors")
+    parser.add_argument("source", metavar="IN", help="a path or a URL, in any of the formats")
+    parser.add_argument("target", metavar="OUT", help=f"a path that ends in {', '.join(_FORMATS)}")
+    parser.add_argument("--to", choices=convert.FORMATS, help="the format, whatever OUT ends in")
+    parser.add_argument("--dense", action="store_true", help="write sparse arrays as dense ones")
+    add_zip_limit(parser)
+    parser.set_defaults(run=_convert)
+
+
+def add_zip_limit(parser: argparse.ArgumentParser) -> None:
+    """Add the option that `load` calls `max_unzipped`."""
+    parser.add_argument(
+        "--max-unzipped",
+        type=int,
+        metavar="BYTES",
+        help="the most that an npz may expand to (default: 1 GiB plus 100 times its size)",
+    )
+
+
+def inspect(location: str, as_json: bool) -> None:
+    """Print the arrays of a file."""
+    with open_arrays(location) as container:
+        infos = container.infos()
+    if as_json:
+        dtypes = (None if info.dtype is None else info.dtype.name for info in infos)
+        output.print_json([i._asdict() | {"dtype": d} for i, d in zip(infos, dtypes, strict=True)])
+        return
+    output.print_table(("name", "shape", "dtype", "stype", "size"), _rows(infos))
+    output.say(f"{container.format}, {_summary(infos)}")
+
+
+def check(location: str, max_unzipped: int | None) -> None:
+    """Read every array of a file, and raise at the first damage."""
+    with open_arrays(location, max_unzipped=max_unzipped) as container:
+        infos = container.infos()
+        with output.progress("checking", _total(infos)) as bar:
+            container.check(bar.update)
+    spare = container.source.size - container.end
+    note = f"; then {output.count(spare, 'unused byte')}" if spare else ""
+    output.say(f"{container.source.name}: OK, {_summary(infos)}{note}")
+
+
+def _convert(arguments: argparse.Namespace) -> None:
+    target = arguments.target
+    kind = arguments.to or _FORMATS.get(os.path.splitext(target)[1].lower())
+    if kind is None:
+        endings = ", ".join(_FORMATS)
+        raise ValueError(f"{target}: cannot tell the format; end it in {endings}, or give --to")
+    with (
+        open_arrays(arguments.source, max_unzipped=arguments.max_unzipped) as container,
+        output.progress("converting", _total(container.infos())) as bar,
+    ):
+        written = convert.convert(container, target, kind, arguments.dense, bar.update)
+    output.say(f"{target}: wrote {_summary(written)}")
+
+
+def _rows(infos: list[ArrayInfo]) -> Iterator[tuple[object, ...]]:
+    for position, (name, shape, dtype, stype, nbytes) in enumerate(infos):
+        layout = ("-", "-") if dtype is None else (shape, dtype)
+        yield f"[{position}]" if name is None else name or '""', *layout, stype, output.size(nbytes)
+
+
+def _total(infos: list[ArrayInfo]) -> int:
+    return sum(info.nbytes for info in infos)
+
+
+def _summary(infos: list[ArrayInfo]) -> str:
+    return f"{output.count(len(infos), 'array')}, {output.size(_total(infos))}"

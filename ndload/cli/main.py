@@ -1,0 +1,75 @@
+"""Parses the command line, and turns failures into one line and an exit status."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import ndload
+from ndload.cli import arrays
+from ndload.cli.output import harmless
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: error: {harmless(message)} (see {self.prog} --help)\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return the exit status."""
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return _fail("interrupted", 130)
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except Exception as error:  # Remote file systems and codecs raise kinds of their own.
+        return _fail(_explain(error), 1)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="ndload", description="Inspect, check and convert MXNet's data files.")
+    parser.add_argument("--version", action="version", version=f"ndload {ndload.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    inspect = commands.add_parser("inspect", help="list what a file holds")
+    inspect.add_argument("file", metavar="FILE", help="a path or a URL")
+    inspect.add_argument("--json", action="store_true", help="print JSON in place of a table")
+    inspect.set_defaults(run=_inspect)
+
+    check = commands.add_parser("check", help="read all of a file, and fail if it is damaged")
+    check.add_argument("file", metavar="FILE", help="a path or a URL")
+    arrays.add_zip_limit(check)
+    check.set_defaults(run=_check)
+
+    arrays.add_commands(commands)
+    return parser
+
+
+def _inspect(arguments: argparse.Namespace) -> None:
+    arrays.inspect(arguments.file, arguments.json)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    arrays.check(arguments.file, arguments.max_unzipped)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, ValueError | TypeError | ImportError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def _fail(message: str, status: int) -> int:
+    print(f"ndload: error: {harmless(message)}", file=sys.stderr)
+    return status
