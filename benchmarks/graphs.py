@@ -15,6 +15,7 @@ SIZES = {
 }
 COMMUNITY = 2000
 CHUNK = 1 << 22
+MAX_ROUNDS = 10  # Seeds are drawn beforehand, for this many timed runs.
 END_OF_TIME = 1_000_000
 RELATIONS = [(source, "to", target) for source in ("even", "odd") for target in ("even", "odd")]
 
