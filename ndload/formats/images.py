@@ -1,0 +1,167 @@
+"""Decoding and encoding images.
+
+simplejpeg decodes JPEG: it writes into memory of our choice, and reports damage that OpenCV paints
+grey. OpenCV does the rest. Both release the GIL. Pillow only reads the size of the rarer formats.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+import struct
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload._core.records import IRHeader, unpack
+from ndload.formats.extras import require
+from ndload.formats.record_writer import pack
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Image = NDArray[np.uint8]
+
+MAX_PIXELS = 1 << 27
+JPEG, PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
+JPEG_END = b"\xff\xd9"
+FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"]
+# The libjpeg messages which mean that pixels are lost. Its others are about harmless oddities.
+DAMAGED = "(?i)premature end|bad huffman|bad arithmetic|instead of RST"
+
+
+@cache
+def opencv() -> Any:
+    """The cv2 module."""
+    return require("cv2", "images")
+
+
+@cache
+def _simplejpeg() -> Any:
+    return require("simplejpeg", "images")
+
+
+class Decoder:
+    """Decodes images to HWC uint8, in RGB or grey. Each result may overwrite the one before.
+
+    `shrink(height, width)` says by how much a JPEG of that size may be made smaller.
+    """
+
+    def __init__(self, channels: int, shrink: Callable[[int, int], float] | None = None) -> None:
+        self._grey = channels == 1
+        self._shrink = shrink
+        self._scratch = np.empty(0, np.uint8)
+
+    def decode(self, data: bytes | memoryview) -> Image:
+        """Raises FormatError if `data` is not a whole image of at most MAX_PIXELS."""
+        if data[:2] == JPEG:
+            try:
+                return self._decode_jpeg(data)
+            except FormatError:
+                raise
+            except (ValueError, KeyError) as error:  # KeyError: an unusual subsampling.
+                if "end of JPEG file" in str(error) and data[-2:] != JPEG_END:
+                    return self.decode(bytes(data) + JPEG_END)  # Only the end mark may be missing.
+                if re.search(DAMAGED, str(error)):
+                    raise FormatError(f"the image is damaged or cut short ({error})") from None
+        cv2 = opencv()
+        mode = cv2.IMREAD_GRAYSCALE if self._grey else cv2.IMREAD_COLOR
+        image = decode_bgr(data, mode | cv2.IMREAD_IGNORE_ORIENTATION)
+        return image[:, :, None] if self._grey else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+
+    def _decode_jpeg(self, data: bytes | memoryview) -> Image:
+        simplejpeg = _simplejpeg()
+        height, width, _, _ = simplejpeg.decode_jpeg_header(data)
+        check_size(height, width)
+        if self._shrink:
+            allowed = self._shrink(height, width)
+            factor = next((each for each in (8, 4, 2) if each <= allowed), 1)  # The fast ones.
+            height, width = -(-height // factor), -(-width // factor)
+        if len(self._scratch) < height * width * 3:
+            # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth
+            # more time. Starting at an odd address avoids that.
+            self._scratch = np.empty(height * width * 3 + 1, np.uint8)[1:]
+        colours = "GRAY" if self._grey else "RGB"
+        image: Image = simplejpeg.decode_jpeg(
+            data, colours, min_height=height, min_width=width, buffer=self._scratch
+        )
+        return image
+
+
+def check_size(height: int, width: int) -> None:
+    """Refuse an image that would take too much memory."""
+    if height * width > MAX_PIXELS:
+        raise FormatError(f"an image of {width}x{height} is above the limit of {MAX_PIXELS} pixels")
+
+
+def identify(data: bytes | memoryview) -> tuple[str, int, int]:
+    """Return the format, height and width of an encoded image, without decoding it."""
+    # Pillow takes as long to open a small image as the others to decode it.
+    if data[:8] == PNG and data[12:16] == b"IHDR" and len(data) >= 24:
+        width, height = struct.unpack_from(">II", data, 16)
+        return "PNG", height, width
+    if data[:2] == JPEG:
+        try:
+            return "JPEG", *_simplejpeg().decode_jpeg_header(data)[:2]
+        except (ValueError, KeyError):
+            pass
+    pillow = require("PIL.Image", "images")
+    try:
+        with pillow.open(io.BytesIO(data), formats=FORMATS) as image:
+            return image.format, image.height, image.width
+    except pillow.DecompressionBombError:
+        raise FormatError(f"the image is above the limit of {MAX_PIXELS} pixels") from None
+    except (OSError, ValueError):
+        raise FormatError(
+            f"the {len(data)} bytes that start with {bytes(data[:8])!r} are not an image "
+            f"in any of these formats: {', '.join(FORMATS)}"
+        ) from None
+
+
+def decode_bgr(data: bytes | memoryview, flags: int) -> Image:
+    """OpenCV's `imdecode`, with the size checked first and an error in place of None."""
+    kind, height, width = identify(data)
+    check_size(height, width)
+    cv2 = opencv()
+    try:
+        image: Image | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error:
+        image = None
+    if image is None:
+        raise FormatError(f"the {kind} image is damaged or cut short")
+    return image
+
+
+def encode_bgr(image: Image, quality: int, extension: str) -> bytes:
+    """OpenCV's `imencode`. For PNG, `quality` is the compression level."""
+    cv2 = opencv()
+    options = {
+        ".jpg": [cv2.IMWRITE_JPEG_QUALITY, quality],
+        ".jpeg": [cv2.IMWRITE_JPEG_QUALITY, quality],
+        ".png": [cv2.IMWRITE_PNG_COMPRESSION, min(quality, 9)],
+        ".webp": [cv2.IMWRITE_WEBP_QUALITY, quality],
+    }
+    try:
+        done, encoded = cv2.imencode(extension, image, options.get(extension.lower(), []))
+    except cv2.error:
+        done = False
+    if not done:
+        raise ValueError(f"cannot encode an array of shape {np.shape(image)} as {extension!r}")
+    return bytes(encoded)
+
+
+def pack_img(header: Sequence[Any], img: Image, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """Return a record of `header` and an encoded image, which is given in **BGR** order."""
+    return pack(header, encode_bgr(img, quality, img_fmt))
+
+
+def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Image]:
+    """Return the header and the **BGR** image of a record.
+
+    `iscolor` is -1 for the channels as stored, 0 for grey and 1 for colour.
+    """
+    header, body = unpack(memoryview(s))
+    return header, decode_bgr(body, iscolor)

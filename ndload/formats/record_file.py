@@ -1,0 +1,99 @@
+"""Random access to a RecordIO file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.records import IRHeader
+from ndload.formats.mapped import by_path, map_file
+from ndload.formats.record_index import find_index, open_index, reader_of, rebuild_index
+from ndload.formats.text import Path
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class RecordFile:
+    """The records of a .rec file, as a sequence of bytes in the order of its index.
+
+    `index` is the path of an .idx file, which may list only some of the records. Left out, it is
+    the .idx beside the file, or is rebuilt in memory if there is none. A RecordFile can be shared
+    by threads, used after a fork and pickled.
+    """
+
+    def __init__(self, path: Path, index: Path | None = None) -> None:
+        self.path = os.fspath(path)
+        self._data = map_file(path)
+        self._reader = reader_of(self._data, self.path)
+        listed = find_index(path) if index is None else index
+        if listed is None:
+            self._index = rebuild_index(self._reader)
+        else:
+            self._index = open_index(self._reader, listed, whole=index is None)
+
+    @property
+    def keys(self) -> NDArray[Any]:
+        """The key of each record: int64, or `str` objects if any key is not an integer."""
+        return self._index.keys
+
+    @property
+    def offsets(self) -> NDArray[np.int64]:
+        """Where each record starts in the file."""
+        return self._index.offsets
+
+    def __len__(self) -> int:
+        return len(self._index.offsets)
+
+    def __getitem__(self, position: int) -> bytes:
+        index = self._index
+        try:
+            offset = index.offset_at[position]
+        except IndexError:
+            raise IndexError(f"no record {position}: {self.path} has {len(self)}") from None
+        if type(offset) is not int:
+            raise TypeError("records are read one at a time, not by slice")
+        return self._reader.read(offset, index.key_at[position])[0]
+
+    def __iter__(self) -> Iterator[bytes]:
+        read = self._reader.read
+        for offset, key in zip(self._index.offset_at, self._index.key_at, strict=True):
+            yield read(offset, key)[0]
+
+    def read(self, key: Any) -> bytes:
+        """Return the record that has `key`. Raises KeyError if there is none."""
+        index = self._index
+        return self._reader.read(index.offset_at[index.position(key)], key)[0]
+
+    def position(self, key: Any) -> int:
+        """Return the position of the record that has `key`. Raises KeyError if there is none."""
+        return self._index.position(key)
+
+    def unpack(self, position: int) -> tuple[IRHeader, bytes | memoryview]:
+        """Like `unpack(self[position])`, but the body is a view of the file where possible."""
+        return self._reader.unpack(self._index.offset_at[position], self._index.key_at[position])
+
+    def headers(self, positions: NDArray[np.int64] | slice) -> NDArray[np.void]:
+        """Return the `flag`, scalar `label`, `id` and `id2` of many records, as one array."""
+        headers = self._reader.headers(np.ascontiguousarray(self.offsets[positions]))
+        unsound = headers["flag"] == 2**32 - 1
+        if unsound.any():
+            self.unpack(int(np.arange(len(self))[positions][unsound][0]))  # Raises, and says why.
+        return headers
+
+    def place(self, position: int) -> str:
+        """Name the file, key and offset of a record, for a message."""
+        return self._reader.place(self._index.offset_at[position], self._index.key_at[position])
+
+    def __repr__(self) -> str:
+        return f"<RecordFile {self.path!r}: {len(self)} records>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_data": by_path(self._data), "_reader": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._reader = reader_of(self._data, self.path)

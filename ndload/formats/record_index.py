@@ -1,0 +1,129 @@
+"""Where each record of a RecordIO file is: read from its .idx, or rebuilt by a scan."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload._core.record_keys import KeyTable
+from ndload._core.records import Reader
+from ndload.formats.record_lists import read_index
+from ndload.formats.text import Path
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+PROBES = 16  # How many of an index's records are checked when it is opened.
+SCAN_STEP = 4096  # Records between chances to show progress, or to be interrupted.
+ABSENT, REPEATED = -1, -2
+
+
+class RecordIndex:
+    """The keys and offsets of records, and the position of each key among them."""
+
+    def __init__(self, keys: NDArray[Any], offsets: NDArray[np.int64], name: str) -> None:
+        keys.flags.writeable = offsets.flags.writeable = False
+        self.keys, self.offsets, self.name = keys, offsets, name
+        # Indexing a memoryview gives a Python int, at a third of the cost of indexing the array.
+        self.offset_at = memoryview(offsets)
+        self.key_at: Any = keys if keys.dtype == object else memoryview(keys)
+        self._find: Callable[[Any], int] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordIndex, (self.keys, self.offsets, self.name)
+
+    def position(self, key: Any) -> int:
+        """Raises KeyError if `key` is absent."""
+        if self._find is None:
+            self._find = self._finder()
+        try:
+            found = self._find(key)
+        except (TypeError, ValueError, OverflowError):
+            found = ABSENT
+        if found >= 0:
+            return found
+        if found == REPEATED:
+            raise FormatError(f"{self.name}: the key {key!r} is there more than once")
+        raise KeyError(key)
+
+    def _finder(self) -> Callable[[Any], int]:
+        if self.keys.dtype != object:
+            return KeyTable(self.keys).find
+        positions: dict[Any, int] = {}
+        for position, key in enumerate(self.keys):
+            positions[key] = REPEATED if key in positions else position
+        return lambda key: positions.get(key, ABSENT)
+
+
+def reader_of(data: NDArray[np.uint8], name: str) -> Reader:
+    """A reader of the mapped file `data`, which notices if the file shrinks."""
+    owner: Any = data
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return Reader(data, name, owner.size if isinstance(owner, mmap.mmap) else None)
+
+
+def default_index_path(path: Path) -> str:
+    """train.idx for train.rec."""
+    stem, extension = os.path.splitext(path)
+    if extension.lower() != ".rec":
+        return os.fspath(path) + ".idx"
+    return stem + (".IDX" if extension.isupper() else ".idx")
+
+
+def find_index(path: Path) -> str | None:
+    """The index that lies beside a RecordIO file, if there is one."""
+    names = default_index_path(path), os.fspath(path) + ".idx"
+    return next(filter(os.path.isfile, names), None)
+
+
+def open_index(reader: Reader, path: Path, *, whole: bool) -> RecordIndex:
+    """Read an index, and check cheaply that it fits the file and, if `whole`, spans all of it."""
+    index = RecordIndex(*read_index(path), os.fspath(path))
+    count, start, end = len(index.offsets), 0, 0
+    if count:
+        # In writing order the last offset is the highest. argmax would copy a read-only array.
+        start, highest = int(index.offsets.min()), int(index.offsets.max())
+        last = count - 1
+        if index.offset_at[last] != highest:
+            last = int(np.flatnonzero(index.offsets == highest)[0])
+        for position in [*range(0, count, count // PROBES + 1), count - 1, last]:
+            end = reader.end(index.offset_at[position], index.key_at[position])
+    if whole and (start, end) != (0, reader.size):
+        raise FormatError(
+            f"{path} lists records from offset {start} to {end}, but {reader.name} has "
+            f"{reader.size} bytes. The index is incomplete or belongs to another file; "
+            "`ndload index` rebuilds it. To read only what it lists, pass it as the index."
+        )
+    return index
+
+
+def scan(reader: Reader) -> Iterator[tuple[NDArray[np.int64], int]]:
+    """Yield the offsets of all records in runs, each with the offset that it ends at."""
+    end = 0
+    while end < reader.size:
+        offsets, end = reader.scan(end, SCAN_STEP)
+        yield offsets, end
+
+
+def rebuild_index(
+    reader: Reader, on_progress: Callable[[int], object] = lambda offset: None
+) -> RecordIndex:
+    """Scan a file. Keys count from 0: as the records' own ids say, if those are 0 to n-1.
+
+    Packing tools store the key as the id, so this recovers the keys of shuffled and face data sets.
+    """
+    runs, id_runs = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    for run, end in scan(reader):
+        runs.append(run)
+        id_runs.append(reader.headers(run)["id"].astype(np.int64))
+        on_progress(end)
+    offsets, ids = np.concatenate(runs), np.concatenate(id_runs)
+    numbers = np.arange(len(offsets), dtype=np.int64)
+    keys = ids if np.array_equal(np.sort(ids), numbers) else numbers
+    return RecordIndex(keys, offsets, reader.name)

@@ -1,0 +1,150 @@
+"""The two text files that go with a RecordIO file: the .idx index and the .lst image list."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload._core.record_keys import parse_lines
+from ndload.formats.text import Path, read_chunks, show
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+SEPARATORS = "\t;,| "
+MAX_NUMBER = 2**63 - 1
+
+
+class ImageList(NamedTuple):
+    """The columns of a .lst file. `labels` is float64, with a row for each image."""
+
+    ids: NDArray[np.int64]
+    labels: NDArray[np.float64]
+    paths: list[str]
+
+
+def read_index(path: Path, *, text_keys: bool = False) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return the keys and offsets of an index. Keys are int64 if all can be, and else `str`."""
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder, not an index")
+    if not text_keys and (plain := _read_plain_index(path)):
+        return plain
+    keys, offsets = [], []
+    for place, fields in _rows(path):
+        if len(fields) != 2:
+            raise FormatError(f"{place}: expected a key and an offset, but found {_quote(fields)}")
+        keys.append(fields[0])
+        offsets.append(_whole(fields[1], "offset", place))
+    starts = np.array(offsets, np.int64)
+    if not text_keys and all(key.lstrip("+-").isdecimal() for key in keys):
+        try:
+            return np.array(list(map(int, keys)), np.int64), starts
+        except (OverflowError, ValueError):
+            pass
+    return np.array(keys, object), starts
+
+
+def index_line(key: object, offset: int) -> bytes:
+    """One line of an index. Refuses a key that would not read back as it is."""
+    text = str(key)
+    if not text or text != text.strip() or not {"\t", "\n", "\r", "\0"}.isdisjoint(text):
+        raise ValueError(
+            f"the key {show(text)} cannot be stored: it is empty, starts or ends with a space, "
+            "or holds a tab or a line end"
+        )
+    return f"{text}\t{offset}\n".encode()
+
+
+def read_image_list(path: Path) -> ImageList:
+    """Read the lines `id, label..., path` of a .lst file."""
+    ids: dict[int, None] = {}
+    labels: list[float] = []
+    paths = []
+    width = 0
+    for place, fields in _rows(path):
+        if len(fields) < 3:
+            raise FormatError(
+                f"{place}: expected an id, labels and a path, but found {_quote(fields)}"
+            )
+        number = _whole(fields[0], "id", place)
+        if number in ids:
+            raise FormatError(f"{place}: the id {number} is repeated")
+        try:
+            labels.extend(map(float, fields[1:-1]))
+        except ValueError:
+            raise FormatError(
+                f"{place}: the labels {_quote(fields[1:-1])} are not all numbers like 1 or 0.5. "
+                "If a path holds the separator, separate the columns with tabs."
+            ) from None
+        width = width or len(fields) - 2
+        if len(fields) - 2 != width:
+            raise FormatError(f"{place}: {len(fields) - 2} labels, but earlier lines have {width}")
+        ids[number] = None
+        paths.append(fields[-1])
+    if not ids:
+        raise FormatError(f"{path}: the list has no images")
+    return ImageList(np.fromiter(ids, np.int64), np.array(labels).reshape(-1, width), paths)
+
+
+def _read_plain_index(path: Path) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
+    """The fast path, for integer keys as MXNet writes them."""
+    table, count = np.empty((2, 0), np.int64), 0
+    for chunk in read_chunks(path):
+        needed = count + chunk.num_lines
+        if needed > table.shape[1]:
+            # Early lines are the shortest, so this guess is high. Untouched pages cost nothing.
+            larger = np.empty((2, int(needed / min(chunk.progress, 1) * 1.25)), np.int64)
+            larger[:, :count] = table[:, :count]
+            table = larger
+        parsed = parse_lines(chunk.text, table[0, count:], table[1, count:])
+        if parsed < 0:
+            return None
+        count += parsed
+    return table[0, :count], table[1, :count]
+
+
+def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
+    """Yield the place and fields of each line but for empty rows, titles and column names."""
+    started = False
+    for chunk in read_chunks(path):
+        for number, raw in enumerate(chunk.text.splitlines(), chunk.first_line):
+            place = f"{chunk.path}, line {number}"
+            try:
+                line = raw.decode().strip().rstrip(SEPARATORS)
+            except UnicodeDecodeError:
+                raise FormatError(f"{place}: this is not UTF-8 text") from None
+            # Every real line has a number in it.
+            started = started or any(map(str.isdigit, line))
+            if started and line:
+                yield place, _split(line, place)
+
+
+def _split(line: str, place: str) -> list[str]:
+    if "\t" in line and not line.endswith('"'):
+        return [field.strip() for field in line.split("\t")]
+    import csv
+
+    separator = next((each for each in line if each in SEPARATORS[:-1]), " ")
+    try:
+        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise FormatError(f"{place}: {error}") from None
+    return [field.strip() for field in fields]
+
+
+def _whole(field: str, name: str, place: str) -> int:
+    digits, _, fraction = field.partition(".")
+    # "12.0" is how a spreadsheet saves 12, but "12.000" may be twelve thousand.
+    if digits.isdecimal() and len(digits) < 20 and fraction in ("", "0", "00"):
+        number = int(digits)
+        if number <= MAX_NUMBER:
+            return number
+    raise FormatError(f"{place}: the {name} {show(field)} is not a whole number from 0 to 2**63-1")
+
+
+def _quote(fields: list[str]) -> str:
+    return show(" ".join(fields))

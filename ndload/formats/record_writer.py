@@ -1,0 +1,114 @@
+"""Writing records: the files, and the header of an image record."""
+
+import numbers
+import os
+import struct
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, Self
+
+import numpy as np
+
+from ndload._core.records import frame
+from ndload.formats.atomic import atomic_write
+from ndload.formats.record_lists import index_line
+from ndload.formats.text import Path
+
+HEADER = struct.Struct("<IfQQ")
+EXACT_UP_TO = 2**24  # float32 holds every integer up to here.
+
+
+class RecordWriter:
+    """Writes a .rec file and, if asked, its index. Neither appears until `close()`."""
+
+    def __init__(self, path: Path, index_path: Path | None = None) -> None:
+        if index_path is not None and os.path.realpath(path) == os.path.realpath(index_path):
+            raise ValueError(f"the records and their index cannot both be written to {path}")
+        self.path = os.fspath(path)
+        self.size = 0
+        self.offsets: dict[Any, int] = {}
+        self.closed = False
+        self._process = os.getpid()
+        with ExitStack() as files:
+            # Files close in reverse order, so that an index never appears before its records.
+            if index_path is not None:
+                self._index = files.enter_context(atomic_write(index_path))
+            self._records = files.enter_context(atomic_write(path))
+            self._files = files.pop_all()
+
+    def write(self, record: bytes, key: Any = None) -> None:
+        """Append a record, and list it in the index if it has a key."""
+        if self.closed:
+            raise ValueError(f"{self.path} is closed")
+        if os.getpid() != self._process:
+            raise RuntimeError(f"{self.path} is being written by the process that opened it")
+        if key in self.offsets:
+            raise ValueError(f"{self.path}: the key {key!r} has already been written")
+        line = b"" if key is None else index_line(key, self.size)
+        framed = frame(record)
+        try:
+            self._records.write(framed)
+            if line:
+                self._index.write(line)
+                self.offsets[key] = self.size
+            self.size += len(framed)
+        except BaseException as error:  # What is on disk may now end in half a record.
+            self.close(error)
+            raise
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Put the files in place or, after an `error`, throw them away."""
+        if self.closed or os.getpid() != self._process:
+            return
+        self.closed = True
+        if error is not None:
+            self._files.__exit__(type(error), error, error.__traceback__)
+            return
+        with self._files:
+            if self.offsets:
+                self._index.flush()  # A full disk must show before the records are replaced.
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.close(error)
+
+
+def pack(header: Sequence[Any], s: bytes) -> bytes:
+    """Return a record of an `IRHeader` and the body `s`. `flag` is worked out from the label.
+
+    Labels are stored as float32. An integer that this would round is refused.
+    """
+    _, label, id_, id2 = header
+    flag, vector = 0, b""
+    if not (type(label) in (int, float) and -EXACT_UP_TO <= label <= EXACT_UP_TO):
+        stored = to_float32(label)
+        if isinstance(label, numbers.Number):
+            label = stored.item()
+        else:
+            flag, label, vector = stored.size, 0, stored.tobytes()
+    try:
+        return b"".join((HEADER.pack(flag, label, id_, id2), vector, s))
+    except struct.error:
+        raise ValueError(f"ids are integers from 0 to 2**64-1, not {id_!r} and {id2!r}") from None
+
+
+def to_float32(label: Any) -> Any:
+    """Return a label as a float32 array, unless that would round an integer or overflow."""
+    with np.errstate(over="ignore"):
+        stored = np.asarray(label, np.float32)
+    large = np.abs(stored) >= EXACT_UP_TO
+    if large.any():
+        # As objects, the integers in a list that also holds floats stay integers.
+        for given, kept in zip(np.array(label, object)[large], stored[large].tolist(), strict=True):
+            if isinstance(given, numbers.Integral):
+                changed = int(given) != kept
+            else:
+                changed = np.isinf(kept) and float(given) != kept
+            if changed:
+                raise ValueError(
+                    f"the label {given} would be stored as {kept:.0f}: labels are float32, which "
+                    f"holds every integer only up to {EXACT_UP_TO}. Use the header's id2 for it."
+                )
+    return stored
