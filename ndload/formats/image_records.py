@@ -108,7 +108,7 @@ class ImageRecords:
                 # Identities can skip numbers, so look at the first image of each and at the last.
                 keys = self.records.keys[positions]
                 firsts = [self.records.unpack(each)[0].label for each in identities.tolist()]
-                wanted = [int(np.ravel(each)[0]) for each in firsts]
+                wanted = [float(np.ravel(each)[0]) for each in firsts]
                 positions = positions[np.isin(keys, [*wanted, keys.max(initial=0)])]
         for start in range(0, len(positions), LABEL_SCAN_STEP):
             run = positions[start : start + LABEL_SCAN_STEP]

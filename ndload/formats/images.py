@@ -76,18 +76,16 @@ class Decoder:
         simplejpeg = _simplejpeg()
         height, width, _, _ = simplejpeg.decode_jpeg_header(data)
         check_size(height, width)
-        if self._shrink:
-            allowed = self._shrink(height, width)
-            factor = next((each for each in (8, 4, 2) if each <= allowed), 1)  # The fast ones.
-            height, width = -(-height // factor), -(-width // factor)
         if len(self._scratch) < height * width * 3:
             # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth
             # more time. Starting at an odd address avoids that.
             self._scratch = np.empty(height * width * 3 + 1, np.uint8)[1:]
+        least = {}
+        if self._shrink and (allowed := self._shrink(height, width)) >= 2:
+            factor = next(each for each in (8, 4, 2) if each <= allowed)  # The fast ones.
+            least = {"min_height": -(-height // factor), "min_width": -(-width // factor)}
         colours = "GRAY" if self._grey else "RGB"
-        image: Image = simplejpeg.decode_jpeg(
-            data, colours, min_height=height, min_width=width, buffer=self._scratch
-        )
+        image: Image = simplejpeg.decode_jpeg(data, colours, buffer=self._scratch, **least)
         return image
 
 
@@ -95,6 +93,21 @@ def check_size(height: int, width: int) -> None:
     """Refuse an image that would take too much memory."""
     if height * width > MAX_PIXELS:
         raise FormatError(f"an image of {width}x{height} is above the limit of {MAX_PIXELS} pixels")
+
+
+def resize(image: Image, height: int, width: int, method: int) -> Image:
+    """Resize an HWC image by one of OpenCV's interpolation methods."""
+    if image.shape[:2] == (height, width):
+        return image
+    check_size(height, width)
+    resized: Image = opencv().resize(image, (width, height), interpolation=method)
+    return resized.reshape(height, width, -1)
+
+
+def with_shorter_edge(height: int, width: int, edge: int) -> tuple[int, int]:
+    """Scale a size so that its shorter edge is `edge`."""
+    shorter = min(height, width)
+    return height * edge // shorter, width * edge // shorter
 
 
 def identify(data: bytes | memoryview) -> tuple[str, int, int]:
