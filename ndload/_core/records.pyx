@@ -27,6 +27,8 @@ cdef enum:
 cdef enum:
     LENGTH_BITS = 29
     HEADER_SIZE = 24
+    FIRST_PREFETCH = 1024  # Bytes fetched before the record's size is known.
+    MOST_PREFETCH = 8192
     SIZE_CHECK_NS = 30000  # Asking for the file's size costs as much as reading two records.
 
 cdef enum Fault:
@@ -58,6 +60,13 @@ cdef inline uint32_t word_at(const uint8_t *place) noexcept nogil:
 
 cdef inline int64_t padded(int64_t length) noexcept nogil:
     return (length + 3) & ~3
+
+
+cdef inline void prefetch_span(const uint8_t *file, size_t offset, int64_t begin,
+                               int64_t end) noexcept nogil:
+    cdef int64_t at
+    for at in range(begin, end, 64):
+        prefetch(<const void *>(<size_t>file + offset + at))
 
 
 cdef inline int64_t copy_some(uint8_t *out, int64_t room, int64_t at, const void *source,
@@ -165,10 +174,9 @@ cdef class Reader:
         """Return the record at `offset`, and the offset of the next."""
         cdef Extent extent
         # Records of a few kilobytes are too short for the processor's own prefetcher.
-        cdef int64_t ahead
-        for ahead in range(0, 1024, 64):
-            prefetch(<const void *>(<size_t>self.start + <size_t>offset + ahead))
+        prefetch_span(self.start, offset, 0, FIRST_PREFETCH)
         self.measure(offset, key, &extent)
+        prefetch_span(self.start, offset, FIRST_PREFETCH, min(extent.size + 8, MOST_PREFETCH))
         return self.copy(offset, key, &extent), extent.end
 
     def end(self, int64_t offset, key=None):
@@ -240,7 +248,10 @@ cdef int64_t put_record(uint8_t *out, int64_t room, const uint8_t *data,
                         int64_t size) noexcept nogil:
     """Write as much of the framed record as fits in `room`, and return its full size."""
     cdef int64_t i, begin = 0, at = 0
-    for i in range(0, size - 3, 4):
+    cdef uint32_t cuts = 0
+    for i in range(size // 4):  # This loop vectorises, and nearly always spares us the next.
+        cuts += word_at(data + 4 * i) == MAGIC
+    for i in range(0, size - 3 if cuts else 0, 4):
         if word_at(data + i) == MAGIC:
             at = put_part(out, room, at, MIDDLE if begin else FIRST, data + begin, i - begin)
             begin = i + 4

@@ -50,6 +50,8 @@ def read_index(path: Path, *, text_keys: bool = False) -> tuple[NDArray[Any], ND
 
 def index_line(key: object, offset: int) -> bytes:
     """One line of an index. Refuses a key that would not read back as it is."""
+    if type(key) is int:
+        return b"%d\t%d\n" % (key, offset)
     text = str(key)
     if not text or text != text.strip() or not {"\t", "\n", "\r", "\0"}.isdisjoint(text):
         raise ValueError(
