@@ -65,12 +65,11 @@ class RecordFile:
 
     def read(self, key: Any) -> bytes:
         """Return the record that has `key`. Raises KeyError if there is none."""
-        index = self._index
-        return self._reader.read(index.offset_at[index.position(key)], key)[0]
+        return self._reader.read(self._index.table.offset(key), key)[0]
 
     def position(self, key: Any) -> int:
         """Return the position of the record that has `key`. Raises KeyError if there is none."""
-        return self._index.position(key)
+        return self._index.table.position(key)
 
     def unpack(self, position: int) -> tuple[IRHeader, bytes | memoryview]:
         """Like `unpack(self[position])`, but the body is a view of the file where possible."""

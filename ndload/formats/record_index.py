@@ -20,11 +20,10 @@ if TYPE_CHECKING:
 
 PROBES = 16  # How many of an index's records are checked when it is opened.
 SCAN_STEP = 4096  # Records between chances to show progress, or to be interrupted.
-ABSENT, REPEATED = -1, -2
 
 
 class RecordIndex:
-    """The keys and offsets of records, and the position of each key among them."""
+    """The keys and offsets of records. `table` finds a key among them."""
 
     def __init__(self, keys: NDArray[Any], offsets: NDArray[np.int64], name: str) -> None:
         keys.flags.writeable = offsets.flags.writeable = False
@@ -32,32 +31,10 @@ class RecordIndex:
         # Indexing a memoryview gives a Python int, at a third of the cost of indexing the array.
         self.offset_at = memoryview(offsets)
         self.key_at: Any = keys if keys.dtype == object else memoryview(keys)
-        self._find: Callable[[Any], int] | None = None
+        self.table = KeyTable(keys, offsets, name)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecordIndex, (self.keys, self.offsets, self.name)
-
-    def position(self, key: Any) -> int:
-        """Raises KeyError if `key` is absent."""
-        if self._find is None:
-            self._find = self._finder()
-        try:
-            found = self._find(key)
-        except (TypeError, ValueError, OverflowError):
-            found = ABSENT
-        if found >= 0:
-            return found
-        if found == REPEATED:
-            raise FormatError(f"{self.name}: the key {key!r} is there more than once")
-        raise KeyError(key)
-
-    def _finder(self) -> Callable[[Any], int]:
-        if self.keys.dtype != object:
-            return KeyTable(self.keys).find
-        positions: dict[Any, int] = {}
-        for position, key in enumerate(self.keys):
-            positions[key] = REPEATED if key in positions else position
-        return lambda key: positions.get(key, ABSENT)
 
 
 def reader_of(data: NDArray[np.uint8], name: str) -> Reader:

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ndload._core.errors import FormatError
 from ndload._core.record_keys import parse_lines
-from ndload.formats.text import Path, read_chunks, show
+from ndload.formats.spill import collect
+from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -31,8 +34,10 @@ def read_index(path: Path, *, text_keys: bool = False) -> tuple[NDArray[Any], ND
     """Return the keys and offsets of an index. Keys are int64 if all can be, and else `str`."""
     if os.path.isdir(path):
         raise IsADirectoryError(f"{path} is a folder, not an index")
-    if not text_keys and (plain := _read_plain_index(path)):
-        return plain
+    if not text_keys:
+        with suppress(_NotPlain):
+            if columns := collect(parse_in_threads(_parse_plain, read_chunks(path)), math.inf):
+                return columns[0], columns[1]
     keys, offsets = [], []
     for place, fields in _rows(path):
         if len(fields) != 2:
@@ -41,10 +46,8 @@ def read_index(path: Path, *, text_keys: bool = False) -> tuple[NDArray[Any], ND
         offsets.append(_whole(fields[1], "offset", place))
     starts = np.array(offsets, np.int64)
     if not text_keys and all(key.lstrip("+-").isdecimal() for key in keys):
-        try:
+        with suppress(OverflowError, ValueError):
             return np.array(list(map(int, keys)), np.int64), starts
-        except (OverflowError, ValueError):
-            pass
     return np.array(keys, object), starts
 
 
@@ -92,21 +95,16 @@ def read_image_list(path: Path) -> ImageList:
     return ImageList(np.fromiter(ids, np.int64), np.array(labels).reshape(-1, width), paths)
 
 
-def _read_plain_index(path: Path) -> tuple[NDArray[np.int64], NDArray[np.int64]] | None:
-    """The fast path, for integer keys as MXNet writes them."""
-    table, count = np.empty((2, 0), np.int64), 0
-    for chunk in read_chunks(path):
-        needed = count + chunk.num_lines
-        if needed > table.shape[1]:
-            # Early lines are the shortest, so this guess is high. Untouched pages cost nothing.
-            larger = np.empty((2, int(needed / min(chunk.progress, 1) * 1.25)), np.int64)
-            larger[:, :count] = table[:, :count]
-            table = larger
-        parsed = parse_lines(chunk.text, table[0, count:], table[1, count:])
-        if parsed < 0:
-            return None
-        count += parsed
-    return table[0, :count], table[1, :count]
+class _NotPlain(Exception):
+    """An index has a line that the fast parser does not take."""
+
+
+def _parse_plain(chunk: Chunk) -> tuple[float, list[NDArray[np.int64]]]:
+    keys, offsets = np.empty((2, chunk.num_lines), np.int64)
+    count = parse_lines(chunk.text, keys, offsets)
+    if count < 0:
+        raise _NotPlain
+    return chunk.progress, [keys[:count], offsets[:count]]
 
 
 def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:

@@ -153,16 +153,15 @@ class MXIndexedRecordIO(MXRecordIO):
     def seek(self, idx: Any) -> None:
         """Make the record with key `idx` the next to be read."""
         reader = self._reader or self._refuse("reading")
-        offset = self._index.offset_at[self._index.position(idx)]
+        offset = self._index.table.offset(idx)
         reader.end(offset, idx)  # Else an offset at the end would read as the end of the file.
         self._offset = offset
 
     def read_idx(self, idx: Any) -> bytes:
         """Return the record with key `idx`. Threads may call this at once."""
         reader = self._reader or self._refuse("reading")
-        index = self._index
         record: bytes
-        record, self._offset = reader.read(index.offset_at[index.position(idx)], idx)
+        record, self._offset = reader.read(self._index.table.offset(idx), idx)
         return record
 
     def write_idx(self, idx: Any, buf: bytes) -> None:
