@@ -1,0 +1,164 @@
+"""`ndload pack`: a folder of class folders, or a .lst file, to a .rec file and its index."""
+
+import argparse
+import json
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+from ndload._core.errors import FormatError
+from ndload.cli import output
+from ndload.formats import images
+from ndload.formats.atomic import atomic_write
+from ndload.formats.record_index import default_index_path
+from ndload.formats.record_lists import read_image_list
+from ndload.formats.record_writer import RecordWriter, pack
+from ndload.formats.text import parse_in_threads
+
+EXTENSIONS = tuple(
+    f".{name}" for name in ["jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"]
+)
+IMAGES_PER_TASK = 8
+MAX_FILE_BYTES = (1 << 29) - 1024  # A record's limit, less room for its header.
+
+
+class Item(NamedTuple):
+    """One image to pack."""
+
+    key: int
+    label: Any
+    path: str
+
+
+def add_command(commands: Any) -> None:
+    """Add `pack`."""
+    parser = commands.add_parser("pack", help="pack images into a .rec file and its .idx")
+    parser.add_argument("source", metavar="SOURCE", help="a folder of class folders, or a .lst")
+    parser.add_argument("target", metavar="OUT.rec")
+    parser.add_argument("--root", help="where a .lst's paths start (default: its own folder)")
+    parser.add_argument("--resize", type=int, metavar="N", help="scale the shorter edge to N")
+    parser.add_argument("--quality", type=int, default=95, help="of resized JPEGs (default: 95)")
+    parser.add_argument("--skip-bad", action="store_true", help="leave out undecodable images")
+    parser.set_defaults(run=_pack)
+
+
+def _pack(arguments: argparse.Namespace) -> None:
+    source, target = arguments.source, arguments.target
+    if not target.lower().endswith(".rec"):
+        raise ValueError(f"{target}: the file to write must end in .rec")
+    if not 1 <= arguments.quality <= 100 or (arguments.resize is not None and arguments.resize < 1):
+        raise ValueError("--quality must be from 1 to 100, and --resize at least 1")
+    classes = None
+    if os.path.isdir(source):
+        classes, items = _list_folder(source)
+    else:
+        items = _read_list(source, arguments.root or os.path.dirname(source))
+
+    def prepare(task: list[Item]) -> list[tuple[Item, bytes | None]]:
+        decoder = images.Decoder(3)
+        return [(item, _record(item, decoder, arguments)) for item in task]
+
+    tasks = (items[i : i + IMAGES_PER_TASK] for i in range(0, len(items), IMAGES_PER_TASK))
+    skipped = []
+    with ExitStack() as stack:
+        if classes is not None:
+            names = stack.enter_context(atomic_write(target[:-4] + ".classes.json"))
+            names.write(json.dumps(classes, indent=0).encode() + b"\n")
+        writer = stack.enter_context(RecordWriter(target, default_index_path(target)))
+        bar = stack.enter_context(output.progress("packing", len(items), " images"))
+        for prepared in parse_in_threads(prepare, tasks):
+            for item, record in prepared:
+                if record is None:
+                    skipped.append(item.path)
+                else:
+                    writer.write(record, item.key)
+            bar.update(len(prepared))
+        if len(skipped) == len(items):
+            raise FormatError(f"{source}: none of the images can be decoded")
+    for path in skipped:
+        output.say(f"skipped {path}: it cannot be decoded")
+    summary = f"{output.count(len(items) - len(skipped), 'image')}, {output.size(writer.size)}"
+    output.say(f"{target}: packed {summary}" + (f"; classes: {len(classes)}" if classes else ""))
+
+
+def _record(item: Item, decoder: images.Decoder, arguments: argparse.Namespace) -> bytes | None:
+    """Every image is decoded here, so that a bad one is found now and not in training."""
+    if os.path.exists(item.path) and not os.path.isfile(item.path):  # A pipe would block.
+        raise ValueError(f"{item.path} is not a file")
+    try:
+        if os.path.getsize(item.path) > MAX_FILE_BYTES:
+            raise FormatError(f"the file is above the limit of {MAX_FILE_BYTES} bytes")
+        with open(item.path, "rb") as file:
+            data = file.read()
+        shape = decoder.decode(data).shape
+        if arguments.resize and min(shape[:2]) != arguments.resize:
+            data = _resized(data, arguments.resize, arguments.quality)
+        return pack((0, item.label, item.key, 0), data)
+    except FormatError as error:
+        if arguments.skip_bad:
+            return None
+        raise FormatError(f"{item.path}: {error}; --skip-bad leaves such images out") from None
+    except ValueError as error:
+        raise ValueError(f"{item.path}: {error}") from None
+
+
+def _resized(data: bytes, edge: int, quality: int) -> bytes:
+    cv2 = images.opencv()
+    image = images.decode_bgr(data, cv2.IMREAD_COLOR)  # Upright, since its EXIF tag will be lost.
+    rows, columns, _ = image.shape
+    method = cv2.INTER_AREA if edge < min(rows, columns) else cv2.INTER_CUBIC
+    image = images.resize(image, *images.with_shorter_edge(rows, columns, edge), method)
+    return images.encode_bgr(image, quality, ".jpg")
+
+
+def _read_list(path: str, root: str) -> list[Item]:
+    listed = read_image_list(path)
+    items = []
+    for key, row, name in zip(listed.ids.tolist(), listed.labels, listed.paths, strict=True):
+        # Lists hold class numbers as "3.000000". As integers, `pack` refuses to round them.
+        labels = [int(value) if value.is_integer() else value for value in row.tolist()]
+        if "\\" in name and not os.path.exists(os.path.join(root, name)):
+            name = name.replace("\\", "/")  # The list was made on Windows.
+        items.append(Item(key, labels if len(labels) > 1 else labels[0], os.path.join(root, name)))
+    return items
+
+
+def _list_folder(folder: str) -> tuple[list[str], list[Item]]:
+    """Number the class folders by name, and the images in them by class and path."""
+    classes: list[str] = []
+    items: list[Item] = []
+    others = []
+    for entry in _entries(folder):
+        if not entry.is_dir():
+            if entry.name.lower().endswith(EXTENSIONS):
+                raise ValueError(
+                    f"{entry.path} has no class. Put each image in a folder named for its class, "
+                    "or pack a .lst file."
+                )
+            continue
+        for path in _files(entry.path, frozenset([os.path.realpath(folder)])):
+            if path.lower().endswith(EXTENSIONS):
+                items.append(Item(len(items), len(classes), path))
+            else:
+                others.append(path)
+        classes.append(entry.name)
+    if not items:
+        raise ValueError(f"{folder} has no class folders with images ({', '.join(EXTENSIONS)})")
+    if others:
+        output.say(f"left out {output.count(len(others), 'file')} of other types, like {others[0]}")
+    return classes, items
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    """What a folder holds, by name, less hidden files and the debris of macOS archives."""
+    shown = (each for each in os.scandir(folder) if not each.name.startswith((".", "__MACOSX")))
+    return sorted(shown, key=lambda each: each.name)
+
+
+def _files(folder: str, parents: frozenset[str]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in parents:
+        raise ValueError(f"{folder} is a link to a folder that holds it")
+    for entry in _entries(folder):
+        yield from _files(entry.path, parents | {real}) if entry.is_dir() else [entry.path]

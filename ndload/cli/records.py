@@ -1,0 +1,163 @@
+"""The commands on RecordIO files."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload._core.records import Reader
+from ndload.cli import output, pack, unpack
+from ndload.formats.atomic import atomic_write
+from ndload.formats.image_records import ImageRecords
+from ndload.formats.images import Decoder, identify
+from ndload.formats.mapped import map_file
+from ndload.formats.record_file import RecordFile
+from ndload.formats.record_index import (
+    RecordIndex,
+    default_index_path,
+    find_index,
+    reader_of,
+    rebuild_index,
+)
+from ndload.formats.record_lists import index_line, read_index
+from ndload.formats.text import parse_in_threads
+
+MAGIC = b"\x0a\x23\xd7\xce"
+SAMPLES = 16  # How many records are looked at to tell what a file holds.
+IMAGES_PER_TASK = 64
+
+
+def add_commands(commands: Any) -> None:
+    """Add `pack`, `unpack` and `index`."""
+    pack.add_command(commands)
+    unpack.add_command(commands)
+    parser = commands.add_parser("index", help="rebuild the .idx of a .rec file")
+    parser.add_argument("file", metavar="FILE.rec")
+    parser.add_argument("-o", "--output", metavar="FILE.idx", help="default: beside the file")
+    parser.add_argument("--ids", action="store_true", help="use the records' ids as their keys")
+    parser.set_defaults(run=_index)
+
+
+def is_records(path: str) -> bool:
+    """Whether `inspect` and `check` should take a path for a RecordIO file."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == MAGIC or path.lower().endswith(".rec")
+
+
+def inspect(path: str, as_json: bool) -> None:
+    """Print what a file holds, from its index and a few of its records."""
+    records = RecordFile(path)
+    facts: dict[str, Any] = {"format": "RecordIO", "bytes": os.path.getsize(path)}
+    facts |= {"index": find_index(path), "records": len(records)}
+    if len(records):
+        facts["keys"] = "text"
+        if records.keys.dtype != object:
+            facts["keys"] = f"{records.keys.min()} to {records.keys.max()}"
+    if kinds := _image_kinds(records):
+        images = ImageRecords(path)
+        facts |= {"images": len(images), "sampled images": kinds}
+        if images.is_faces:
+            facts |= {"layout": "InsightFace", "classes": images.num_classes}
+        else:
+            facts["label width"] = records.unpack(0)[0].flag or 1
+    if as_json:
+        output.print_json({name.replace(" ", "_"): fact for name, fact in facts.items()})
+        return
+    for name, fact in facts.items():
+        output.say(f"{name:<16}{', '.join(fact) if isinstance(fact, list) else fact}")
+
+
+def check(path: str) -> None:
+    """Check every record and index line, decode every image, and raise at the first damage."""
+    reader = reader_of(map_file(path), path)
+    found = _scan(reader)
+    summary = [output.count(len(found.offsets), "record"), "no index"]
+    if index_path := find_index(path):
+        _compare(reader, found, index_path)
+        summary[1] = "its index matches"
+    if _image_kinds(RecordFile(path)):
+        images = ImageRecords(path)
+
+        def decode(samples: range) -> int:
+            decoder = Decoder(3)
+            for sample in samples:
+                images.decode(images.positions(sample), decoder)
+            return len(samples)
+
+        every = range(len(images))
+        tasks = (every[start : start + IMAGES_PER_TASK] for start in every[::IMAGES_PER_TASK])
+        with output.progress("decoding", len(images), " images") as bar:
+            for done in parse_in_threads(decode, tasks):
+                bar.update(done)
+        summary.append(f"{output.count(len(images), 'image')} decoded")
+    output.say(f"{path}: OK, {', '.join(summary)}")
+
+
+def _index(arguments: argparse.Namespace) -> None:
+    path = arguments.file
+    target = arguments.output or find_index(path) or default_index_path(path)
+    if os.path.exists(target) and os.path.samefile(path, target):
+        raise ValueError(f"{target} is the file of records, so it cannot be its index too")
+    reader = reader_of(map_file(path), path)
+    found = _scan(reader)
+    keys = found.keys
+    if arguments.ids:
+        headers = reader.headers(found.offsets)
+        keys = headers["id"]
+        if (headers["flag"] == 2**32 - 1).any() or len(np.unique(keys)) < len(keys):
+            raise ValueError(f"{path}: not every record has an id of its own; leave out --ids")
+    elif os.path.isfile(target):
+        with suppress(FormatError):
+            _compare(reader, found, target)
+            output.say(f"{target} already matches {path}, so it is left as it is")
+            return
+    note = ""
+    with atomic_write(target) as file:
+        file.writelines(map(index_line, np.ascontiguousarray(keys).data, found.offset_at))
+        if os.path.isfile(target):  # Its keys may be nowhere else.
+            import shutil
+
+            backup = f"{target}.old"
+            while os.path.lexists(backup):
+                backup += ".old"
+            shutil.copyfile(target, backup)
+            note = f"; the previous one is {backup}"
+    output.say(f"{target}: indexed {output.count(len(keys), 'record')}{note}")
+
+
+def _scan(reader: Reader) -> RecordIndex:
+    with output.progress("scanning", reader.size) as bar:
+        return rebuild_index(reader, lambda offset: bar.update(offset - bar.n))
+
+
+def _compare(reader: Reader, found: RecordIndex, path: str) -> None:
+    """Raise unless the index at `path` lists every record once, each under a key of its own."""
+    listed = RecordIndex(*read_index(path), path)
+    advice = "`ndload index` rebuilds the index"
+    if not np.array_equal(np.sort(listed.offsets), found.offsets):
+        for line in np.flatnonzero(~np.isin(listed.offsets, found.offsets))[:1].tolist():
+            place = reader.place(listed.offset_at[line], listed.key_at[line])
+            raise FormatError(f"{place}: {path} lists a record, but none starts here; {advice}")
+        for offset in np.setdiff1d(found.offsets, listed.offsets)[:1].tolist():
+            raise FormatError(f"{reader.place(offset, None)}: the record is not in {path}; {advice}")
+        raise FormatError(f"{path} lists a record more than once; {advice}")
+    keys = np.sort(listed.keys)
+    for key in keys[1:][keys[1:] == keys[:-1]][:1].tolist():
+        raise FormatError(f"{path}: the key {key!r} is there more than once; {advice}")
+
+
+def _image_kinds(records: RecordFile) -> list[str]:
+    """The formats and sizes of the images among a few of the records."""
+    kinds = set()
+    for position in range(0, len(records), len(records) // SAMPLES + 1):
+        with suppress(FormatError):
+            kind, height, width = identify(records.unpack(position)[1])
+            kinds.add(f"{kind} {width}x{height}")
+    return sorted(kinds)

@@ -1,0 +1,81 @@
+"""`ndload unpack`: the images of a .rec file to a folder, with a .lst that packs them again."""
+
+import argparse
+import os
+import re
+import shutil
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload.cli import output
+from ndload.formats.image_records import ImageRecords
+from ndload.formats.images import identify
+
+UNFINISHED, LIST = "UNFINISHED", "images.lst"
+
+
+def add_command(commands: Any) -> None:
+    """Add `unpack`."""
+    parser = commands.add_parser("unpack", help="write the images of a .rec file to a folder")
+    parser.add_argument("file", metavar="FILE.rec")
+    parser.add_argument("target", metavar="FOLDER", help="a new or empty folder")
+    parser.add_argument("--index", metavar="FILE.idx", help="default: the one beside the file")
+    parser.set_defaults(run=_unpack)
+
+
+def _unpack(arguments: argparse.Namespace) -> None:
+    images, target = ImageRecords(arguments.file, arguments.index), arguments.target
+    existed = os.path.isdir(target)
+    os.makedirs(target, exist_ok=True)
+    # In an empty folder, no file can be overwritten and no link can lead elsewhere.
+    if os.listdir(target):
+        raise ValueError(f"{target} is not empty; unpack into a new folder")
+    draft = os.path.join(target, UNFINISHED)
+    os.mkdir(draft)
+    try:
+        _write_images(images, draft)
+    except BaseException:
+        shutil.rmtree(draft, ignore_errors=True)
+        if not existed:
+            with suppress(OSError):
+                os.rmdir(target)
+        raise
+    for name in sorted(os.listdir(draft), key=LIST.__eq__):  # The list goes last.
+        os.rename(os.path.join(draft, name), os.path.join(target, name))
+    os.rmdir(draft)
+    output.say(f"{target}: wrote {output.count(len(images), 'image')} and {LIST}")
+
+
+def _write_images(images: ImageRecords, folder: str) -> None:
+    records, keys = images.records, images.records.keys
+    numbered = keys.dtype != object and keys.min(initial=0) >= 0
+    numbered = numbered and len(np.unique(keys)) == len(keys)
+    classes, made = images.num_classes, {""}
+    with (
+        open(os.path.join(folder, LIST), "x", encoding="ascii", newline="\n") as listing,
+        output.progress("unpacking", len(images), " images") as bar,
+    ):
+        for sample in range(len(images)):
+            position = images.positions(sample)
+            header, body = records.unpack(position)
+            try:
+                extension = identify(body)[0].lower().replace("jpeg", "jpg")
+            except FormatError as error:
+                raise FormatError(f"{records.place(position)}: {error}") from None
+            labels = np.ravel(np.float32(images.label_of(header)))
+            # Padded, so that the folders sort in the order of their labels.
+            group = f"{int(labels[0]):0{len(str(classes - 1))}}" if classes else ""
+            if group not in made:
+                os.mkdir(os.path.join(folder, group))
+                made.add(group)
+            number = stem = keys[position] if numbered else sample
+            if not numbered:  # A key can be any text, so only its harmless letters are used.
+                stem = f"{sample}-{re.sub('[^A-Za-z0-9-]', '_', str(keys[position])[-100:])}"
+            name = f"{group}/{stem}.{extension}".lstrip("/")
+            with open(os.path.join(folder, name), "xb") as file:
+                file.write(body)
+            print(number, *labels.tolist(), name, sep="\t", file=listing)
+            bar.update()
