@@ -17,7 +17,8 @@ from ndload.formats.record_writer import RecordWriter, pack
 from ndload.formats.text import parse_in_threads
 
 EXTENSIONS = tuple(
-    f".{name}" for name in ["jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"]
+    f".{name}"
+    for name in ["jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"]
 )
 IMAGES_PER_TASK = 8
 MAX_FILE_BYTES = (1 << 29) - 1024  # A record's limit, less room for its header.

@@ -146,7 +146,9 @@ def _compare(reader: Reader, found: RecordIndex, path: str) -> None:
             place = reader.place(listed.offset_at[line], listed.key_at[line])
             raise FormatError(f"{place}: {path} lists a record, but none starts here; {advice}")
         for offset in np.setdiff1d(found.offsets, listed.offsets)[:1].tolist():
-            raise FormatError(f"{reader.place(offset, None)}: the record is not in {path}; {advice}")
+            raise FormatError(
+                f"{reader.place(offset, None)}: the record is not in {path}; {advice}"
+            )
         raise FormatError(f"{path} lists a record more than once; {advice}")
     keys = np.sort(listed.keys)
     for key in keys[1:][keys[1:] == keys[:-1]][:1].tolist():

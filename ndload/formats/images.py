@@ -118,7 +118,8 @@ def identify(data: bytes | memoryview) -> tuple[str, int, int]:
         return "PNG", height, width
     if data[:2] == JPEG:
         try:
-            return "JPEG", *_simplejpeg().decode_jpeg_header(data)[:2]
+            height, width, _, _ = _simplejpeg().decode_jpeg_header(data)
+            return "JPEG", height, width
         except (ValueError, KeyError):
             pass
     pillow = require("PIL.Image", "images")

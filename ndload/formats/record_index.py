@@ -29,8 +29,8 @@ class RecordIndex:
         keys.flags.writeable = offsets.flags.writeable = False
         self.keys, self.offsets, self.name = keys, offsets, name
         # Indexing a memoryview gives a Python int, at a third of the cost of indexing the array.
-        self.offset_at = memoryview(offsets)
-        self.key_at: Any = keys if keys.dtype == object else memoryview(keys)
+        self.offset_at = offsets.data
+        self.key_at: Any = keys if keys.dtype == object else keys.data
         self.table = KeyTable(keys, offsets, name)
 
     def __reduce__(self) -> tuple[Any, ...]:

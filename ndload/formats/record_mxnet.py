@@ -135,7 +135,9 @@ class MXIndexedRecordIO(MXRecordIO):
         try:
             return self.key_type(key)
         except ValueError as error:
-            raise ValueError(f"{self.idx_path}: {error}. Pass key_type=str for text keys.") from None
+            raise ValueError(
+                f"{self.idx_path}: {error}. Pass key_type=str for text keys."
+            ) from None
 
     # These two are built on first use: for millions of records they take far more than the index.
     @cached_property

@@ -64,7 +64,8 @@ class Geometry(NamedTuple):
         """Apply `shorter_edge`."""
         if not self.shorter_edge:
             return image
-        return self._resize(image, *with_shorter_edge(*image.shape[:2], self.shorter_edge), draw)
+        rows, columns, _ = image.shape
+        return self._resize(image, *with_shorter_edge(rows, columns, self.shorter_edge), draw)
 
     def crop(self, image: Image, draw: Draw) -> tuple[Image, int, int, bool]:
         """Return an image, the top and left of the part of it to use, and whether to mirror."""
