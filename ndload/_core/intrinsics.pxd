@@ -19,8 +19,14 @@ cdef extern from * nogil:
 
     #if defined(_MSC_VER) && !defined(__clang__)
     #define nd_multiply_high(a, b) __umulh(a, b)
+    static inline int nd_trailing_zeros(uint64_t x) {
+        unsigned long position;
+        _BitScanForward64(&position, x);
+        return (int)position;
+    }
     #else
     #define nd_multiply_high(a, b) ((uint64_t)(((unsigned __int128)(a) * (b)) >> 64))
+    #define nd_trailing_zeros(x) __builtin_ctzll(x)
     #endif
 
     #if defined(__SSE2__) || defined(_M_X64)
@@ -39,6 +45,8 @@ cdef extern from * nogil:
     void prefetch "nd_prefetch"(const void *address) noexcept
     # The upper 64 bits of the 128-bit product.
     uint64_t multiply_high "nd_multiply_high"(uint64_t a, uint64_t b) noexcept
+    # The position of the lowest set bit, for x > 0.
+    int trailing_zeros "nd_trailing_zeros"(uint64_t x) noexcept
     # A copy that writes past the cache. `out` and `size` are multiples of 16.
     void stream_copy "nd_stream_copy"(char *out, const char *source, size_t size) noexcept
     # Makes streamed writes visible to other threads.
