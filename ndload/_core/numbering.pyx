@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.stdint cimport int64_t, uint8_t, uint64_t
-from libc.string cimport memcmp, memcpy
+from libc.string cimport memcpy
 
 from .intrinsics cimport multiply_high, prefetch
 from .rng cimport mix
@@ -13,7 +13,7 @@ import os
 import numpy as np
 
 cdef enum:
-    BLOCK = 256  # Ids whose cache misses are overlapped.
+    BLOCK = 64  # Ids whose cache misses are overlapped.
     AHEAD = 32
 
 
@@ -64,6 +64,17 @@ cdef inline uint64_t _word_key(const uint8_t *word, int64_t size, int64_t readab
     return mix(key ^ part) | 1ULL << 63
 
 
+cdef inline bint _same(const uint8_t *a, const uint8_t *b, int64_t size) noexcept nogil:
+    """Compare at least 8 bytes. Unlike memcmp, this touches no cache line beyond them."""
+    cdef uint64_t left, right, difference = 0
+    cdef int64_t i
+    for i in range(0, size, 8):
+        memcpy(&left, a + min(i, size - 8), 8)
+        memcpy(&right, b + min(i, size - 8), 8)
+        difference |= left ^ right
+    return difference == 0
+
+
 @cython.final
 cdef class Numbering:
     """Numbers ids in order of first appearance. It holds integers or words, for one thread."""
@@ -99,7 +110,9 @@ cdef class Numbering:
         cdef const uint8_t *start = text
         cdef int64_t size = len(text), first = 0, count, i, span, offset, length
         cdef uint64_t keys[BLOCK]
+        cdef Slot *homes[BLOCK]
         cdef int64_t block[BLOCK]
+        cdef const uint8_t *record
         cdef Slot *slot
         if spans.shape[0] != 2:
             raise ValueError("spans needs two rows")
@@ -114,14 +127,18 @@ cdef class Numbering:
                     if offset < 0 or offset + length > size:
                         raise IndexError("a span lies outside the text")
                     keys[i] = _word_key(start + offset, length, size - offset, self.seed)
-                    prefetch(self.home(keys[i]))
+                    homes[i] = self.home(keys[i])
+                    prefetch(homes[i])
+                    prefetch(homes[i] + 1)
                 for i in range(count):
                     if keys[i] >> 63:
-                        slot = self.find(self.home(keys[i]), keys[i])
-                        prefetch(&self.records[0] + slot.entry)
+                        slot = homes[i] = self.find(homes[i], keys[i])
+                        record = &self.records[0] + slot.entry - 1
+                        prefetch(record)
+                        prefetch(record + 15 + (block[i] & 0xFFFFFFFFLL))
                 for i in range(count):
                     spans[i & 1, (first + i) >> 1] = self.add_word(
-                        keys[i], start + (block[i] >> 32), block[i] & 0xFFFFFFFFLL
+                        homes[i], keys[i], start + (block[i] >> 32), block[i] & 0xFFFFFFFFLL
                     )
                 first += count
 
@@ -157,15 +174,15 @@ cdef class Numbering:
             slot = self.after(slot)
         return slot
 
-    cdef inline int64_t add_word(self, uint64_t key, const uint8_t *word,
+    cdef inline int64_t add_word(self, Slot *slot, uint64_t key, const uint8_t *word,
                                  int64_t length) except -1 nogil:
         cdef int64_t head[2]
-        cdef Slot *slot = self.find(self.home(key), key)
+        slot = self.find(slot, key)
         while slot.entry:
             if length < 8:
                 return slot.entry - 1
             memcpy(head, &self.records[slot.entry - 1], 16)
-            if head[1] == length and memcmp(&self.records[slot.entry + 15], word, length) == 0:
+            if head[1] == length and _same(&self.records[slot.entry + 15], word, length):
                 return head[0]
             slot = self.find(self.after(slot), key)
         if self.used + 16 + length > self.records.shape[0]:

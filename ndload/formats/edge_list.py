@@ -15,6 +15,7 @@ from ndload._core import numbering
 from ndload._core.edge_parser import parse_edges
 from ndload._core.errors import FormatError
 from ndload._core.pool import Pool
+from ndload.formats.payload import run_all
 from ndload.formats.spill import collect
 from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
 
@@ -141,24 +142,31 @@ def _read_integers(path: Path, chunks: Iterator[Chunk], layout: EdgeLayout) -> t
 
 def _renumber(src: Ids, dst: Ids, lowest: int, highest: int) -> Ids:
     """Replace each id by its rank, in place, and return the distinct ids in order."""
+    threads = 2 if len(src) > 1 << 17 else 1
     span = highest - lowest + 1
-    if span <= 4 * len(src):  # Tables over the whole range take about as much memory as the edges.
-        seen = np.zeros(span, np.uint8)
-        for ids in (src, dst):
-            numbering.mark(ids, lowest, seen)
-        places = np.flatnonzero(seen)
-        node_ids = places + lowest
-        if lowest == 0 and len(node_ids) == span:
-            return node_ids
-    else:
+    if span > 4 * len(src):  # Tables over the whole range would take more memory than the edges.
+        return _renumber_sparse([src, dst], threads)
+    seen = np.zeros(span, np.uint8)
+    run_all(lambda ids: numbering.mark(ids, lowest, seen), (src, dst), threads)
+    node_ids = np.flatnonzero(seen) + lowest
+    if lowest != 0 or len(node_ids) < span:
+        ranks = np.empty(span, np.int32 if len(node_ids) < 2**31 else np.int64)
+        ranks[node_ids - lowest] = np.arange(len(node_ids))
+        run_all(lambda ids: numbering.replace(ids, lowest, ranks), (src, dst), threads)
+    return node_ids
+
+
+def _renumber_sparse(ends: list[Ids], threads: int) -> Ids:
+    """Number each end by itself through a hash table, and then merge the two numberings."""
+    found = ends.copy()
+
+    def number(end: int) -> None:
         numbers = numbering.Numbering()
-        for ids in (src, dst):
-            numbers.add_integers(ids)
-        node_ids = numbers.integers()
-        places = np.argsort(node_ids)
-        node_ids, lowest, span = node_ids[places], 0, len(places)
-    ranks = np.empty(span, np.int32 if len(places) < 2**31 else np.int64)
-    ranks[places] = np.arange(len(places))
-    for ids in (src, dst):
-        numbering.replace(ids, lowest, ranks)
+        numbers.add_integers(ends[end])
+        found[end] = numbers.integers()
+
+    run_all(number, (0, 1), threads)
+    node_ids, ranks = np.unique(np.concatenate(found), return_inverse=True)
+    tables = np.split(ranks, [len(found[0])])
+    run_all(lambda end: numbering.replace(ends[end], 0, tables[end]), (0, 1), threads)
     return node_ids

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ndload._core.errors import FormatError
 from ndload.formats.text import Chunk
 
-SAMPLE_LINES = 100
+SAMPLE_LINES = 50
 SAMPLE_BYTES = 1 << 15
 BLANKS = " "  # As a delimiter: any run of spaces and tabs.
 DELIMITERS = "\t;|,"  # Rarest in text first, which settles ties.
@@ -79,10 +79,11 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
         if not any(candidate in line for _, line in lines):
             continue
         try:
-            rows = [row for row in split("", lines, candidate) if len(row.fields) > 1]
-            if 2 * len(rows) < len(list(split("", lines, DELIMITERS[0]))) or not rows:
-                continue
+            every = list(split("", lines, candidate))
         except FormatError:
+            continue
+        rows = [row for row in every if len(row.fields) > 1]
+        if not rows or 2 * len(rows) < len(every):
             continue
         last = [row.fields for row in rows[-8:]]
         # Spaces also occur within fields, so they beat another delimiter only between numbers.

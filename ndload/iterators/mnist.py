@@ -1,0 +1,87 @@
+"""Batches from MNIST's files."""
+
+from __future__ import annotations
+
+import math
+import os
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.errors import FormatError
+from ndload.formats.idx import read_idx
+from ndload.formats.text import Path
+from ndload.iterators.batch import DataBatch
+from ndload.iterators.indexed import releases_gil
+from ndload.iterators.ndarray import NDArrayIter
+from ndload.iterators.parsed import check_paired, iterator_options
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+
+class MNISTIter(NDArrayIter):
+    """Batches of images and labels from a pair of IDX files, such as MNIST or Fashion-MNIST.
+
+    Args:
+        image: The images, plain or gzip. If the path is missing, the same with `.gz` is tried.
+        label: The labels, likewise.
+        batch_size: The number of images in one rank's batch.
+        shuffle: Whether each epoch has a new order.
+        flat: Whether an image is a vector, and not of shape (1, rows, columns).
+        silent: Accepted for MXNet's sake. Nothing is printed either way.
+        dtype: For images and labels. In a floating type, pixels are divided by 256, as in MXNet.
+        memory_limit: Images of more bytes than this go to a mapped temporary file.
+        round_batch: True means `last_batch_handle="pad"`, and False means "keep".
+        **options: `seed`, `last_batch_handle`, `num_parts`, `part_index`, `num_threads`,
+            `data_name` and `label_name`.
+    """
+
+    def __init__(
+        self,
+        image: Path = "./train-images-idx3-ubyte",
+        label: Path = "./train-labels-idx1-ubyte",
+        batch_size: int = 128,
+        shuffle: bool = True,
+        flat: bool = False,
+        *,
+        silent: bool = False,
+        dtype: DTypeLike | None = None,
+        memory_limit: int | None = None,
+        round_batch: bool | None = None,
+        **options: Any,
+    ) -> None:
+        options = iterator_options(self, round_batch, options)
+        dtype = np.dtype(np.float32 if dtype is None else dtype)
+        images, labels = _read(image, memory_limit), _read(label, memory_limit)
+        if images.ndim != 3 or images.dtype != np.uint8:
+            raise FormatError(
+                f"{image}: images must be uint8 of shape (count, rows, columns), "
+                f"not {images.dtype} of shape {images.shape}"
+            )
+        if labels.ndim != 1:
+            raise FormatError(f"{label}: labels must have shape (count,), not {labels.shape}")
+        check_paired(image, images, label, labels)
+        if not np.can_cast(np.uint8, dtype) or (labels.astype(dtype) != labels).any():
+            raise ValueError(f"dtype {dtype} cannot hold every pixel and label")
+        if flat:
+            images = images.reshape(len(images), math.prod(images.shape[1:]))
+        else:
+            images, options = images[:, np.newaxis], {"layout": "NCHW"} | options
+        # The images stay bytes until they are in a batch, which takes a quarter of the memory.
+        super().__init__(images, labels.astype(dtype), batch_size, shuffle, dtype=dtype, **options)
+        self._scale = None if dtype.kind in "iu" else dtype.type(1 / 256)
+
+    @releases_gil
+    def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
+        """Return the images that `index` names."""
+        batch = super().load(index, seed)
+        if self._scale is not None:
+            batch.data[0] *= self._scale
+        return batch
+
+
+def _read(path: Path, memory_limit: int | None) -> NDArray[Any]:
+    packed = f"{os.fspath(path)}.gz"
+    use_packed = not os.path.exists(path) and os.path.exists(packed)
+    return read_idx(packed if use_packed else path, memory_limit=memory_limit)
