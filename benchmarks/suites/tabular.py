@@ -81,7 +81,9 @@ def mnist_inputs():
 
 
 def cases():
-    ours = [Contender("ndload", "ndload", epochs, {"library": "ndload", "count": n}) for n in (0, 5)]
+    ours = [
+        Contender("ndload", "ndload", epochs, {"library": "ndload", "count": n}) for n in (0, 5)
+    ]
     mxnet = Contender("MXNet", "mxnet", epochs, {"library": "mxnet", "count": 5}, "mxnet")
     sklearn = Contender("scikit-learn", "torch", sklearn_libsvm, package="scikit-learn")
     pyarrow = [

@@ -162,7 +162,7 @@ cdef inline bint _read_field(text_t start, text_t stop, unsigned char point, bin
 cdef bint _is_other_number(text_t p, text_t stop) noexcept nogil:
     """Whether this is a number in another spelling or range, which filling would silently lose."""
     cdef bint digits = False
-    while p < stop and (is_digit(p[0]) or p[0] >= 128 or p[0] in b"+-.,' eE%$()"):
+    while p < stop and (is_digit(p[0]) or p[0] >= 128 or p[0] in b"+-.,;|' eE%$()"):
         digits |= is_digit(p[0])
         p += 1
     return digits and p == stop

@@ -1,2 +1,1 @@
 # Other kernels use this module through numerals.pxd. It has no Python names.
-__pyx_capi__: dict[str, object]

@@ -92,12 +92,16 @@ def _find_header(
 ) -> tuple[int, sniff.Row | None]:
     """Return how many rows come before the data, and the one that names the columns."""
     chosen = [*(options.columns or ()), *(options.label_columns or ())]
-    wanted = {column for column in chosen if isinstance(column, str)}
+    wanted = {column.casefold() for column in chosen if isinstance(column, str)}
     if options.header is False:
         return 0, None
     width = sniff.usual_width(rows)
     for i, row in enumerate(rows):
-        if wanted and wanted <= {_name(field) for field in row.fields} and len(row.fields) >= width:
+        if (
+            wanted
+            and len(row.fields) >= width
+            and wanted <= {_name(f).casefold() for f in row.fields}
+        ):
             return i + 1, row
 
     comment = None  # NumPy writes the names as a comment.
@@ -196,9 +200,9 @@ def _refuse_text_columns(
     for column in columns:
         fields = [row.fields[column] for row in rows]
         words = [f for f in fields if f.lower() not in {*MISSING, "true", "false"}]
-        if len(set(words)) > 1 or len(words) >= 20:
-            if not any(map(sniff.is_number, words)):
-                raise FormatError(
-                    f"{path}, line {rows[fields.index(words[0])].line}, {layout.describe(column)}: "
-                    f"the column holds text, such as {show(words[0])}. Leave it out of `columns`."
-                )
+        # One word, a few times, may be this file's mark for a missing value.
+        if (len(set(words)) > 1 or len(words) >= 20) and not any(map(sniff.is_number, words)):
+            raise FormatError(
+                f"{path}, line {rows[fields.index(words[0])].line}, {layout.describe(column)}: "
+                f"the column holds text, such as {show(words[0])}. Leave it out of `columns`."
+            )

@@ -85,7 +85,7 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
         rows = [row for row in every if len(row.fields) > 1]
         if not rows or 2 * len(rows) < len(every):
             continue
-        last = [row.fields for row in rows[-8:]]
+        last = [row.fields for row in rows[-min(8, (len(every) + 1) // 2) :]]  # Not the header.
         # Spaces also occur within fields, so they beat another delimiter only between numbers.
         if candidate == BLANKS and scores and not all(map(is_number, last[-1][:2])):
             continue

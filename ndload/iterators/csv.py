@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
 from ndload.formats.csv import CSVOptions, read_csv
 from ndload.formats.text import Path
@@ -78,7 +79,7 @@ class CSVIter(NDArrayIter):
             delimiter=delimiter,
             decimal=decimal,
             header=header,
-            skip_rows=skip_rows,
+            skip_rows=whole_number("skip_rows", skip_rows, 0),
             fill_value=fill_value,
             memory_limit=memory_limit,
         )
@@ -97,13 +98,17 @@ class CSVIter(NDArrayIter):
             check_paired(data_csv, data, label_csv, label)
         data = _shaped(data_csv, data, "data_shape", data_shape)
         label = _shaped(label_csv or data_csv, label, "label_shape", label_shape)
-        super().__init__(data, label[:, 0] if label.shape[1:] == (1,) else label, batch_size, **options)
+        super().__init__(
+            data, label[:, 0] if label.shape[1:] == (1,) else label, batch_size, **options
+        )
 
 
 def _as_list(columns: Columns | None) -> list[int | str] | None:
     if columns is None:
         return None
-    return [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else [*columns]
+    return (
+        [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else [*columns]
+    )
 
 
 def _read(path: Path, options: CSVOptions) -> tuple[NDArray[Any], NDArray[Any]]:

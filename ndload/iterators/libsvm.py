@@ -48,7 +48,10 @@ class LibSVMIter(NDArrayIter):
         **options: Any,
     ) -> None:
         options = iterator_options(self, round_batch, options)
-        data_width, label_width = _width("data_shape", data_shape), _width("label_shape", label_shape)
+        data_width, label_width = (
+            _width("data_shape", data_shape),
+            _width("label_shape", label_shape),
+        )
         if not isinstance(zero_based, bool | np.bool_):
             raise TypeError(f"zero_based must be True or False, not {zero_based!r}")
         if label_libsvm == "NULL":  # MXNet's None.

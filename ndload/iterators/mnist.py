@@ -70,7 +70,7 @@ class MNISTIter(NDArrayIter):
             images, options = images[:, np.newaxis], {"layout": "NCHW"} | options
         # The images stay bytes until they are in a batch, which takes a quarter of the memory.
         super().__init__(images, labels.astype(dtype), batch_size, shuffle, dtype=dtype, **options)
-        self._scale = None if dtype.kind in "iu" else dtype.type(1 / 256)
+        self._scale = None if dtype.kind in "iu" else np.array(1 / 256, dtype)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:

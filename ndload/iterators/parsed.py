@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from collections.abc import Sequence
 from typing import Any
 
+from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
 from ndload.formats.text import Path
 from ndload.iterators.indexed import last_batch_option
@@ -35,10 +35,8 @@ def split_path(path: Path, option: str) -> tuple[Path, str | None]:
 def as_shape(name: str, shape: Shape | None) -> tuple[int, ...] | None:
     if shape is None:
         return None
-    extents = tuple(map(operator.index, shape if isinstance(shape, Sequence) else [shape]))
-    if any(extent < 1 for extent in extents):
-        raise ValueError(f"{name} must be positive, not {shape}")
-    return extents
+    extents = shape if isinstance(shape, Sequence) else [shape]
+    return tuple(whole_number(f"each extent of {name}", extent, 1) for extent in extents)
 
 
 def check_paired(data_path: Path, data: Any, label_path: Path, label: Any) -> None:

@@ -34,7 +34,9 @@ def spellings(dtype):
             yield from (f"{midpoint:.{digits}e}" for digits in (8, 15, 16, 18, 19))
             yield f"{midpoint * (1 + Decimal('1e-900')):e}"
     for _ in range(2000):
-        digits = "0" * rng.integers(8) + "".join(map(str, rng.integers(10, size=rng.integers(1, 24))))
+        digits = "0" * rng.integers(8) + "".join(
+            map(str, rng.integers(10, size=rng.integers(1, 24)))
+        )
         point = rng.integers(len(digits) + 1)
         yield f"{digits[:point]}.{digits[point:]}" + rng.choice(["", "e5", "E-07", "e+0"])
     yield from ["16777217", "16777219", "9007199254740993", "18446744073709551616", "+5", "1e-999"]

@@ -4,7 +4,6 @@ import gzip
 import json
 import pickle
 
-import numpy as np
 import pytest
 import scipy.sparse
 
