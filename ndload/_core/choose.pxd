@@ -3,11 +3,19 @@ from libc.stdint cimport int64_t, uint64_t
 
 from .csr cimport Rows, Span, draw_weighted, neighbor_at, weight_at
 from .idmap cimport Table, find, label
-from .rng cimport below, unit
+from .intrinsics cimport multiply_high
+from .rng cimport below, next_bits, unit
 
 cdef enum:
     FEW = 32  # Up to this fanout, repeats are found by scanning the earlier choices.
     SLACK = 16  # `out` has this much room past the choices, for loops of a fixed length.
+    SHORT_ROW = 2048  # Five numbers below this take 55 bits, so one random word gives them all.
+
+
+# Which edges of a short row are chosen: those whose mark is the latest stamp.
+cdef struct Marks:
+    int64_t stamp
+    int64_t[SHORT_ROW] of
 
 
 # The edges of one row that must not be chosen: those whose `offset + neighbour` is in `pairs`.
@@ -39,16 +47,12 @@ cdef inline bint is_repeat(const int64_t *out, int64_t count, int64_t position,
 
 cdef inline int64_t choose_subset(Span span, int64_t fanout, uint64_t *rng, const Table *seen,
                                   int64_t *out) noexcept nogil:
-    """Floyd's algorithm: a uniform subset of a row that is longer than `fanout`."""
+    """Floyd's algorithm: a uniform subset of a row that is longer than `fanout`.
+
+    Each of the row's last `fanout` edges in turn draws an edge up to itself, and stands in if that
+    is chosen already.
+    """
     cdef int64_t i, pick, last = span.end - span.start - fanout
-    cdef uint64_t taken = 0
-    if span.end - span.start <= 64:
-        for i in range(fanout):
-            pick = below(rng, last + i + 1)
-            pick = last + i if taken >> pick & 1 else pick
-            taken |= <uint64_t>1 << pick
-            out[i] = span.start + pick
-        return fanout
     for i in range(fanout):
         pick = span.start + below(rng, last + i + 1)
         if is_repeat(out, i, pick, seen):
@@ -57,6 +61,41 @@ cdef inline int64_t choose_subset(Span span, int64_t fanout, uint64_t *rng, cons
                 label(seen, pick, i)
         out[i] = pick
     return fanout
+
+
+cdef inline bint try_short_subset(Span span, int64_t fanout, uint64_t *rng, Marks *marks,
+                                  int64_t *out) noexcept nogil:
+    """`choose_subset` for a short row, at half the cost. If it fails, which is rare, call again."""
+    cdef int64_t _, pick, mark, first, degree = span.end - span.start, edge = degree - fanout
+    cdef int64_t stamp = marks.stamp + 1
+    cdef uint64_t bits
+    marks.stamp = stamp
+    while edge < degree:
+        first, bits = edge, next_bits(rng)
+        for _ in range(5):
+            pick = multiply_high(bits, edge + 1)
+            bits *= <uint64_t>(edge + 1)
+            # No address here depends on a load, so one draw need not wait for the last.
+            mark = marks.of[pick]
+            marks.of[edge] = mark
+            marks.of[pick] = stamp
+            out[0] = span.start + (edge if mark == stamp else pick)
+            out += 1
+            edge += 1
+            if edge == degree:
+                break
+        if bits >> 55 == 0 and is_biased(bits, first, edge):
+            return False
+    return True
+
+
+cdef inline bint is_biased(uint64_t rest, int64_t first, int64_t end) noexcept nogil:
+    """The test of `below`, for draws that together are one below the product of their bounds."""
+    cdef uint64_t product = 1
+    cdef int64_t edge
+    for edge in range(first, end):
+        product *= edge + 1
+    return rest < (0 - product) % product
 
 
 cdef inline int64_t choose_with_replacement(Span span, int64_t fanout, uint64_t *rng,

@@ -4,7 +4,6 @@ cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
 from .intrinsics cimport prefetch
-from .rng cimport mix
 
 cdef enum:
     MAX_DENSE = 12_000_000  # Keys; 48 MB. Above this, memory follows the number of entries.
@@ -15,11 +14,12 @@ cdef packed struct Slot:
     uint32_t mark
 
 
-# Copy this into a local variable before a hot loop, and again after `reset` or `reserve`.
+# Copy this into a local variable before a hot loop, and again after each call on its IdMap.
 cdef struct Table:
     uint32_t *dense  # One mark for each key; NULL where `slots` is used.
     Slot *slots  # Open addressing, at most half full.
     uint64_t mask
+    int shift
     uint32_t base
 
 
@@ -28,15 +28,24 @@ cdef class IdMap:
     cdef Table table
     cdef object storage
     cdef int64_t num_keys
-    cdef int64_t reserved
+    cdef int64_t capacity  # The slots in `storage`. `restart` may use fewer.
+    cdef int64_t most_entries  # Since the last `reset`.
+    cdef int64_t label_limit
 
     cdef int reset(self) except -1 nogil
     cdef int reserve(self, int64_t count) except -1 nogil
-    cdef int allocate(self, int64_t count) except -1
+    cdef int restart(self, int64_t entries, int64_t limit) except -1 nogil
+    cdef void forget(self) noexcept nogil
+    cdef int allow_labels(self, int64_t limit) except -1 nogil
+    cdef int allocate(self, int64_t entries) except -1
+
+
+cdef inline uint64_t home_slot(const Table *table, int64_t key) noexcept nogil:
+    return (<uint64_t>key * 0x9E3779B97F4A7C15ULL) >> table.shift
 
 
 cdef inline Slot *slot_for(const Table *table, int64_t key) noexcept nogil:
-    cdef uint64_t i = mix(key) & table.mask
+    cdef uint64_t i = home_slot(table, key)
     while table.slots[i].mark >= table.base and table.slots[i].key != key:
         i = (i + 1) & table.mask
     return &table.slots[i]
@@ -46,7 +55,7 @@ cdef inline void prefetch_key(const Table *table, int64_t key) noexcept nogil:
     if table.dense:
         prefetch(table.dense + key)
     else:
-        prefetch(table.slots + (mix(key) & table.mask))
+        prefetch(table.slots + home_slot(table, key))
 
 
 cdef inline int64_t find(const Table *table, int64_t key) noexcept nogil:

@@ -7,7 +7,7 @@ import numpy as np
 
 cdef enum:
     MAX_LABELS = 0x7FFFFFFF
-    MIN_SLOTS = 1024
+    MIN_BITS = 10
 
 
 @cython.final
@@ -24,49 +24,81 @@ cdef class IdMap:
 
     cdef int reset(self) except -1 nogil:
         """Forget every key."""
-        if <int64_t>self.table.base + self.reserved <= MAX_LABELS:
-            self.table.base += <uint32_t>self.reserved
+        self.forget()
+        # Give back what one unusually large use left behind.
+        if self.capacity > <int64_t>16 << bits_for(self.most_entries):
+            with gil:
+                self.allocate(self.most_entries)
+        use_slots(&self.table, bits_for(self.capacity // 2 - 1))
+        self.most_entries = 0
+        return 0
+
+    cdef int reserve(self, int64_t count) except -1 nogil:
+        """Make room for the labels below `count`."""
+        self.allow_labels(count)
+        self.most_entries = max(self.most_entries, count)
+        if not self.table.dense and 2 * count > <int64_t>self.table.mask:
+            with gil:
+                self.allocate(count)
+        return 0
+
+    cdef int restart(self, int64_t entries, int64_t limit) except -1 nogil:
+        """Forget every key, and use no more slots than `entries` labels below `limit` need."""
+        self.forget()
+        self.allow_labels(limit)
+        self.most_entries = max(self.most_entries, entries)
+        if not self.table.dense and 2 * entries >= self.capacity:
+            with gil:
+                self.allocate(entries)
+        use_slots(&self.table, bits_for(entries))
+        return 0
+
+    cdef void forget(self) noexcept nogil:
+        if <int64_t>self.table.base + self.label_limit <= MAX_LABELS:
+            self.table.base += <uint32_t>self.label_limit
         else:
             self.table.base = 1
             if self.table.dense:
                 memset(self.table.dense, 0, self.num_keys * sizeof(uint32_t))
             else:
-                memset(self.table.slots, 0, (self.table.mask + 1) * sizeof(Slot))
-        # Give back what one unusually large use left behind.
-        if <int64_t>self.table.mask > 16 * max(self.reserved, <int64_t>MIN_SLOTS):
+                memset(self.table.slots, 0, self.capacity * sizeof(Slot))
+        self.label_limit = 0
+
+    cdef int allow_labels(self, int64_t limit) except -1 nogil:
+        if limit > MAX_LABELS:
             with gil:
-                self.allocate(self.reserved)
-        self.reserved = 0
+                raise ValueError(f"a sample of {limit} nodes is above the limit of {MAX_LABELS}")
+        self.label_limit = max(self.label_limit, limit)
         return 0
 
-    cdef int reserve(self, int64_t count) except -1 nogil:
-        """Make room for the labels below `count`."""
-        if count > MAX_LABELS:
-            with gil:
-                raise ValueError(f"a sample of {count} nodes is above the limit of {MAX_LABELS}")
-        if not self.table.dense and 2 * count > <int64_t>self.table.mask:
-            with gil:
-                self.allocate(count)
-        self.reserved = max(self.reserved, count)
-        return 0
-
-    cdef int allocate(self, int64_t count) except -1:
+    cdef int allocate(self, int64_t entries) except -1:
         cdef Table old = self.table
-        cdef uint64_t i, size = MIN_SLOTS
-        while <int64_t>size <= 2 * count:
-            size *= 2
+        cdef int64_t i, size = <int64_t>1 << bits_for(entries)
         cdef bint dense = self.num_keys >= 0
-        # NumPy asks for huge pages in `empty` but not in `zeros`, and look-ups here are random.
+        # NumPy asks for huge pages in `full` but not in `zeros`, and look-ups here are random.
         storage = np.full(4 * (self.num_keys + 1) if dense else size * sizeof(Slot), 0, np.uint8)
         cdef unsigned char[::1] memory = storage
         if dense:
             self.table.dense = <uint32_t *>&memory[0]
         else:
             self.table.slots = <Slot *>&memory[0]
-            self.table.mask = size - 1
-        if old.slots:
-            for i in range(old.mask + 1):
+            use_slots(&self.table, bits_for(entries))
+            for i in range(self.capacity):
                 if old.slots[i].mark >= old.base:
                     slot_for(&self.table, old.slots[i].key)[0] = old.slots[i]
+            self.capacity = size
         self.storage = storage
         return 0
+
+
+cdef inline int bits_for(int64_t entries) noexcept nogil:
+    """The logarithm of the fewest slots that `entries` fill less than half of."""
+    cdef int bits = MIN_BITS
+    while <int64_t>1 << bits <= 2 * entries:
+        bits += 1
+    return bits
+
+
+cdef inline void use_slots(Table *table, int bits) noexcept nogil:
+    table.mask = (<uint64_t>1 << bits) - 1
+    table.shift = 64 - bits

@@ -1,20 +1,20 @@
 """Multi-hop neighbour sampling. A plain graph is a typed one with one node type and one relation.
 
-Sampling is bound by cache misses, so a hop works on a block of rows at a time, in stages that each
-prefetch for the next: find the rows, cut them off at the seed's time, choose edge positions, read
-the neighbours, label them.
-
-A node's key is its id, with its seed's number in the bits above where sampling is disjoint.
+Sampling is bound by cache misses, so a hop works on a block of rows at a time, in stages that
+prefetch: find the rows, cut them off at the seed's time, choose edge positions, then read the
+neighbours and label them. Disjoint samples are labelled after the hop instead, one seed at a time,
+with a map that is small enough to stay in the cache.
 """
 
 cimport cython
+from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libc.string cimport memcpy
 
 from . cimport choose
-from .choose cimport FEW, SLACK, Hidden
+from .choose cimport FEW, SHORT_ROW, SLACK, Hidden, Marks
 from .csr cimport Csr, Rows, Span, id_at, neighbor_at, prefetch_id, row_span
 from .idmap cimport MAX_DENSE, IdMap, Table, find, label, prefetch_key
 from .intrinsics cimport prefetch
@@ -24,8 +24,10 @@ from .rng cimport child
 import numpy as np
 
 cdef enum:
-    BLOCK_ROWS = 128
-    BLOCK_EDGES = 1024
+    BLOCK_ROWS = 256
+    BLOCK_EDGES = 4096
+    ROW_AHEAD = 64  # How many edges early a neighbour is prefetched,
+    MAP_AHEAD = 32  # and then its entry in the map.
 
 cdef object INT64 = np.dtype(np.int64)
 
@@ -42,11 +44,13 @@ cdef struct Vector:
 
 cdef struct NodeType:
     int64_t num_nodes
-    Vector *keys
-    PyObject *dense_map  # IdMaps. The first is NULL where a mark for each node is too much.
-    PyObject *hash_map
-    int64_t first  # keys[first:last] are the nodes to expand at this hop.
+    PyObject *id_map
+    Vector *nodes
+    int64_t first  # nodes[first:last] are the ones to expand at this hop.
     int64_t last
+    # For disjoint samples: each node's seed, and where in `nodes` each hop's run of each seed starts.
+    Vector *batch
+    Vector *runs
 
 
 cdef struct Relation:
@@ -79,7 +83,7 @@ cdef class Sampler:
 
     def sample(self, seeds, const int64_t[:, ::1] fanouts not None, uint64_t seed, bint replace,
                bint disjoint, bint last, const int64_t[::1] times, hidden):
-        """Return `(keys, batch, per_hop)` for each type, then `(edge_index, positions, per_hop)`
+        """Return `(nodes, batch, per_hop)` for each type, then `(edge_index, positions, per_hop)`
         for each relation.
 
         `seeds` holds pairs of a type and its ids, and `times` has the latest visible time for each
@@ -113,21 +117,21 @@ cdef class _Workspace:
     cdef Vector *tree
     cdef Py_ssize_t num_types, num_relations
     cdef list arrays, maps
-    cdef IdMap seen, hidden_rows, hidden_pairs
-    cdef int id_bits
+    cdef IdMap small_map, hidden_rows, hidden_pairs
+    cdef Marks marks
+    cdef int64_t id_limit  # Above the ids of every type.
 
     cdef uint64_t rng
     cdef bint replace, disjoint, last
-    cdef int64_t id_mask
+    cdef int64_t num_seeds
     cdef const int64_t *times
 
     def __cinit__(self, tuple num_nodes, tuple relations, Pool pool):
         cdef Py_ssize_t i, source, target
         cdef Csr csr
-        cdef Vector *own
         self.pool = pool
         self.num_types, self.num_relations = len(num_nodes), len(relations)
-        self.arrays = [None] * (self.num_types + 3 * self.num_relations + 1)
+        self.arrays = [None] * (3 * self.num_types + 3 * self.num_relations + 1)
         self.types = <NodeType *>PyMem_Calloc(self.num_types, sizeof(NodeType))
         self.relations = <Relation *>PyMem_Calloc(self.num_relations, sizeof(Relation))
         self.vectors = <Vector *>PyMem_Calloc(len(self.arrays), sizeof(Vector))
@@ -135,39 +139,31 @@ cdef class _Workspace:
             raise MemoryError()
         for i in range(len(self.arrays)):
             self.vectors[i].number = i
-        self.tree = &self.vectors[len(self.arrays) - 1]
-        self.seen, self.hidden_rows, self.hidden_pairs = IdMap(), IdMap(), IdMap()
-        self.id_bits = int(max(num_nodes, default=0)).bit_length()
+        self.small_map, self.hidden_rows, self.hidden_pairs = IdMap(), IdMap(), IdMap()
+        self.id_limit = max(num_nodes, default=0) + 1
         self.maps = []
-        room = MAX_DENSE
-        for i in range(self.num_types):
-            self.types[i].num_nodes = num_nodes[i]
-            self.types[i].keys = &self.vectors[i]
-            self.types[i].hash_map = self.keep(IdMap())
-            if 0 <= num_nodes[i] <= room:
-                room -= num_nodes[i]
-                self.types[i].dense_map = self.keep(IdMap(num_nodes[i]))
+        cdef Vector *own = self.vectors
+        room = MAX_DENSE  # All types share one allowance.
+        for i, size in enumerate(num_nodes):
+            self.maps.append(IdMap(size) if size <= room else IdMap())
+            room -= size if size <= room else 0
+            self.types[i] = NodeType(size, <PyObject *>self.maps[i], own, 0, 0, own + 1, own + 2)
+            own += 3
         for i, (source, target, csr) in enumerate(relations):
             if not (0 <= source < self.num_types and 0 <= target < self.num_types) or (
                 csr is None or csr.rows.num_columns != num_nodes[source]
             ):
                 raise ValueError(f"relation {i} does not match the node types")
-            own = &self.vectors[self.num_types + 3 * i]
             self.relations[i] = Relation(
                 csr.rows, &self.types[source], &self.types[target], own, own + 1, own + 2, False
             )
+            own += 3
+        self.tree = own
 
     def __dealloc__(self):
         PyMem_Free(self.types)
         PyMem_Free(self.relations)
         PyMem_Free(self.vectors)
-
-    cdef PyObject *keep(self, IdMap id_map) except NULL:
-        self.maps.append(id_map)
-        return <PyObject *>id_map
-
-    cdef inline PyObject *map_of(self, const NodeType *kind) noexcept nogil:
-        return kind.dense_map if kind.dense_map and not self.disjoint else kind.hash_map
 
     # Vectors
 
@@ -180,9 +176,20 @@ cdef class _Workspace:
                     self.allocate(vector, max(count, 2 * vector.capacity))
         return 0
 
+    cdef inline int append(self, Vector *vector, int64_t value, int64_t count) except -1 nogil:
+        cdef int64_t i, size = vector.size
+        self.reserve(vector, size + count)
+        for i in range(size, size + count):
+            vector.data[i] = value
+        vector.size = size + count
+        return 0
+
     cdef int allocate(self, Vector *vector, int64_t capacity) except -1:
         array = self.pool.empty((capacity,), INT64)
-        cdef int64_t *data = address_of(array)
+        cdef Py_buffer view
+        PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+        cdef int64_t *data = <int64_t *>view.buf
+        PyBuffer_Release(&view)
         if vector.size:
             memcpy(data, vector.data, vector.size * sizeof(int64_t))
         vector.data, vector.capacity = data, capacity
@@ -191,60 +198,58 @@ cdef class _Workspace:
 
     cdef release(self, Vector *vector):
         """Hand over the entries, without much unused memory behind them."""
-        if vector.capacity > 2 * vector.size + 4 * BLOCK_EDGES:
-            self.allocate(vector, vector.size + 1)
+        if not 0 < vector.capacity <= 2 * vector.size + 2 * BLOCK_EDGES:
+            self.allocate(vector, vector.size)
         return self.arrays[vector.number][:vector.size]
 
     # The start and end of a call
 
     cdef int begin(self, seeds, const int64_t[::1] times) except -1:
         cdef Py_ssize_t i, number
-        cdef int64_t node, num_seeds = 0
         cdef const int64_t[::1] ids
-        cdef NodeType *kind
         cdef Vector *vector
-        cdef IdMap id_map
         for i in range(len(self.arrays)):
             vector = &self.vectors[i]
             vector.size = vector.capacity = 0
-            if vector.needed or vector != self.tree:
-                self.allocate(vector, vector.needed + vector.needed // 8 + 1)
+            if vector.needed:
+                self.allocate(vector, vector.needed + vector.needed // 8)
             vector.needed = 0
+        self.small_map.reset()
         for i in range(self.num_types):
             self.types[i].last = 0
-            (<IdMap>self.map_of(&self.types[i])).reset()
-        self.id_mask = INT64_MAX >> (63 - self.id_bits) if self.disjoint else INT64_MAX
+            (<IdMap>self.types[i].id_map).reset()
+        self.num_seeds = 0
         for number, ids in seeds:
             if not 0 <= number < self.num_types:
                 raise IndexError(f"there is no node type {number}")
-            self.check_key_room(num_seeds + ids.shape[0] if self.disjoint else 0)
-            kind = &self.types[number]
-            vector, id_map = kind.keys, <IdMap>self.map_of(kind)
-            self.reserve(vector, vector.size + ids.shape[0])
-            id_map.reserve(vector.size + ids.shape[0])
-            for i in range(ids.shape[0]):
-                node = ids[i]
-                if not 0 <= node < kind.num_nodes:
-                    raise IndexError(f"nodes[{i}] is {node}, outside [0, {kind.num_nodes})")
-                if self.disjoint:
-                    node |= num_seeds << self.id_bits
-                label(&id_map.table, node, vector.size)
-                vector.data[vector.size] = node
-                vector.size += 1
-                num_seeds += 1
+            self.add_seeds(&self.types[number], ids)
+        for i in range(self.num_types if self.disjoint else 0):
+            self.append(self.types[i].runs, self.types[i].nodes.size, 1)
         self.times = NULL
         if times is not None:
-            if times.shape[0] != num_seeds or not self.disjoint:
-                raise ValueError(f"there are {times.shape[0]} times for {num_seeds} disjoint seeds")
-            self.times = &times[0] if num_seeds else NULL
+            if times.shape[0] != self.num_seeds or not self.disjoint:
+                raise ValueError(f"there are {len(times)} times for {self.num_seeds} disjoint seeds")
+            self.times = &times[0] if self.num_seeds else NULL
         return 0
 
-    cdef int check_key_room(self, int64_t count) except -1:
-        if count >> (63 - self.id_bits):
-            raise ValueError(
-                f"with node ids of {self.id_bits} bits, a call takes fewer than "
-                f"{INT64_MAX >> self.id_bits} disjoint seeds or hidden edges, not {count}"
-            )
+    cdef int add_seeds(self, NodeType *kind, const int64_t[::1] ids) except -1:
+        cdef IdMap id_map = <IdMap>kind.id_map
+        cdef int64_t i, node
+        cdef Py_ssize_t other
+        id_map.reserve(kind.nodes.size + ids.shape[0])
+        self.reserve(kind.nodes, kind.nodes.size + ids.shape[0])
+        for i in range(ids.shape[0]):
+            node = ids[i]
+            if not 0 <= node < kind.num_nodes:
+                raise IndexError(f"nodes[{i}] is {node}, outside [0, {kind.num_nodes})")
+            if self.disjoint:
+                self.append(kind.batch, self.num_seeds, 1)
+                for other in range(self.num_types):
+                    self.append(self.types[other].runs, self.types[other].nodes.size, 1)
+            else:
+                label(&id_map.table, node, kind.nodes.size)
+            self.append(kind.nodes, node, 1)
+            self.num_seeds += 1
         return 0
 
     cdef int hide(self, hidden) except -1:
@@ -259,15 +264,14 @@ cdef class _Workspace:
         for number, sources, targets in hidden:
             if not 0 <= number < self.num_relations or sources.shape[0] != targets.shape[0]:
                 raise ValueError(f"the hidden edges of relation {number} do not fit the graph")
+            if count + sources.shape[0] > INT64_MAX // self.id_limit:
+                raise ValueError(f"there are too many hidden edges for ids up to {self.id_limit}")
             self.relations[number].hides = True
-            self.check_key_room(count + sources.shape[0])
-            self.hidden_rows.reserve(count + sources.shape[0])
-            self.hidden_pairs.reserve(count + sources.shape[0])
+            self.hidden_rows.reserve(4 * (count + sources.shape[0]))  # Most look-ups will miss.
+            self.hidden_pairs.reserve(4 * (count + sources.shape[0]))
             for i in range(sources.shape[0]):
-                row = label(
-                    &self.hidden_rows.table, targets[i] * self.num_relations + number, count
-                )
-                label(&self.hidden_pairs.table, (row << self.id_bits) + sources[i], count)
+                row = label(&self.hidden_rows.table, targets[i] * self.num_relations + number, count)
+                label(&self.hidden_pairs.table, row * self.id_limit + sources[i], count)
                 count += 1
         return 0
 
@@ -286,16 +290,22 @@ cdef class _Workspace:
                 for hop in range(hops + 1):
                     for i in range(self.num_types):
                         kind = &self.types[i]
-                        kind.first, kind.last = kind.last, kind.keys.size
-                        sizes[hop * width + i] = kind.keys.size
+                        kind.first, kind.last = kind.last, kind.nodes.size
+                        sizes[hop * width + i] = kind.nodes.size
                     for i in range(self.num_relations):
                         sizes[hop * width + self.num_types + i] = self.relations[i].edges.size
                         if hop < hops:
                             self.expand(i, fanouts[hop, i])
                         else:
                             self.add_targets(&self.relations[i])
+                    for i in range(self.num_types if self.disjoint and hop < hops else 0):
+                        self.label_by_seed(&self.types[i], hop)
             nodes = [
-                (*self.nodes_of(self.types[i].keys), [sizes[i], *steps(sizes + i, width, hops)])
+                (
+                    self.release(self.types[i].nodes),
+                    self.release(self.types[i].batch) if self.disjoint else None,
+                    [sizes[i], *steps(sizes + i, width, hops)],
+                )
                 for i in range(self.num_types)
             ]
             edges = [
@@ -310,22 +320,6 @@ cdef class _Workspace:
             PyMem_Free(sizes)
         self.arrays = [None] * len(self.arrays)
         return nodes, edges
-
-    cdef tuple nodes_of(self, Vector *keys):
-        """Split keys into node ids and seed numbers."""
-        nodes = self.release(keys)
-        if not self.disjoint:
-            return nodes, None
-        batch = self.pool.empty((keys.size,), INT64)
-        cdef int64_t *numbers = address_of(batch)
-        cdef int64_t *data = keys.data
-        cdef int64_t i, size = keys.size, mask = self.id_mask
-        cdef int bits = self.id_bits
-        with nogil:
-            for i in range(size):
-                numbers[i] = <uint64_t>data[i] >> bits
-                data[i] &= mask
-        return nodes, batch
 
     cdef int add_targets(self, Relation *relation) except -1 nogil:
         """Append row 1 of the edge index: each expanded node, once for each of its edges."""
@@ -342,42 +336,55 @@ cdef class _Workspace:
         relation.edges.size = 2 * count
         return 0
 
-    # One hop
+    # Choosing edges
 
     cdef int expand(self, Py_ssize_t number, int64_t fanout) except -1 nogil:
         """Sample one relation for the nodes that the last hop added."""
         cdef Relation *relation = &self.relations[number]
+        cdef NodeType *target = relation.target
         cdef Rows rows = relation.rows
         cdef Span[BLOCK_ROWS] spans
-        cdef const int64_t *keys
-        cdef int64_t i, count, first = relation.target.first, last = relation.target.last
-        cdef int64_t mask = self.id_mask
-        self.reserve(relation.ends, last)
-        relation.ends.size = last
+        cdef const int64_t *nodes
+        cdef int64_t i, count, room, degree, first = target.first, last = target.last
+        cdef bint replace = self.replace and fanout > 0
         if fanout == 0:
-            for i in range(first, last):
-                relation.ends.data[i] = relation.edges.size
-            return 0
+            return self.append(relation.ends, relation.edges.size, last - first)
+        if fanout < 0:
+            fanout = INT64_MAX
+        self.reserve(relation.ends, last)
         while first < last:
             count = min(last - first, <int64_t>BLOCK_ROWS)
-            keys = relation.target.keys.data + first
+            nodes = target.nodes.data + first
+            room = relation.positions.size + SLACK
             for i in range(count):
-                row_span(&rows, keys[i] & mask, &spans[i])
+                if first + i + 32 < last:
+                    prefetch_id(rows.indptr, nodes[i + 32])
+                row_span(&rows, nodes[i], &spans[i])
+                degree = spans[i].end - spans[i].start
+                room += fanout if replace and degree else min(degree, fanout)
+            self.reserve(relation.positions, room)
             if self.times and rows.times.data:
-                self.cut_at_times(&rows, keys, spans, count)
-            self.choose_edges(number, first, spans, count, fanout)
-            self.label_edges(relation, first, count)
+                self.cut_at_times(&rows, target.batch.data + first, spans, count)
+            if rows.sums or relation.hides:
+                self.choose_unevenly(number, nodes, spans, count, fanout, replace)
+            else:
+                self.choose_evenly(relation, spans, count, fanout, replace)
+            self.reserve(relation.edges, relation.positions.size)
+            if self.disjoint:
+                read_neighbors(relation)
+            while relation.edges.size < relation.positions.size:
+                self.read_and_label(relation)
             first += count
         return 0
 
-    cdef void cut_at_times(self, const Rows *rows, const int64_t *keys, Span *spans,
+    cdef void cut_at_times(self, const Rows *rows, const int64_t *batch, Span *spans,
                            int64_t count) noexcept nogil:
         """End each span after its last visible edge, by binary searches that take turns."""
         cdef int64_t[BLOCK_ROWS] lengths, limits, searching
         cdef int64_t i, turn, half, visible, left = 0
         for i in range(count):
             lengths[i] = spans[i].end - spans[i].start
-            limits[i] = self.times[keys[i] >> self.id_bits]
+            limits[i] = self.times[batch[i]]
             spans[i].end = spans[i].start
             prefetch_id(rows.times, spans[i].end + (lengths[i] >> 1))
             searching[left] = i
@@ -394,119 +401,205 @@ cdef class _Workspace:
                 searching[left] = i
                 left += lengths[i] > 0
 
-    cdef int choose_edges(self, Py_ssize_t number, int64_t first, const Span *spans, int64_t count,
-                          int64_t fanout) except -1 nogil:
-        """Append the positions that are chosen from each of a block's rows."""
-        cdef Relation *relation = &self.relations[number]
-        cdef Rows rows = relation.rows
-        cdef const int64_t *keys = relation.target.keys.data + first
-        cdef int64_t *ends = relation.ends.data + first
-        cdef int64_t remaining = relation.target.last - first, mask = self.id_mask
-        cdef int64_t i, j, degree, taken, size = relation.positions.size, room = size + SLACK
-        cdef bint replace = self.replace and fanout > 0, last = self.last, hides = relation.hides
+    cdef const Table *seen(self, int64_t fanout) except? NULL nogil:
+        """An empty set for the choices from one row, or NULL where a scan is quicker."""
+        if fanout <= FEW:
+            return NULL
+        self.small_map.restart(fanout, fanout)
+        return &self.small_map.table
+
+    cdef int choose_evenly(self, Relation *relation, const Span *spans, int64_t count,
+                           int64_t fanout, bint replace) except -1 nogil:
+        """Append the positions that are chosen from each of some rows."""
+        cdef int64_t *positions = relation.positions.data
+        cdef int64_t *ends = relation.ends.data + relation.ends.size
+        cdef int64_t i, degree, size = relation.positions.size
         cdef uint64_t rng = self.rng
-        cdef const Table *seen = NULL
-        cdef Hidden hidden = Hidden(NULL, 0)
+        cdef bint last = self.last
         cdef Span span
-        cdef int64_t *out
-        if fanout < 0:
-            fanout = INT64_MAX
-        for i in range(count):
-            degree = spans[i].end - spans[i].start
-            room += fanout if replace and degree else min(degree, fanout)
-        self.reserve(relation.positions, room)
         for i in range(count):
             span = spans[i]
             degree = span.end - span.start
-            out = relation.positions.data + size
-            if i + BLOCK_ROWS < remaining:
-                prefetch_id(rows.indptr, keys[i + BLOCK_ROWS] & mask)
-            if rows.sums and i + 4 < count:
-                prefetch_sums(&rows, spans[i + 4])
-            if hides:
-                j = find(&self.hidden_rows.table, (keys[i] & mask) * self.num_relations + number)
-                hidden.pairs = &self.hidden_pairs.table if j >= 0 else NULL
-                hidden.offset = max(j, 0) << self.id_bits
-            if FEW < fanout < degree and not replace:
-                self.seen.reset()
-                self.seen.reserve(fanout)
-                seen = &self.seen.table
-            if degree == 0:
-                taken = 0
-            elif rows.sums or hidden.pairs:
-                self.rng = rng
-                taken = self.choose_unevenly(&relation.rows, span, hidden, fanout, replace, seen, out)
-                rng = self.rng
-            elif replace:
-                taken = choose.choose_with_replacement(span, fanout, &rng, out)
+            if replace and degree:
+                size += choose.choose_with_replacement(span, fanout, &rng, positions + size)
             elif degree <= fanout or last:
                 span.start = span.end - min(degree, fanout)
-                taken = choose.choose_all(span, out)
+                size += choose.choose_all(span, positions + size)
+            elif degree <= SHORT_ROW:
+                while not choose.try_short_subset(span, fanout, &rng, &self.marks, positions + size):
+                    pass
+                size += fanout
             else:
-                taken = choose.choose_subset(span, fanout, &rng, seen, out)
-            for j in range(min(taken, <int64_t>FEW)):
-                prefetch_id(rows.indices, out[j])
-            size += taken
+                size += choose.choose_subset(span, fanout, &rng, self.seen(fanout), positions + size)
             ends[i] = size
         relation.positions.size = size
+        relation.ends.size += count
         self.rng = rng
         return 0
 
-    cdef int64_t choose_unevenly(self, const Rows *rows, Span span, Hidden hidden, int64_t fanout,
-                                 bint replace, const Table *seen, int64_t *out) except -1 nogil:
-        """Choose from a row that has weights or hidden edges."""
-        cdef int64_t count, degree = span.end - span.start
-        if self.last or (degree <= fanout and not replace):
-            return choose.choose_last(rows, span, hidden, fanout, out)
-        count = choose.choose_by_redrawing(rows, span, hidden, fanout, replace, &self.rng, seen, out)
-        if count == fanout:
-            return count
-        self.reserve(self.tree, 2 * degree)
-        return choose.choose_by_tree(
-            rows, span, hidden, fanout, replace, &self.rng, <double *>self.tree.data, out, count
-        )
-
-    cdef int label_edges(self, Relation *relation, int64_t first, int64_t count) except -1 nogil:
-        """Read the neighbours at a block's positions, and number those that are new."""
-        cdef Rows rows = relation.rows
-        cdef Vector *found = relation.source.keys
-        cdef PyObject *id_map = self.map_of(relation.source)
-        cdef const int64_t *positions = relation.positions.data
-        cdef const int64_t *ends = relation.ends.data
-        cdef int64_t i, key, local, stop, size, owner = first, seed_bits = ~self.id_mask
-        cdef int64_t start = relation.edges.size, end = relation.positions.size
-        cdef int64_t *keys
-        cdef const int64_t *owners
-        cdef Table table
-        self.reserve(relation.edges, end)
-        cdef int64_t *edges = relation.edges.data
-        while start < end:
-            stop = min(end, start + BLOCK_EDGES)
-            size = found.size
-            self.reserve(found, size + stop - start)
-            (<IdMap>id_map).reserve(size + stop - start)
-            table, keys = (<IdMap>id_map).table, found.data
-            if self.disjoint:
-                owners = relation.target.keys.data
-                for i in range(start, stop):
-                    while ends[owner] <= i:
-                        owner += 1
-                    edges[i] = neighbor_at(&rows, positions[i]) | (owners[owner] & seed_bits)
-                    prefetch_key(&table, edges[i])
+    cdef int choose_unevenly(self, Py_ssize_t number, const int64_t *nodes, const Span *spans,
+                             int64_t count, int64_t fanout, bint replace) except -1 nogil:
+        """Like `choose_evenly`, for a relation with weights or hidden edges."""
+        cdef Relation *relation = &self.relations[number]
+        cdef const Rows *rows = &relation.rows
+        cdef int64_t i, row = -1, degree, taken, done = 0
+        cdef int64_t *out
+        cdef Hidden hidden
+        for i in range(count):
+            if relation.hides:
+                row = find(&self.hidden_rows.table, nodes[i] * self.num_relations + number)
+            if row < 0 and not rows.sums:
+                continue
+            if done < i:
+                self.choose_evenly(relation, spans + done, i - done, fanout, replace)
+            done = i + 1
+            if rows.sums and i + 4 < count:
+                prefetch_sums(rows, spans[i + 4])
+            hidden.pairs = &self.hidden_pairs.table if row >= 0 else NULL
+            hidden.offset = row * self.id_limit
+            out = relation.positions.data + relation.positions.size
+            degree = spans[i].end - spans[i].start
+            if self.last or degree <= (0 if replace else fanout):
+                taken = choose.choose_last(rows, spans[i], hidden, fanout, out)
             else:
-                for i in range(start, stop):
-                    edges[i] = neighbor_at(&rows, positions[i])
-                    prefetch_key(&table, edges[i])
-            for i in range(start, stop):
-                key = edges[i]
-                local = label(&table, key, size)
-                edges[i] = local
-                keys[size] = key  # Kept only if it is new, which saves a branch.
-                size += local == size
-            found.size = size
-            start = stop
-        relation.edges.size = end
+                taken = choose.choose_by_redrawing(
+                    rows, spans[i], hidden, fanout, replace, &self.rng, self.seen(fanout), out
+                )
+                if taken < fanout:
+                    self.reserve(self.tree, 2 * degree)
+                    taken = choose.choose_by_tree(
+                        rows, spans[i], hidden, fanout, replace, &self.rng,
+                        <double *>self.tree.data, out, taken
+                    )
+            relation.positions.size += taken
+            self.append(relation.ends, relation.positions.size, 1)
+        return self.choose_evenly(relation, spans + done, count - done, fanout, replace)
+
+    # Labelling neighbours
+
+    cdef int read_and_label(self, Relation *relation) except -1 nogil:
+        """Label a block of the chosen edges. One loop keeps both kinds of cache miss in flight."""
+        cdef Rows rows = relation.rows
+        cdef Vector *found = relation.source.nodes
+        cdef int64_t i, size = found.size, start = relation.edges.size
+        cdef int64_t count = min(relation.positions.size - start, <int64_t>BLOCK_EDGES)
+        cdef const int64_t *positions = relation.positions.data + start
+        cdef int64_t *edges = relation.edges.data + start
+        self.reserve(found, size + count)
+        (<IdMap>relation.source.id_map).reserve(size + count)
+        cdef Table table = (<IdMap>relation.source.id_map).table
+        cdef int64_t *nodes = found.data
+        cdef int64_t lead = min(count, <int64_t>MAP_AHEAD), steady = max(count - ROW_AHEAD, lead)
+        for i in range(min(count, <int64_t>(MAP_AHEAD + ROW_AHEAD))):
+            prefetch_id(rows.indices, positions[i])
+        for i in range(lead):
+            read_ahead(&rows, &table, positions[i], &edges[i])
+        # Each branch lets the compiler drop the tests of width and kind from its copy of the loop.
+        if table.dense and not rows.indices.wide:
+            size = run_pipeline(rows, table, positions, edges, lead, steady, nodes, size)
+        elif table.dense:
+            size = run_pipeline(rows, table, positions, edges, lead, steady, nodes, size)
+        else:
+            size = run_pipeline(rows, table, positions, edges, lead, steady, nodes, size)
+        for i in range(steady, count):
+            read_ahead(&rows, &table, positions[i], &edges[i])
+        for i in range(steady - lead, count):
+            size = relabel(&table, &edges[i], nodes, size)
+        found.size = size
+        relation.edges.size += count
         return 0
+
+    cdef int label_by_seed(self, NodeType *kind, int64_t hop) except -1 nogil:
+        """Label the neighbours of one type that a disjoint hop has read."""
+        cdef int64_t seed, run, i, count, size
+        cdef Py_ssize_t number
+        cdef int64_t *nodes
+        cdef int64_t *edges
+        cdef const int64_t *runs
+        cdef Table table
+        cdef Span span
+        for seed in range(self.num_seeds):
+            run, size, count = hop * self.num_seeds + seed, kind.nodes.size, 0
+            for number in range(self.num_relations):
+                span = edges_of_run(&self.relations[number], kind, run)
+                count += span.end - span.start
+            if count:
+                self.reserve(kind.nodes, size + count)
+                nodes, runs = kind.nodes.data, kind.runs.data
+                for i in range(hop + 1):
+                    count += runs[run - i * self.num_seeds + 1] - runs[run - i * self.num_seeds]
+                count = min(count, kind.num_nodes)
+                # A table that is nearly empty has no collisions to mispredict.
+                self.small_map.restart(count + min(3 * count, 3000), size + count)
+                table = self.small_map.table
+                table.dense = NULL
+                for number in range(hop + 1):
+                    for i in range(runs[seed + number * self.num_seeds],
+                                   runs[seed + number * self.num_seeds + 1]):
+                        label(&table, nodes[i], i)
+                for number in range(self.num_relations):
+                    span = edges_of_run(&self.relations[number], kind, run)
+                    edges = self.relations[number].edges.data
+                    for i in range(span.start, span.end):
+                        size = relabel(&table, &edges[i], nodes, size)
+                self.append(kind.batch, seed, size - kind.nodes.size)
+                kind.nodes.size = size
+            self.append(kind.runs, size, 1)
+        return 0
+
+
+cdef inline int64_t relabel(const Table *table, int64_t *edge, int64_t *nodes,
+                            int64_t size) noexcept nogil:
+    """Replace a node's id with its place in `nodes`, and return their new number."""
+    cdef int64_t node = edge[0], place = label(table, node, size)
+    edge[0] = place
+    nodes[size] = node  # It stays only if it is new, which saves a branch.
+    return size + (place == size)
+
+
+cdef inline int read_ahead(const Rows *rows, const Table *table, int64_t position,
+                           int64_t *edge) except -1 nogil:
+    cdef int64_t node = neighbor_at(rows, position)
+    edge[0] = node
+    prefetch_key(table, node)
+    return 0
+
+
+cdef inline int64_t run_pipeline(Rows rows, Table table, const int64_t *positions, int64_t *edges,
+                                 int64_t start, int64_t stop, int64_t *nodes,
+                                 int64_t size) except? -1 nogil:
+    cdef int64_t i
+    for i in range(start, stop):
+        prefetch_id(rows.indices, positions[i + ROW_AHEAD])
+        read_ahead(&rows, &table, positions[i], &edges[i])
+        size = relabel(&table, &edges[i - MAP_AHEAD], nodes, size)
+    return size
+
+
+cdef int read_neighbors(Relation *relation) except -1 nogil:
+    """Append the ids at the chosen positions, to be labelled later."""
+    cdef Rows rows = relation.rows
+    cdef const int64_t *positions = relation.positions.data
+    cdef int64_t *edges = relation.edges.data
+    cdef int64_t i, start = relation.edges.size, stop = relation.positions.size
+    for i in range(start, min(stop, start + ROW_AHEAD)):
+        prefetch_id(rows.indices, positions[i])
+    for i in range(start, stop):
+        if i + ROW_AHEAD < stop:
+            prefetch_id(rows.indices, positions[i + ROW_AHEAD])
+        edges[i] = neighbor_at(&rows, positions[i])
+    relation.edges.size = stop
+    return 0
+
+
+cdef inline Span edges_of_run(const Relation *relation, const NodeType *source,
+                              int64_t run) noexcept nogil:
+    """The edges from `source` that one run of expanded nodes chose."""
+    if relation.source != source:
+        return Span(0, 0)
+    cdef int64_t first = relation.target.runs.data[run], last = relation.target.runs.data[run + 1]
+    cdef const int64_t *ends = relation.ends.data
+    return Span(ends[first - 1] if first else 0, ends[last - 1] if last else 0)
 
 
 cdef inline void prefetch_sums(const Rows *rows, Span span) noexcept nogil:
@@ -516,11 +609,6 @@ cdef inline void prefetch_sums(const Rows *rows, Span span) noexcept nogil:
         prefetch(rows.sums + position)
         position -= step
     prefetch(rows.sums + span.start)
-
-
-cdef int64_t *address_of(array) except? NULL:
-    cdef int64_t[::1] view = array
-    return &view[0] if view.shape[0] else NULL
 
 
 cdef list steps(const int64_t *sizes, Py_ssize_t stride, Py_ssize_t count):
