@@ -10,7 +10,9 @@ from ndload.formats.arrays import is_sparse
 from ndload.graph.base import PLAIN, BaseGraph, as_fanouts
 from ndload.graph.checks import as_count, as_ids, as_nodes, as_seed, as_vector
 from ndload.graph.edges import Edges, count_nodes
+from ndload.graph.induced import induced_subgraph
 from ndload.graph.subgraph import Subgraph
+from ndload.graph.walks import random_walks
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -166,6 +168,30 @@ class Graph(BaseGraph):
         settings = self._settings(fanouts, replace, disjoint, strategy)
         subgraph: Subgraph = self._sample(((0, seeds),), settings, as_seed(rng), limits)
         return subgraph
+
+    def subgraph(self, nodes: ArrayLike) -> Subgraph:
+        """Return `nodes`, in the order given, and every edge between two of them.
+
+        `nodes` holds ids or is a boolean mask. Edges are grouped by target, in stored order. Each
+        copy of a repeated node receives its edges, and the first copy sends them.
+        """
+        return induced_subgraph(self, nodes)
+
+    def random_walks(
+        self, nodes: ArrayLike, length: int, *, p: float = 1.0, q: float = 1.0, rng: Rng = None
+    ) -> NDArray[np.int64]:
+        """Walk `length` steps from each of `nodes`. Return shape `(len(nodes), length + 1)`.
+
+        A step goes from v to an entry of row v, by weight if the graph has weights: that is from
+        `dst` to `src` in a graph from `from_edges`. After a dead end the walk is filled with -1.
+
+        Args:
+            p: node2vec's return parameter, which divides the weight of a step straight back.
+            q: node2vec's in-out parameter, which divides the weight of a step to a node that the
+                walk's previous node does not list.
+            rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
+        """
+        return random_walks(self, nodes, length, p=p, q=q, rng=rng)
 
     def _fanout_table(self, fanouts: Any) -> NDArray[np.int64]:
         return np.array(as_fanouts(fanouts), np.int64).reshape(-1, 1)

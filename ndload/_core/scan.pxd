@@ -1,0 +1,36 @@
+# Reading a whole row of a graph. Rows need not be sorted.
+from libc.stdint cimport int32_t, int64_t
+
+from .csr cimport Ids, Rows, Span, prefetch_id
+from .types cimport id_t
+
+
+cdef inline int64_t find_in_row(Ids indices, Span row, int64_t node) noexcept nogil:
+    """The first position of `node` in a row, or -1."""
+    if indices.wide:
+        return search(<const int64_t *>indices.data, row, node)
+    return search(<const int32_t *>indices.data, row, <int32_t>node)
+
+
+cdef inline int64_t search(const id_t *ids, Span row, id_t node) noexcept nogil:
+    cdef int64_t i, start = row.start
+    cdef int32_t matches
+    while start + 32 <= row.end:  # A loop with no exit in it compiles to vector instructions.
+        matches = 0
+        for i in range(start, start + 32):
+            matches += <int32_t>ids[i] == <int32_t>node
+        if matches:
+            break
+        start += 32
+    for i in range(start, row.end):
+        if ids[i] == node:
+            return i
+    return -1
+
+
+cdef inline void prefetch_row(const Rows *rows, Span row) noexcept nogil:
+    cdef int64_t position = row.start, end = min(row.end, row.start + 256)
+    while position < end:
+        prefetch_id(rows.indices, position)
+        position += 8 if rows.indices.wide else 16
+    prefetch_id(rows.indices, end - 1)
