@@ -316,6 +316,9 @@ class MapIter(EpochIter):
     def close(self) -> None:
         self._inner.close()
 
+    def _run_out(self) -> None:
+        self._inner._run_out()
+
     def _begin_next_epoch(self) -> None:
         self._inner.reset()
 

@@ -23,7 +23,7 @@ class _Feed:
     """One iterator, the thread that advances it, and the batches that it is ahead by."""
 
     def __init__(self, inner: EpochIter) -> None:
-        self.inner = inner
+        self.inner, self.pull = inner, _Pull(inner)
         self.workers: Workers | None = None
         self.ahead: deque[Task] = deque()
         self.state: dict[str, Any] | None = None  # after the last batch delivered, while ahead
@@ -50,7 +50,7 @@ class _Feed:
             for task in self.ahead:  # A call that outlasted the old thread's stop must end first.
                 task.wait()
             self.workers = Workers(1)
-            self.pull = _Pull(self.inner)
+            self.pull.failed = False
         while len(self.ahead) < AHEAD:
             self.ahead.append(self.workers.submit(self.pull))
 
@@ -81,12 +81,6 @@ class _Feed:
         if self.ahead and self.state is not None:
             return copy.deepcopy(self.state)
         return self.inner.state_dict()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        if self.ahead and not self.inner._resumable:
-            raise TypeError("cannot pickle a running PrefetchingIter whose iterator cannot resume")
-        self.settle()
-        return _Feed, (self.inner,)
 
 
 class _Pull:
@@ -276,6 +270,12 @@ class PrefetchingIter(EpochIter):
     def _stop(self) -> None:
         for feed in self._feeds:
             feed.stop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self._resumable and any(feed.ahead for feed in self._feeds):
+            raise TypeError("cannot pickle a running PrefetchingIter whose iterator cannot resume")
+        self._settle()
+        return vars(self)
 
 
 def _is_source(item: Any) -> bool:

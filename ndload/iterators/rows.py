@@ -102,9 +102,12 @@ def _check(index: NDArray[Any], name: str, num_rows: int) -> None:
 
 class _SparseRows:
     def __init__(self, matrix: Any, name: str, pool: Pool) -> None:
+        from scipy.sparse import csr_array, csr_matrix
+
         if matrix.ndim != 2:
             raise ValueError(f"sparse {name!r} must have two dimensions, not shape {matrix.shape}")
-        self.name, self.pool, self.kind = name, pool, type(matrix)
+        self.name, self.pool = name, pool
+        self.kind = csr_matrix if isinstance(matrix, csr_matrix) else csr_array
         self.shape, self.dtype = matrix.shape, matrix.dtype
         indptr, indices, data = map(
             np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)
