@@ -1,8 +1,11 @@
 """Parses the lines of an edge list."""
 
 from libc.stdint cimport int64_t
+from libc.string cimport memcmp
 
-from .lines cimport ends_line, is_blank, line_end, separates, skip_blanks, whole_lines
+from .lines cimport (
+    ends_line, is_blank, line_end, separates, skip_blanks, starts_comment, whole_lines
+)
 from .numerals cimport is_digit, read_integer, read_natural, read_real, text_t
 
 
@@ -47,14 +50,16 @@ cdef bint _read_id(Field field, int64_t *out) noexcept nogil:
         return False
     if read_integer(field.start, field.stop, out) == field.stop:
         return True
-    # Arrays of floats are saved as 3.0 or 3.000e+00.
+    # Arrays of floats are saved as 3.0 or 3.000e+00. But 3.000 may be three thousand.
+    if field.stop - field.start > 4 and memcmp(field.stop - 4, ".000", 4) == 0:
+        return False
     if read_real(field.start, field.stop, c".", &value) != field.stop or not abs(value) < 2.0**53:
         return False
     out[0] = <int64_t>value
     return out[0] == value
 
 
-def parse_edges(bytes text not None, unsigned char delimiter, Py_ssize_t source,
+def parse_edges(bytes text not None, unsigned char delimiter, bint comments, Py_ssize_t source,
                 Py_ssize_t target, bint words, int64_t[:, ::1] out not None):
     """Put the ids in columns `source` and `target` into the two rows of `out`.
 
@@ -86,7 +91,7 @@ def parse_edges(bytes text not None, unsigned char delimiter, Py_ssize_t source,
             while is_blank(q[0]) or delimiter and q[0] == delimiter:
                 q += 1
             empty = ends_line(q[0])
-            if not (empty or p[0] == c"#" or p[0] == c"%"):
+            if not (empty or comments and starts_comment(p)):
                 for column in range(max(source, target) + 1):
                     p = _read_field(p, delimiter, &field)
                     if column == source or column == target:

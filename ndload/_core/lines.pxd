@@ -28,6 +28,16 @@ cdef inline text_t line_end(text_t p) noexcept nogil:
     return p
 
 
+cdef inline bint starts_comment(text_t p) noexcept nogil:
+    """Whether p is at % or #, other than in a spreadsheet's error, such as #N/A or #DIV/0!."""
+    cdef text_t q = p + 1
+    if p[0] != c"#":
+        return p[0] == c"%"
+    while c"A" <= q[0] <= c"Z" or q[0] == c"/" or q[0] == c"0":
+        q += 1
+    return q - p < 4 or not (q[0] == c"!" or q[0] == c"?" or p[2] == c"/")
+
+
 cdef inline text_t whole_lines(bytes text) except NULL:
     """The start of `text`, which is checked to be safe for the functions above."""
     if not text.endswith((b"\n", b"\r")):

@@ -40,3 +40,8 @@ def last_line_end(bytes text not None, bint quoted):
                 elif ends_line(p[i]) and not inside:
                     last = i + 1
     return last
+
+
+def is_comment(bytes line not None):
+    """Return whether a line is a comment."""
+    return starts_comment(skip_blanks(line, 0))  # The NUL after a bytes object ends both scans.

@@ -10,6 +10,7 @@ import numpy as np
 
 from ndload._core.csv_values import BLANK, SKIP
 from ndload._core.errors import FormatError
+from ndload._core.lines import is_comment
 from ndload.formats import sniff
 from ndload.formats.text import Chunk, show
 
@@ -107,7 +108,7 @@ def _find_header(
     comment = None  # NumPy writes the names as a comment.
     for i, row in enumerate(rows):
         fields = row.fields
-        if fields[0].startswith("#") and fields[0].lower() not in MISSING:
+        if fields[0].startswith("#") and is_comment(fields[0].encode()):
             names = fields[fields[0] == "#" and len(fields) > width :]
             comment = row._replace(fields=names) if len(names) == width else None
             continue

@@ -13,7 +13,7 @@ TARGET = re.compile(
     r"(target|tgt|dst|dest|destination|to|tail|end|object)[ _]?(node|n)?[ _]?(id)?", re.I
 )
 NODE = re.compile(r"(node|vertex|id|user|item|gene|protein)[ _]?(id)?[ _]?[12ab]?|[uv]", re.I)
-INTEGER = re.compile(r"[-+]?\d+(\.0*)?|-?\d\.\d+e\+\d\d")
+INTEGER = re.compile(r"[-+]?\d+(?!\.000$)(\.0*)?|-?\d(\.\d+)?e\+\d\d", re.I | re.A)
 # What follows the ids without being a column: a comment, or NetworkX's dict of attributes.
 TRAILER = re.compile(r"\s(#\s|\{).*")
 
@@ -21,20 +21,21 @@ TRAILER = re.compile(r"\s(#\s|\{).*")
 class EdgeLayout(NamedTuple):
     first_line: int
     delimiter: str
+    comments: bool
     source: int
     target: int
     words: bool
 
 
 def find_layout(
-    chunk: Chunk, delimiter: str | None, header: bool | None, columns: Sequence[int | str] | None
+    chunk: Chunk, delimiter: str | None, header: bool | None, columns: Sequence[int | str] | None, comments: bool
 ) -> EdgeLayout | None:
     """Return None if the chunk has only comments and blank lines."""
-    lines = [(n, TRAILER.sub("", line)) for n, line in sniff.first_lines(chunk, (b"#", b"%"))]
+    lines = [(n, TRAILER.sub("", line)) for n, line in sniff.first_lines(chunk, comments)]
     if chunk.text.startswith(b"%%MatrixMarket"):
         lines = lines[1:]  # The matrix's size.
         if not lines:
-            return EdgeLayout(chunk.first_line + chunk.num_lines, sniff.BLANKS, 0, 1, False)
+            return EdgeLayout(chunk.first_line + chunk.num_lines, sniff.BLANKS, True, 0, 1, False)
     delimiter = sniff.choose_delimiter(lines, delimiter)
     rows = list(sniff.split(chunk.path, lines, delimiter))
     if not rows:
@@ -57,11 +58,11 @@ def find_layout(
             "columns=(0, 1)."
         )
     first_line = edges[0].line if edges else rows[-1].line + 1
-    return EdgeLayout(first_line, delimiter, source, target, words)
+    return EdgeLayout(first_line, delimiter, comments, source, target, words)
 
 
 def _is_integer(field: str) -> bool:
-    return bool(INTEGER.fullmatch(field)) and ("e" not in field or float(field).is_integer())
+    return bool(INTEGER.fullmatch(field)) and ("+" not in field[1:] or float(field).is_integer())
 
 
 def _count_headings(rows: list[sniff.Row], header: bool | None, named: list[str]) -> int:

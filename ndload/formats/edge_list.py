@@ -38,12 +38,13 @@ def read_edge_list(
     header: bool | None = None,
     columns: Sequence[int | str] | None = None,
     id_type: type[int] | type[str] | None = None,
+    comments: bool = True,
 ) -> tuple[Ids, Ids, NDArray[Any]]:
     """Read a file with one edge on each line, plain or gzip. Return `(src, dst, node_ids)`.
 
     `src` and `dst` number the nodes from 0, and `node_ids[i]` is node i's id in the file. Integer
     ids are numbered in ascending order, and words in order of first appearance. Lines that start
-    with `#` or `%` are comments, and further columns are ignored.
+    with `#` or `%` are skipped unless `comments` is false. Further columns are ignored.
 
     What is left as None is found from the first lines:
 
@@ -60,7 +61,7 @@ def read_edge_list(
         raise IsADirectoryError(f"{path} is a folder; name the edge list in it")
     chunks = read_chunks(path)
     for first in chunks:
-        if layout := find_layout(first, delimiter, header, columns):
+        if layout := find_layout(first, delimiter, header, columns, comments):
             break
     else:
         raise FormatError(f"{path}: the file has no edges")
@@ -72,7 +73,7 @@ def read_edge_list(
     except _NeedsWords as error:
         if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
             raise FormatError(*error.args) from None
-    return read_edge_list(path, delimiter=delimiter, header=header, columns=columns, id_type=str)
+    return read_edge_list(path, delimiter=delimiter, header=header, columns=columns, id_type=str, comments=comments)
 
 
 def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
@@ -80,7 +81,7 @@ def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
     if not chunk.text:
         return out
     delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
-    count, bad = parse_edges(chunk.text, delimiter, layout.source, layout.target, words, out)
+    count, bad = parse_edges(chunk.text, delimiter, layout.comments, layout.source, layout.target, words, out)
     if bad is None:
         return out[:, :count]
     field = chunk.text[bad[0] : bad[1]]

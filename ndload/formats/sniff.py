@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ndload._core.errors import FormatError
+from ndload._core.lines import is_comment
 from ndload.formats.text import Chunk
 
 SAMPLE_LINES = 50
@@ -30,12 +31,12 @@ def decode(line: bytes) -> str:
     return line.decode(errors="replace")
 
 
-def first_lines(chunk: Chunk, comments: tuple[bytes, ...] = ()) -> list[tuple[int, str]]:
-    """The numbers and the text of the first lines that are neither blank nor comments."""
+def first_lines(chunk: Chunk, skip_comments: bool = False) -> list[tuple[int, str]]:
+    """The numbers and the text of the first lines that are not blank."""
     found: list[tuple[int, str]] = []
     size = 0
     for number, line in enumerate(chunk.lines(), chunk.first_line):
-        if line.strip(b" \t\r\n,;") and not line.lstrip().startswith(comments):
+        if line.strip(b" \t\r\n,;") and not (skip_comments and is_comment(line)):
             found.append((number, decode(line)))
             size += len(line)
             if len(found) == SAMPLE_LINES or (size > SAMPLE_BYTES and len(found) > 4):

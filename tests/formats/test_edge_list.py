@@ -46,6 +46,7 @@ def lines(row, edges=EDGES):
         lines("{} {} # seen twice, at least\n"),
         lines("{:.18e} {:.18e}\n"),
         lines("{}.0,{}.0\n"),
+        lines("{:.0E},{:.0E}\n"),
         "\ufeff" + lines("{} {}\n"),
         "# a, b\n% c\n\n" + lines("{} {}\n# more\n"),
         "a,b\n" + lines("{},{}\n"),
@@ -79,6 +80,7 @@ def test_words(read, heading):
         [("a", "b")],
         [("a", "b"), ("c", "d")],
         [("007", "7"), ("7", "8")],
+        [("3.000", "3"), ("7", "8")],
         [("1", "2")] * 200 + [("116374117927631468606", "2")],
         [("704.10", "704.1"), ("704.2", "704.3")],
     ],
@@ -94,6 +96,7 @@ def test_quotes_and_options(read):
     assert read("w,b,a\n1,2,3\n", columns=("a", "b")) == [(3, 2)]
     assert read("who,whom\nann,bob\n", header=True) == [("ann", "bob")]
     assert read("from,to\n", header=False) == [("from", "to")]
+    assert read("#a,#b\n#b,%c\n", comments=False) == [("#a", "#b"), ("#b", "%c")]
     assert read("1:2\n", delimiter=":", id_type=str) == [("1", "2")]
 
 
@@ -128,12 +131,14 @@ def test_many_chunks(read, monkeypatch, row, low, high):
         ("1\t2\t9\n3\t\t9\n", "line 2: an id is missing"),
         ("a,b\n" + "1,2\n" * 500 + "3,4x\n", "line 502: the id '4x'.*id_type=str"),
         ("1 2\n" * 500 + "3 4.5\n", "line 501: the id '4.5'"),
+        ("#REF!,2\n" + "1,2\n" * 50, "line 1: the id '#REF!'"),
+        ("1,2\n" * 500 + "#N/A,2\n", "line 501: the id '#N/A'"),
         ("1 2 3 4\n2 3\n3 4 1\n", "line 1: 4 fields.*columns="),
         ("1 2\n".encode("utf-16"), "not UTF-8"),
         ("é b\nb c\n".encode("latin-1"), "not UTF-8"),
         (gzip.compress(b"1 2\n" * 100)[:-9], "gzip data is damaged"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_errors(read, monkeypatch, content, message):
     monkeypatch.setattr(text, "CHUNK_BYTES", 256)

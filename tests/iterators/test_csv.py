@@ -119,6 +119,7 @@ def test_numbers_that_mxnet_misreads(read):
         ("1,,3", {"data_shape": (2,)}, "line 1, column 2: the value is missing"),
         ("x,1,2", {"data_shape": (2,)}, "line 1, column 1: 'x' cannot be read"),
         ("5x\n6\n", {}, "line 1, column 1: '5x'"),
+        ("#DIV/0!,1\n2,3\n", {}, "line 1, column 1: '#DIV/0!'"),
         ("1e39", {}, "'1e39' cannot be read as float32"),
         ("1.9", {"dtype": "int32"}, "'1.9' cannot be read as int32"),
         ("1e3", {"dtype": "int32"}, "'1e3' cannot"),
