@@ -29,7 +29,7 @@ cdef struct Column:
 def read_plain_rows(bytes text not None, unsigned char delimiter, unsigned char point,
                     const int64_t[::1] places not None, bint allow_nan,
                     number_t[:, ::1] out not None):
-    """Read lines that hold nothing but numbers. Return their count, or -1 on anything else.
+    """Read lines whose wanted fields are bare numbers. Return their count, or -1 otherwise.
 
     Delimiter 0 means runs of blanks.
     """
@@ -49,13 +49,14 @@ def read_plain_rows(bytes text not None, unsigned char delimiter, unsigned char 
                 break
             row = &out[rows, 0]
             for column in range(width):
-                if places[column] != _BLANK:
+                if places[column] >= 0:
                     p = read_number(skip_blanks(p, delimiter), end, point, &value)
-                    if p == NULL or (isnan(<double>value) and not allow_nan):
+                    if p == NULL or (not allow_nan and isnan(<double>value)):
                         plain = False
                         break
-                    if places[column] >= 0:
-                        row[places[column]] = value
+                    row[places[column]] = value
+                elif places[column] == _SKIP:
+                    p = _skip_simple_field(p, delimiter)
                 if not separates(p[0], delimiter) or column == width - 1:
                     p = skip_blanks(p, delimiter)
                     if not (ends_line(p[0]) if column == width - 1 else p[0] == delimiter):
@@ -64,6 +65,20 @@ def read_plain_rows(bytes text not None, unsigned char delimiter, unsigned char 
                 p += 1
             rows += 1
     return rows if plain else -1
+
+
+cdef inline text_t _skip_simple_field(text_t p, unsigned char delimiter) noexcept nogil:
+    """Pass a field that is on one line. Stop at a quote that needs more thought."""
+    cdef text_t q = p + 1
+    if p[0] == c'"' and delimiter:
+        while q[0] != c'"' and not ends_line(q[0]):
+            q += 1
+        if q[0] == c'"':
+            return q + 1
+    p = skip_blanks(p, delimiter)
+    while not (separates(p[0], delimiter) or ends_line(p[0]) or p[0] == c'"'):
+        p += 1
+    return p
 
 
 def read_fields(list buffers not None, unsigned char point, const int64_t[::1] places not None,

@@ -34,6 +34,8 @@ def last_line_end(bytes text not None, bint quoted):
                 last -= 1
         else:
             for i in range(size):
+                if p[i] > c'"':  # Most bytes.
+                    continue
                 if p[i] == c'"':
                     # A quote opens only at the start of a field, or as the second of a pair.
                     inside = not inside and (i == 0 or p[i - 1] in b',;|\t\r\n"')

@@ -3,6 +3,8 @@
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
+from .intrinsics cimport trailing_zeros
+
 ctypedef const unsigned char *text_t
 
 ctypedef fused real_t:
@@ -38,8 +40,7 @@ cdef inline text_t read_digits(text_t p, text_t end, uint64_t *value) noexcept n
         memcpy(&word, p, 8)
         word ^= 0x3030303030303030ULL
         others = (word | (word + 0x7676767676767676ULL)) & 0x8080808080808080ULL
-        count = ((((others - 1) & ~others) >> 7) & 0x0101010101010101ULL)
-        count = count * 0x0101010101010101ULL >> 56  # digits before the first other byte
+        count = trailing_zeros(others) >> 3 if others else 8
         if count == 0:
             return p
         word <<= 64 - 8 * count

@@ -1,7 +1,7 @@
 """CSV files of numbers, as people save them.
 
-PyArrow splits the text into fields. A chunk that is nothing but numbers and delimiters needs no
-splitting, and is read directly. Either way, the same kernel code reads each number.
+PyArrow splits the text into fields, and a kernel reads the numbers in them. A chunk whose wanted
+fields are all bare numbers skips the first step, which would take most of the time.
 """
 
 from __future__ import annotations

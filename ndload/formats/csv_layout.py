@@ -67,9 +67,9 @@ def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
     elif options.label_columns is None:
         labels = others
     if len({*data, *labels}) < len(data) + len(labels):
-        raise ValueError("a column is chosen more than once")
-    if not data + labels:
-        raise ValueError("no column is chosen")
+        raise FormatError(f"{chunk.path}: one of the {width} columns is chosen more than once")
+    if not (data if options.columns is None else data + labels):
+        raise FormatError(f"{chunk.path}: none of the {width} columns is left for the data")
     places[data + labels] = np.arange(len(data) + len(labels))
 
     first_line = body[0].line if body else lines[-1][0] + 1

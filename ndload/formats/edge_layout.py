@@ -28,7 +28,11 @@ class EdgeLayout(NamedTuple):
 
 
 def find_layout(
-    chunk: Chunk, delimiter: str | None, header: bool | None, columns: Sequence[int | str] | None, comments: bool
+    chunk: Chunk,
+    delimiter: str | None,
+    header: bool | None,
+    columns: Sequence[int | str] | None,
+    comments: bool,
 ) -> EdgeLayout | None:
     """Return None if the chunk has only comments and blank lines."""
     lines = [(n, TRAILER.sub("", line)) for n, line in sniff.first_lines(chunk, comments)]

@@ -73,7 +73,9 @@ def read_edge_list(
     except _NeedsWords as error:
         if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
             raise FormatError(*error.args) from None
-    return read_edge_list(path, delimiter=delimiter, header=header, columns=columns, id_type=str, comments=comments)
+    return read_edge_list(
+        path, delimiter=delimiter, header=header, columns=columns, id_type=str, comments=comments
+    )
 
 
 def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
@@ -81,7 +83,9 @@ def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
     if not chunk.text:
         return out
     delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
-    count, bad = parse_edges(chunk.text, delimiter, layout.comments, layout.source, layout.target, words, out)
+    count, bad = parse_edges(
+        chunk.text, delimiter, layout.comments, layout.source, layout.target, words, out
+    )
     if bad is None:
         return out[:, :count]
     field = chunk.text[bad[0] : bad[1]]

@@ -90,7 +90,7 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
         # Spaces also occur within fields, so they beat another delimiter only between numbers.
         if candidate == BLANKS and scores and not all(map(is_number, last[-1][:2])):
             continue
-        fields = [field for row in last for field in row[:32] if field]
+        fields = [field for row in last for field in [*filter(None, row)][:32]]
         width = usual_width(rows)
         regular = sum(len(row.fields) == width for row in rows)
         scores[candidate] = (sum(map(is_number, fields)) / len(fields), regular)
