@@ -3,9 +3,9 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_CROPS: int
+
 @final
 class Canvas:
     def __new__(cls, batch: NDArray[Any], table: NDArray[Any], planar: bool) -> Canvas: ...
-    def put(
-        self, row: int, image: NDArray[np.uint8], top: int, left: int, mirror: bool
-    ) -> None: ...
+    def add(self, crops: list[tuple[NDArray[np.uint8], int, int, bool]]) -> None: ...

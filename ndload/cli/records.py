@@ -13,6 +13,7 @@ from ndload._core.errors import FormatError
 from ndload._core.records import Reader
 from ndload.cli import output, pack, unpack
 from ndload.formats.atomic import atomic_write
+from ndload.formats.identify import RECORDIO
 from ndload.formats.image_records import ImageRecords
 from ndload.formats.images import Decoder, identify
 from ndload.formats.mapped import map_file
@@ -27,7 +28,6 @@ from ndload.formats.record_index import (
 from ndload.formats.record_lists import index_line, read_index
 from ndload.formats.text import parse_in_threads
 
-MAGIC = b"\x0a\x23\xd7\xce"
 SAMPLES = 16  # How many records are looked at to tell what a file holds.
 IMAGES_PER_TASK = 64
 
@@ -48,7 +48,7 @@ def is_records(path: str) -> bool:
     if not os.path.isfile(path):
         return False
     with open(path, "rb") as file:
-        return file.read(4) == MAGIC or path.lower().endswith(".rec")
+        return file.read(4) == RECORDIO or path.lower().endswith(".rec")
 
 
 def inspect(path: str, as_json: bool) -> None:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import io
 import re
-import struct
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -16,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._core.errors import FormatError
+from ndload._core.image_size import image_size
 from ndload._core.records import IRHeader, unpack
 from ndload.formats.extras import require
 from ndload.formats.record_writer import pack
@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     Image = NDArray[np.uint8]
 
 MAX_PIXELS = 1 << 27
-JPEG, PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
 JPEG_END = b"\xff\xd9"
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"]
 # The libjpeg messages which mean that pixels are lost. Its others are about harmless oddities.
@@ -57,11 +56,11 @@ class Decoder:
 
     def decode(self, data: bytes | memoryview) -> Image:
         """Raises FormatError if `data` is not a whole image of at most MAX_PIXELS."""
-        if data[:2] == JPEG:
+        kind, height, width = identify(data)
+        check_size(height, width)
+        if kind == "JPEG":
             try:
-                return self._decode_jpeg(data)
-            except FormatError:
-                raise
+                return self._decode_jpeg(data, height, width)
             except (ValueError, KeyError) as error:  # KeyError: an unusual subsampling.
                 if "end of JPEG file" in str(error) and data[-2:] != JPEG_END:
                     return self.decode(bytes(data) + JPEG_END)  # Only the end mark may be missing.
@@ -72,10 +71,7 @@ class Decoder:
         image = decode_bgr(data, mode | cv2.IMREAD_IGNORE_ORIENTATION)
         return image[:, :, None] if self._grey else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
-    def _decode_jpeg(self, data: bytes | memoryview) -> Image:
-        simplejpeg = _simplejpeg()
-        height, width, _, _ = simplejpeg.decode_jpeg_header(data)
-        check_size(height, width)
+    def _decode_jpeg(self, data: bytes | memoryview, height: int, width: int) -> Image:
         if len(self._scratch) < height * width * 3:
             # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth
             # more time. Starting at an odd address avoids that.
@@ -85,7 +81,7 @@ class Decoder:
             factor = next(each for each in (8, 4, 2) if each <= allowed)  # The fast ones.
             least = {"min_height": -(-height // factor), "min_width": -(-width // factor)}
         colours = "GRAY" if self._grey else "RGB"
-        image: Image = simplejpeg.decode_jpeg(data, colours, buffer=self._scratch, **least)
+        image: Image = _simplejpeg().decode_jpeg(data, colours, buffer=self._scratch, **least)
         return image
 
 
@@ -112,16 +108,8 @@ def with_shorter_edge(height: int, width: int, edge: int) -> tuple[int, int]:
 
 def identify(data: bytes | memoryview) -> tuple[str, int, int]:
     """Return the format, height and width of an encoded image, without decoding it."""
-    # Pillow takes as long to open a small image as the others to decode it.
-    if data[:8] == PNG and data[12:16] == b"IHDR" and len(data) >= 24:
-        width, height = struct.unpack_from(">II", data, 16)
-        return "PNG", height, width
-    if data[:2] == JPEG:
-        try:
-            height, width, _, _ = _simplejpeg().decode_jpeg_header(data)
-            return "JPEG", height, width
-        except (ValueError, KeyError):
-            pass
+    if found := image_size(data):
+        return found
     pillow = require("PIL.Image", "images")
     try:
         with pillow.open(io.BytesIO(data), formats=FORMATS) as image:

@@ -36,8 +36,6 @@ class Geometry(NamedTuple):
 
     def validate(self) -> None:
         """Raise ValueError, in the words of ImageRecordIter's arguments, for a bad setting."""
-        if self.pad < 0 or not 0 <= self.fill_value <= 255:
-            raise ValueError("pad must not be negative, and fill_value must be from 0 to 255")
         if self.method not in (*range(OPENCV_METHODS), BY_DIRECTION, AT_RANDOM):
             raise ValueError(f"inter_method must be 0 to 4, 9 or 10, not {self.method!r}")
         if self.areas and not 0 < self.areas[0] <= self.areas[1] <= 1:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
-from ndload._core.pixels import Canvas
+from ndload._core.pixels import MAX_CROPS, Canvas
 from ndload.formats.image_records import ImageRecords
 from ndload.formats.images import Decoder, check_size
 from ndload.formats.record_lists import read_image_list
@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from ndload.formats.images import Image
+
+MAX_PAD = 4096
+GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
 
 # MXNet's keywords that tune its own machinery, and mean nothing here.
 IGNORED = "verbose", "prefetch_buffer", "shuffle_chunk_size", "shuffle_chunk_seed", "device_id"
@@ -106,8 +109,8 @@ class ImageRecordIter(IndexedIter):
     ) -> None:
         options = last_batch_option(round_batch, _without_mxnet_keywords(options))
         options.setdefault("num_threads", preprocess_threads)
-        shape = tuple(map(operator.index, data_shape))
-        if len(shape) != 3 or shape[0] not in (1, 3) or min(shape) < 1:
+        shape = tuple(whole_number("each size in data_shape", size, 1) for size in data_shape)
+        if len(shape) != 3 or shape[0] not in (1, 3):
             raise ValueError(
                 f"data_shape must be (3, height, width) or (1, height, width), whatever the "
                 f"layout, not {shape}"
@@ -126,9 +129,9 @@ class ImageRecordIter(IndexedIter):
         self._geometry = Geometry(
             height=height,
             width=width,
-            shorter_edge=operator.index(resize) if resize and resize > 0 else None,
-            pad=operator.index(pad),
-            fill_value=fill_value,
+            shorter_edge=None if resize in (None, 0, -1) else whole_number("resize", resize),
+            pad=whole_number("pad", pad, 0, MAX_PAD),
+            fill_value=whole_number("fill_value", fill_value, 0, 255),
             rand_crop=rand_crop,
             areas=areas if random_resized_crop else None,
             ratios=_ratios(min_aspect_ratio, max_aspect_ratio),
@@ -138,7 +141,8 @@ class ImageRecordIter(IndexedIter):
         self._geometry.validate()
         means, stds = (mean_r, mean_g, mean_b)[:channels], (std_r, std_g, std_b)[:channels]
         self._values = _value_table(means, stds, scale, np.dtype(dtype or np.float32))
-        self._shrink_on_load, self._seed_aug = shrink_on_load, operator.index(seed_aug or 0)
+        self._shrink_on_load = shrink_on_load
+        self._seed_aug = whole_number("seed_aug", seed_aug or 0)
         self._transform = transform
         self._wants_rng = transform is not None and _has_rng_parameter(transform)
 
@@ -149,7 +153,7 @@ class ImageRecordIter(IndexedIter):
         elif label_width is None and len(self.images):
             first, _ = self.images.records.unpack(self.images.positions(0))
             label_width = np.size(self.images.label_of(first))
-        self._label_width = 1 if label_width is None else operator.index(label_width)
+        self._label_width = 1 if label_width is None else whole_number("label_width", label_width, 1)
         self._label_shape = () if self._label_width == 1 else (self._label_width,)
         super().__init__(len(self.images), batch_size, **options)
 
@@ -165,56 +169,73 @@ class ImageRecordIter(IndexedIter):
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
         """Return the batch of the images numbered `index`."""
+        images = self.images
+        if len(index) and not 0 <= np.min(index) <= np.max(index) < len(images):
+            raise IndexError(f"{images.records.path} has images 0 to {len(images) - 1} only")
+        positions = np.asarray(images.positions(index)).tolist()
+        data = self._pool.empty((len(index), *self._shape), self._values.dtype)
+        headers = self._fill(data, positions, int(seed) + (self._seed_aug << 64))
+        ids = np.array([header.id for header in headers], np.uint64)
+        labels = self._labels(headers, ids, positions).reshape(len(index), *self._label_shape)
+        fields = [DataDesc(self._data_name, data.shape, data.dtype, self._layout)]
+        return DataBatch([data], {self._label_name: labels}, provide_data=fields, ids=ids)
+
+    def _fill(self, data: NDArray[Any], positions: list[int], seed: int) -> list[Any]:
+        """Put the images of these records into `data`, and return their headers."""
         import random  # Its random() is promised to stay the same in every Python version.
 
         images, geometry = self.images, self._geometry
-        if len(index) and not 0 <= np.min(index) <= np.max(index) < len(images):
-            raise IndexError(f"{images.records.path} has images 0 to {len(images) - 1} only")
-        seed = int(seed) ^ self._seed_aug % 2**64 << 64
         draw = random.Random(seed).random
         extras = {"rng": np.random.default_rng(seed)} if self._wants_rng else {}
-        data = self._pool.empty((len(index), *self._shape), self._values.dtype)
         canvas = Canvas(data, self._values, self._layout == "NCHW")
         shrink = geometry.spare_scale if self._shrink_on_load else None
-        decoder = Decoder(len(self._values), shrink)
-        positions, headers = np.asarray(images.positions(index)).tolist(), []
-        for row, position in enumerate(positions):
-            header, image = images.decode(position, decoder)
+        # Each call that gives up the GIL may have to wait for it afterwards, so small images go to
+        # the canvas in groups. Each in a group needs a decoder, whose memory it is in.
+        decoders = [Decoder(len(self._values), shrink) for _ in range(MAX_CROPS)]
+        group: list[tuple[Image, int, int, bool]] = []
+        headers, group_bytes = [], 0
+        for position in positions:
+            header, image = images.decode(position, decoders[len(group)])
             headers.append(header)
+            group_bytes += image.size
             try:
                 image = geometry.rescale(image, draw)
                 if self._transform is not None:
-                    # The transform may keep its argument, so it cannot have the decoder's memory.
-                    image = self._as_image(self._transform(image.copy(), **extras))
-                canvas.put(row, *geometry.crop(image, draw))
+                    image = self._transformed(image, extras)
+                group.append(geometry.crop(image, draw))
             except FormatError as error:
                 raise FormatError(f"{images.records.place(position)}: {error}") from None
             except Exception as error:
                 error.add_note(f"in the image of {images.records.place(position)}")
                 raise
-        ids = np.array([header.id for header in headers], np.uint64)
-        labels = self._labels(headers, ids, positions).reshape(len(index), *self._label_shape)
-        fields = [DataDesc(self._data_name, data.shape, data.dtype, self._layout)]
-        return DataBatch([data], {self._label_name: labels}, provide_data=fields, ids=ids)
+            if group_bytes > GROUP_BYTES or len(group) == MAX_CROPS:
+                canvas.add(group)
+                group, group_bytes = [], 0
+        canvas.add(group)
+        return headers
 
     def _labels(self, headers: list[Any], ids: NDArray[np.uint64], positions: list[int]) -> Any:
         images = self.images
         if self._listed:
             labels = self._listed.take(ids, lambda row: images.records.place(positions[row]))
             return images.cast_labels(labels, positions)
-        labels = np.empty((len(headers), self._label_width), np.float32)
-        for row, header in enumerate(headers):
+        for header, position in zip(headers, positions, strict=True):
             width = 1 if images.is_faces else header.flag or 1
             if width != self._label_width:
                 raise FormatError(
-                    f"{images.records.place(positions[row])}: the label has {width} values, "
+                    f"{images.records.place(position)}: the label has {width} values, "
                     f"but label_width is {self._label_width}"
                 )
-            labels[row] = images.label_of(header)
+        scalars = self._label_width == 1
+        values = [each.label[0] if scalars and each.flag else each.label for each in headers]
+        labels = np.array(values, np.float32)
         return images.cast_labels(labels, positions)
 
-    def _as_image(self, result: Any) -> Image:
-        image, channels = np.ascontiguousarray(result), len(self._values)
+    def _transformed(self, image: Image, extras: dict[str, Any]) -> Image:
+        assert self._transform is not None
+        # Both copies are needed: a transform may keep its argument, and may reuse its result.
+        result = self._transform(image.copy(), **extras)
+        image, channels = np.array(result, order="C"), len(self._values)
         if image.ndim == 2:
             image = image[:, :, None]
         if image.dtype != np.uint8 or image.shape[2:] != (channels,) or not image.size:
