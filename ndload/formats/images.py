@@ -68,7 +68,7 @@ class Decoder:
                     raise FormatError(f"the image is damaged or cut short ({error})") from None
         cv2 = opencv()
         mode = cv2.IMREAD_GRAYSCALE if self._grey else cv2.IMREAD_COLOR
-        image = decode_bgr(data, mode | cv2.IMREAD_IGNORE_ORIENTATION)
+        image = _imdecode(data, mode | cv2.IMREAD_IGNORE_ORIENTATION, kind)
         return image[:, :, None] if self._grey else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
 
     def _decode_jpeg(self, data: bytes | memoryview, height: int, width: int) -> Image:
@@ -127,6 +127,10 @@ def decode_bgr(data: bytes | memoryview, flags: int) -> Image:
     """OpenCV's `imdecode`, with the size checked first and an error in place of None."""
     kind, height, width = identify(data)
     check_size(height, width)
+    return _imdecode(data, flags, kind)
+
+
+def _imdecode(data: bytes | memoryview, flags: int, kind: str) -> Image:
     cv2 = opencv()
     try:
         image: Image | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags)

@@ -1,0 +1,104 @@
+import mmap
+import os
+import pickle
+import random
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from ndload.recordio import IRHeader, MXIndexedRecordIO, MXRecordIO, RecordFile, pack, unpack
+
+MAGIC = b"\x0a\x23\xd7\xce"
+
+
+@pytest.mark.parametrize("name", ["plain", "magic", "keys", "string_keys", "labels"])
+def test_files_are_mxnets_byte_for_byte(files, manifest, write, name):
+    path = write({each["key"]: bytes.fromhex(each["hex"]) for each in manifest(name)})
+    for suffix in ".rec", ".idx":
+        assert path.with_suffix(suffix).read_bytes() == (files / (name + suffix)).read_bytes()
+
+
+def test_pack_is_mxnets_byte_for_byte(manifest):
+    for each in manifest("labels"):
+        record = bytes.fromhex(each["hex"])
+        body = record[len(record) - each["body_size"] :]
+        assert pack(IRHeader(9, each["label"], each["id"], each["id2"]), body) == record
+
+
+def test_records_full_of_the_magic_round_trip(write):
+    rng, pieces = random.Random(0), [MAGIC, MAGIC, MAGIC[:2], MAGIC[2:], b"x", b"abcd"]
+    records = [b"".join(rng.choices(pieces, k=rng.randrange(9))) for _ in range(2000)]
+    path = write(records)
+    assert list(RecordFile(path)) == list(MXRecordIO(path, "r")) == records
+    # Other readers rely on an aligned magic always being the start of a part.
+    words = np.frombuffer(path.read_bytes(), "<u4")
+    flags = words[np.flatnonzero(words == 0xCED7230A) + 1] >> 29
+    assert np.count_nonzero(flags <= 1) == len(records)
+
+
+@pytest.mark.parametrize(
+    "label", [2**24 + 1, -(2**24) - 1, np.int64(2**24 + 1), [0.5, 2**24 + 1], np.r_[2**53 + 1], 1e39]
+)
+def test_a_label_that_would_change_is_refused(label):
+    with pytest.raises(ValueError, match="float32"):
+        pack((0, label, 0, 0), b"")
+
+
+@pytest.mark.parametrize("label", [2**24, 2**40, np.uint8(3), [1, 2**25], np.inf, True])
+def test_a_label_that_fits_is_kept(label):
+    assert np.array_equal(unpack(pack((0, label, 0, 0), b""))[0].label, label)
+
+
+@pytest.mark.parametrize("label", [None, "3", ["cat"], 1j])
+def test_a_label_must_be_numbers(label):
+    with pytest.raises(TypeError, match="label"):
+        pack((0, label, 0, 0), b"")
+
+
+def test_a_refused_write_loses_nothing(tmp_path):
+    with MXIndexedRecordIO(tmp_path / "a.idx", tmp_path / "a.rec", "w", str) as writer:
+        writer.write_idx("one", b"1")
+        assert writer.keys == ["one"]
+        for key in "one", "", "a\tb", "a\nb", " a":
+            with pytest.raises(ValueError, match="key"):
+                writer.write_idx(key, b"x")
+        with pytest.raises(TypeError):
+            writer.write_idx("two", "text")
+        with pytest.raises(ValueError, match="at most"):
+            writer.write_idx("two", mmap.mmap(-1, 2**29))
+        with pytest.raises(TypeError, match="pickled"):
+            pickle.dumps(writer)
+        with pytest.raises(ValueError, match="erase"):
+            writer.reset()
+        assert writer.tell() == 12
+        writer.write_idx("two", bytearray(b"2"))
+        assert (writer.keys, writer.idx) == (["one", "two"], {"one": 0, "two": 12})
+    with pytest.raises(ValueError, match="erase"):
+        writer.open()
+    with pytest.raises(ValueError, match="closed"):
+        writer.write(b"3")
+    assert list(RecordFile(tmp_path / "a.rec")) == [b"1", b"2"]
+
+
+@pytest.mark.parametrize("key", ["007", "a b", "a,b;", '"a"', "#1", "é", ",", "a\u2028b"])
+def test_text_keys_read_back(write, key):
+    path = write({key: b"x"})
+    assert MXIndexedRecordIO(path.with_suffix(".idx"), path, "r", str).keys == [key]
+
+
+def test_a_failure_keeps_the_old_files(write, tmp_path):
+    path = write([b"old"])
+    with pytest.raises(KeyError), MXIndexedRecordIO(path.with_suffix(".idx"), path, "w") as writer:
+        writer.write_idx(5, b"new")
+        raise KeyError
+    assert RecordFile(path).read(0) == b"old"
+    assert sorted(os.listdir(tmp_path)) == ["data.idx", "data.rec"]
+
+
+def test_a_writer_that_is_never_closed(tmp_path):
+    MXRecordIO(tmp_path / "dropped.rec", "w").write(b"a")
+    script = "import sys, ndload.recordio as r; w = r.MXRecordIO(sys.argv[1], 'w'); w.write(b'a')"
+    subprocess.run([sys.executable, "-c", script, tmp_path / "left.rec"], check=True)
+    assert [list(RecordFile(path)) for path in tmp_path.iterdir()] == [[b"a"]] * 2
