@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ndload
-from ndload.cli import arrays
+from ndload.cli import arrays, records
 from ndload.cli.output import harmless
 
 
@@ -51,15 +51,20 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(run=_check)
 
     arrays.add_commands(commands)
+    records.add_commands(commands)
     return parser
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    arrays.inspect(arguments.file, arguments.json)
+    kind = records if records.is_records(arguments.file) else arrays
+    kind.inspect(arguments.file, arguments.json)
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    arrays.check(arguments.file, arguments.max_unzipped)
+    if records.is_records(arguments.file):
+        records.check(arguments.file)
+    else:
+        arrays.check(arguments.file, arguments.max_unzipped)
 
 
 def _explain(error: Exception) -> str:

@@ -84,15 +84,20 @@ class ImageRecords:
         return header.label[0] if self.is_faces and header.flag else header.label
 
     def cast_labels(self, labels: NDArray[Any], positions: Any) -> NDArray[Any]:
-        """Return the labels of these records as `label_dtype`, which must hold them exactly."""
-        if self.label_dtype.kind == "f":
-            return labels.astype(self.label_dtype, copy=False)
-        with np.errstate(invalid="ignore"):
+        """Return these records' labels as `label_dtype`. Only a fraction may be rounded."""
+        if labels.dtype == self.label_dtype:
+            return labels
+        with np.errstate(invalid="ignore", over="ignore"):
             cast = labels.astype(self.label_dtype)
-        if (cast != labels).any():
-            row = np.argwhere(cast != labels)[0, 0]
-            place = self.records.place(positions[row])
-            raise FormatError(f"{place}: the label {labels[row]} is not a {self.label_dtype} value")
+        changed = cast != labels
+        if self.label_dtype.kind == "f":
+            changed &= labels == np.floor(labels)
+        if changed.any():
+            row = np.argwhere(changed)[0, 0]
+            raise FormatError(
+                f"{self.records.place(positions[row])}: {self.label_dtype} cannot hold the label "
+                f"{labels[row].tolist()}; pass another label_dtype"
+            )
         return cast
 
     @cached_property

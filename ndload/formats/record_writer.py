@@ -96,6 +96,8 @@ def pack(header: Sequence[Any], s: bytes) -> bytes:
 
 def to_float32(label: Any) -> Any:
     """Return a label as a float32 array, unless that would round an integer or overflow."""
+    if np.asarray(label).dtype.kind not in "biuf":
+        raise TypeError(f"a label is a number or a vector of numbers, not {label!r:.80}")
     with np.errstate(over="ignore"):
         stored = np.asarray(label, np.float32)
     large = np.abs(stored) >= EXACT_UP_TO

@@ -67,7 +67,7 @@ def test_bad_images_are_named(write, picture, encode):
         (b"<html>", "not an image"),
         (jpeg[:100], "not an image"),
         (jpeg[:1000], "cut short"),
-        (jpeg[:900] + jpeg[1300:], "damaged"),
+        (jpeg[:900] + b"\xff\xd3" + jpeg[902:], "damaged"),
         (png[:1000], "cut short"),
         (jpeg[:frame] + struct.pack(">HH", 60000, 50000) + jpeg[frame + 4 :], "50000x60000.*limit"),
         (png[:16] + struct.pack(">II", 2**31, 2**31) + png[24:], "limit"),

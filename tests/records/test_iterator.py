@@ -98,7 +98,9 @@ def test_resize_then_centre(write_images, picture):
 
 def test_small_images_are_enlarged(write_images, picture):
     image = picture(4, 6)
-    assert np.array_equal(pixels(write_images([image]), (8, 8))[0], cv2.resize(image, (12, 8))[:, 2:10])
+    assert np.array_equal(
+        pixels(write_images([image]), (8, 8))[0], cv2.resize(image, (12, 8))[:, 2:10]
+    )
 
 
 def test_pad(write_images, picture):

@@ -39,7 +39,8 @@ def test_records_full_of_the_magic_round_trip(write):
 
 
 @pytest.mark.parametrize(
-    "label", [2**24 + 1, -(2**24) - 1, np.int64(2**24 + 1), [0.5, 2**24 + 1], np.r_[2**53 + 1], 1e39]
+    "label",
+    [2**24 + 1, -(2**24) - 1, np.int64(2**24 + 1), [0.5, 2**24 + 1], np.r_[2**53 + 1], 1e39],
 )
 def test_a_label_that_would_change_is_refused(label):
     with pytest.raises(ValueError, match="float32"):
