@@ -143,7 +143,9 @@ def pyg_typed_sampler(csr, fanouts, **work):
     counts = dict.fromkeys(relations, fanouts)
 
     def sample(seeds):
-        found = pyg_lib.sampler.hetero_neighbor_sample(rowptr, col, {"even": seeds}, counts, csc=True)
+        found = pyg_lib.sampler.hetero_neighbor_sample(
+            rowptr, col, {"even": seeds}, counts, csc=True
+        )
         return sum(map(len, found[0].values()))
 
     indptr = relations["even", "to", "even"][0]

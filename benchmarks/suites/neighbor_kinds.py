@@ -32,6 +32,8 @@ def cases():
         )
         yield Case(f"Disjoint, {name}", pair, work(name, count, disjoint=True), five)
         yield Case(f"Temporal, uniform, {name}", pair, work(name, count, times), five)
-        yield Case(f"Temporal, most recent, {name}", pair, work(name, count, times, last=True), five)
+        yield Case(
+            f"Temporal, most recent, {name}", pair, work(name, count, times, last=True), five
+        )
         typed = work(name, count, {"csr": graphs.typed_csr}, fanouts=[8, 5, 3])
         yield Case(f"Typed, {name}", [NDLOAD_TYPED, PYG_LIB_TYPED], typed, five)

@@ -132,34 +132,48 @@ cdef inline int64_t choose_last(const Rows *rows, Span span, Hidden hidden, int6
 
 
 cdef inline int64_t choose_by_redrawing(const Rows *rows, Span span, Hidden hidden, int64_t fanout,
-                                        bint replace, uint64_t *rng, const Table *seen,
-                                        int64_t *out) except -1 nogil:
+                                        bint replace, uint64_t *rng, Marks *marks,
+                                        const Table *seen, int64_t *out) except -1 nogil:
     """Draw from the whole row, and throw away hidden edges and repeats.
 
     That is exact but may never end, so it stops after about the work of `choose_by_tree`, which
     can go on from there: a rejected draw says nothing about the next accepted one.
     """
     cdef int64_t[FEW] drawn
-    cdef int64_t i, wanted, count = 0, budget = 3 * fanout + (span.end - span.start) // 8
+    cdef int64_t i, position, wanted, count = 0, degree = span.end - span.start
+    cdef int64_t budget = 4 * fanout + degree // 8, stamp = marks.stamp + 1
+    cdef int64_t spare = fanout if degree < 4 * fanout and not replace else 0
+    cdef uint64_t state = rng[0]
     if rows.sums and not rows.sums[span.end - 1] > 1e-280:  # Smaller products lose precision.
         return 0
+    marks.stamp = stamp
     while count < fanout and budget > 0:
-        wanted = min(fanout - count, <int64_t>FEW)
+        # Where repeats are common, spare draws cost less than more rounds.
+        wanted = min(fanout - count + spare, <int64_t>FEW)
         budget -= wanted
         if rows.sums:
-            draw_weighted(rows, span, rng, drawn, wanted)
+            draw_weighted(rows, span, &state, drawn, wanted)
         else:
-            choose_with_replacement(span, wanted, rng, drawn)
+            choose_with_replacement(span, wanted, &state, drawn)
         for i in range(wanted):
-            if not is_hidden(rows, hidden, drawn[i]):
-                out[count] = drawn[i]
-                count += replace or not is_repeat(out, count, drawn[i], seen)
+            position = drawn[i]
+            if is_hidden(rows, hidden, position):
+                continue
+            out[count] = position
+            if replace:
+                count += 1
+            elif degree <= SHORT_ROW:
+                count = min(count + (marks.of[position - span.start] != stamp), fanout)
+                marks.of[position - span.start] = stamp
+            elif count < fanout:
+                count += not is_repeat(out, count, position, seen)
+    rng[0] = state
     return count
 
 
-cdef inline int64_t choose_by_tree(const Rows *rows, Span span, Hidden hidden, int64_t fanout,
-                                   bint replace, uint64_t *rng, double *tree, int64_t *out,
-                                   int64_t count) except -1 nogil:
+cdef inline int64_t choose_by_tree(const Rows *rows, const Rows *by_node, Span span, Hidden hidden,
+                                   int64_t fanout, bint replace, uint64_t *rng, double *tree,
+                                   int64_t *out, int64_t count) except -1 nogil:
     """Add to `out[:count]` from a binary tree of sums, with room for twice the row.
 
     Sums are added up afresh after each removal, never subtracted from, so that the smallest
@@ -170,7 +184,10 @@ cdef inline int64_t choose_by_tree(const Rows *rows, Span span, Hidden hidden, i
     cdef double target, largest = 0
     cdef bint right
     for i in range(degree):
-        leaves[i] = weight_at(rows, span.start + i) if rows.weights else 1
+        if by_node:
+            leaves[i] = weight_at(by_node, neighbor_at(rows, span.start + i))
+        else:
+            leaves[i] = weight_at(rows, span.start + i) if rows.weights else 1
         if is_hidden(rows, hidden, span.start + i):
             leaves[i] = 0
         largest = max(largest, leaves[i])

@@ -96,6 +96,15 @@ cdef inline double weight_at(const Rows *rows, int64_t position) except -1 nogil
     return weight
 
 
+cdef inline void prefetch_sums(const Rows *rows, Span span) noexcept nogil:
+    """Fetch a short row's sums, or those that a search of a long row starts with."""
+    cdef int64_t position = span.end - 1, step = max(8, (span.end - span.start) >> 4)
+    while position >= span.start:
+        prefetch(rows.sums + position)
+        position -= step
+    prefetch(rows.sums + span.start)
+
+
 cdef inline void draw_weighted(const Rows *rows, Span span, uint64_t *rng, int64_t *out,
                                int64_t count) noexcept nogil:
     """Draw `count` positions by weight, with replacement. `count` is at most 32.

@@ -43,13 +43,13 @@ cdef class Csr:
     cdef Ids hold_ids(self, array, int64_t size) except *:
         return Ids(self.hold(array, "ilq", size), size, array.itemsize == 8)
 
-    def has_edges(self, const int64_t[::1] src not None, const int64_t[::1] dst not None):
-        """Return, for each i, whether row `dst[i]` lists `src[i]`."""
+    def find_edges(self, const int64_t[::1] src not None, const int64_t[::1] dst not None):
+        """Return, for each i, the first position at which row `dst[i]` lists `src[i]`, or -1."""
         cdef int64_t i, position, count = min(src.shape[0], dst.shape[0])
         cdef Rows rows = self.rows
         cdef Span span
-        result = np.zeros(count, np.bool_)
-        cdef unsigned char[::1] found = result.view(np.uint8)
+        result = np.full(count, -1, np.int64)
+        cdef int64_t[::1] found = result
         with nogil:
             for i in range(count):
                 if i + 8 < count:
@@ -60,7 +60,7 @@ cdef class Csr:
                 row_span(&rows, dst[i], &span)
                 for position in range(span.start, span.end):
                     if id_at(rows.indices, position) == src[i]:
-                        found[i] = True
+                        found[i] = position
                         break
         return result
 

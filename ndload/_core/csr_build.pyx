@@ -154,7 +154,7 @@ def time_order(Csr csr not None):
 
 
 def sum_weights(Csr csr not None, double[::1] sums not None):
-    """Fill `sums` with the running sums of each row's weights, scaled down if they could overflow."""
+    """Fill `sums` with the running sums of each row's weights, scaled down if they overflow."""
     cdef Rows rows = csr.rows
     cdef Span span
     cdef int64_t row, i

@@ -24,4 +24,6 @@ class Sampler:
         last: bool,
         times: _Ids | None,
         hidden: Iterable[tuple[int, _Ids, _Ids]],
+        max_expanded: int = ...,
+        node_weights: NDArray[np.floating] | None = None,
     ) -> tuple[list[tuple[_Ids, _Ids | None, list[int]]], list[tuple[_Ids, _Ids, list[int]]]]: ...

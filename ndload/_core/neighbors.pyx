@@ -15,9 +15,8 @@ from libc.string cimport memcpy
 
 from . cimport choose
 from .choose cimport FEW, SHORT_ROW, SLACK, Hidden, Marks
-from .csr cimport Csr, Rows, Span, id_at, neighbor_at, prefetch_id, row_span
+from .csr cimport Csr, Rows, Span, id_at, neighbor_at, prefetch_id, prefetch_sums, row_span
 from .idmap cimport MAX_DENSE, IdMap, Table, find, label, prefetch_key
-from .intrinsics cimport prefetch
 from .pool cimport Pool
 from .rng cimport child
 
@@ -48,7 +47,7 @@ cdef struct NodeType:
     Vector *nodes
     int64_t first  # nodes[first:last] are the ones to expand at this hop.
     int64_t last
-    # For disjoint samples: each node's seed, and where in `nodes` each hop's run of each seed starts.
+    # For disjoint samples: each node's seed, and where each seed's nodes start at each hop.
     Vector *batch
     Vector *runs
 
@@ -82,13 +81,18 @@ cdef class Sampler:
         self.idle = []
 
     def sample(self, seeds, const int64_t[:, ::1] fanouts not None, uint64_t seed, bint replace,
-               bint disjoint, bint last, const int64_t[::1] times, hidden):
+               bint disjoint, bint last, const int64_t[::1] times, hidden,
+               int64_t max_expanded=INT64_MAX, node_weights=None):
         """Return `(nodes, batch, per_hop)` for each type, then `(edge_index, positions, per_hop)`
         for each relation.
 
         `seeds` holds pairs of a type and its ids, and `times` has the latest visible time for each
         of them in turn. `fanouts` is hops by relations. `hidden` holds triples of a relation and
         the sources and targets of the edges to leave out.
+
+        The rest serve MXNet's operators. Only the first `max_expanded` nodes of a type are
+        expanded. `node_weights`, for a plain graph, weighs each edge by its neighbour in the rows
+        that are longer than the fanout.
         """
         cdef _Workspace work
         try:
@@ -99,6 +103,8 @@ cdef class Sampler:
         work.replace = replace
         work.disjoint = disjoint
         work.last = last
+        work.max_expanded = INT64_MAX if disjoint else max(max_expanded, 0)
+        work.weigh_nodes(node_weights)
         work.begin(seeds, times)
         work.hide(hidden)
         result = work.run(fanouts)
@@ -123,7 +129,8 @@ cdef class _Workspace:
 
     cdef uint64_t rng
     cdef bint replace, disjoint, last
-    cdef int64_t num_seeds
+    cdef int64_t num_seeds, max_expanded
+    cdef Csr by_node  # None, or the holder of the nodes' weights.
     cdef const int64_t *times
 
     def __cinit__(self, tuple num_nodes, tuple relations, Pool pool):
@@ -228,7 +235,7 @@ cdef class _Workspace:
         self.times = NULL
         if times is not None:
             if times.shape[0] != self.num_seeds or not self.disjoint:
-                raise ValueError(f"there are {len(times)} times for {self.num_seeds} disjoint seeds")
+                raise ValueError(f"{len(times)} times were given for {self.num_seeds} seeds")
             self.times = &times[0] if self.num_seeds else NULL
         return 0
 
@@ -252,11 +259,19 @@ cdef class _Workspace:
             self.num_seeds += 1
         return 0
 
+    cdef int weigh_nodes(self, weights) except -1:
+        self.by_node = None
+        if weights is not None:
+            self.by_node = Csr(np.zeros(1, INT64), np.zeros(0, INT64), 0)
+            self.by_node.rows.weights = self.by_node.hold(weights, "fd", self.id_limit - 1)
+            self.by_node.rows.wide_weights = weights.itemsize == 8
+        return 0
+
     cdef int hide(self, hidden) except -1:
         """Number the rows that have hidden edges, and list each edge under its row's number."""
         cdef const int64_t[::1] sources, targets
         cdef Py_ssize_t i, number
-        cdef int64_t row, count = 0
+        cdef int64_t key, row, count = 0
         self.hidden_rows.reset()
         self.hidden_pairs.reset()
         for i in range(self.num_relations):
@@ -270,7 +285,8 @@ cdef class _Workspace:
             self.hidden_rows.reserve(4 * (count + sources.shape[0]))  # Most look-ups will miss.
             self.hidden_pairs.reserve(4 * (count + sources.shape[0]))
             for i in range(sources.shape[0]):
-                row = label(&self.hidden_rows.table, targets[i] * self.num_relations + number, count)
+                key = targets[i] * self.num_relations + number
+                row = label(&self.hidden_rows.table, key, count)
                 label(&self.hidden_pairs.table, row * self.id_limit + sources[i], count)
                 count += 1
         return 0
@@ -290,7 +306,7 @@ cdef class _Workspace:
                 for hop in range(hops + 1):
                     for i in range(self.num_types):
                         kind = &self.types[i]
-                        kind.first, kind.last = kind.last, kind.nodes.size
+                        kind.first, kind.last = kind.last, min(kind.nodes.size, self.max_expanded)
                         sizes[hop * width + i] = kind.nodes.size
                     for i in range(self.num_relations):
                         sizes[hop * width + self.num_types + i] = self.relations[i].edges.size
@@ -365,7 +381,7 @@ cdef class _Workspace:
             self.reserve(relation.positions, room)
             if self.times and rows.times.data:
                 self.cut_at_times(&rows, target.batch.data + first, spans, count)
-            if rows.sums or relation.hides:
+            if rows.sums or relation.hides or self.by_node is not None:
                 self.choose_unevenly(number, nodes, spans, count, fanout, replace)
             else:
                 self.choose_evenly(relation, spans, count, fanout, replace)
@@ -416,21 +432,23 @@ cdef class _Workspace:
         cdef int64_t i, degree, size = relation.positions.size
         cdef uint64_t rng = self.rng
         cdef bint last = self.last
+        cdef int64_t *out
         cdef Span span
         for i in range(count):
             span = spans[i]
             degree = span.end - span.start
+            out = positions + size
             if replace and degree:
-                size += choose.choose_with_replacement(span, fanout, &rng, positions + size)
+                size += choose.choose_with_replacement(span, fanout, &rng, out)
             elif degree <= fanout or last:
                 span.start = span.end - min(degree, fanout)
-                size += choose.choose_all(span, positions + size)
+                size += choose.choose_all(span, out)
             elif degree <= SHORT_ROW:
-                while not choose.try_short_subset(span, fanout, &rng, &self.marks, positions + size):
+                while not choose.try_short_subset(span, fanout, &rng, &self.marks, out):
                     pass
                 size += fanout
             else:
-                size += choose.choose_subset(span, fanout, &rng, self.seen(fanout), positions + size)
+                size += choose.choose_subset(span, fanout, &rng, self.seen(fanout), out)
             ends[i] = size
         relation.positions.size = size
         relation.ends.size += count
@@ -442,13 +460,15 @@ cdef class _Workspace:
         """Like `choose_evenly`, for a relation with weights or hidden edges."""
         cdef Relation *relation = &self.relations[number]
         cdef const Rows *rows = &relation.rows
+        cdef const Rows *by_node = NULL if self.by_node is None else &self.by_node.rows
         cdef int64_t i, row = -1, degree, taken, done = 0
         cdef int64_t *out
         cdef Hidden hidden
         for i in range(count):
             if relation.hides:
                 row = find(&self.hidden_rows.table, nodes[i] * self.num_relations + number)
-            if row < 0 and not rows.sums:
+            degree = spans[i].end - spans[i].start
+            if row < 0 and not rows.sums and not (by_node and degree > fanout):
                 continue
             if done < i:
                 self.choose_evenly(relation, spans + done, i - done, fanout, replace)
@@ -458,17 +478,17 @@ cdef class _Workspace:
             hidden.pairs = &self.hidden_pairs.table if row >= 0 else NULL
             hidden.offset = row * self.id_limit
             out = relation.positions.data + relation.positions.size
-            degree = spans[i].end - spans[i].start
             if self.last or degree <= (0 if replace else fanout):
                 taken = choose.choose_last(rows, spans[i], hidden, fanout, out)
             else:
-                taken = choose.choose_by_redrawing(
-                    rows, spans[i], hidden, fanout, replace, &self.rng, self.seen(fanout), out
+                taken = 0 if by_node else choose.choose_by_redrawing(
+                    rows, spans[i], hidden, fanout, replace, &self.rng, &self.marks,
+                    self.seen(fanout) if degree > SHORT_ROW else NULL, out
                 )
                 if taken < fanout:
                     self.reserve(self.tree, 2 * degree)
                     taken = choose.choose_by_tree(
-                        rows, spans[i], hidden, fanout, replace, &self.rng,
+                        rows, by_node, spans[i], hidden, fanout, replace, &self.rng,
                         <double *>self.tree.data, out, taken
                     )
             relation.positions.size += taken
@@ -600,15 +620,6 @@ cdef inline Span edges_of_run(const Relation *relation, const NodeType *source,
     cdef int64_t first = relation.target.runs.data[run], last = relation.target.runs.data[run + 1]
     cdef const int64_t *ends = relation.ends.data
     return Span(ends[first - 1] if first else 0, ends[last - 1] if last else 0)
-
-
-cdef inline void prefetch_sums(const Rows *rows, Span span) noexcept nogil:
-    """Fetch a short row's sums, or those that a search of a long row starts with."""
-    cdef int64_t position = span.end - 1, step = max(8, (span.end - span.start) >> 4)
-    while position >= span.start:
-        prefetch(rows.sums + position)
-        position -= step
-    prefetch(rows.sums + span.start)
 
 
 cdef list steps(const int64_t *sizes, Py_ssize_t stride, Py_ssize_t count):

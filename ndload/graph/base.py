@@ -31,7 +31,7 @@ MAX_FANOUT = (1 << 31) - 1
 class Settings:
     """How to sample: the checked arguments that stay the same from batch to batch."""
 
-    __slots__ = ("disjoint", "fanouts", "last", "replace")
+    __slots__ = ("disjoint", "fanouts", "last", "max_expanded", "node_weights", "replace")
 
     def __init__(
         self, fanouts: Ids, replace: bool, disjoint: bool, timed: bool, strategy: str
@@ -42,6 +42,9 @@ class Settings:
         self.replace = bool(replace)
         self.disjoint = bool(disjoint) or timed
         self.last = strategy != "uniform"
+        # For MXNet's operators; see `Sampler.sample`.
+        self.max_expanded = 1 << 62
+        self.node_weights: NDArray[Any] | None = None
         if self.last and not timed:
             raise ValueError(f"strategy={strategy!r} needs a graph with times, and seed times")
         if self.last and replace:
@@ -146,6 +149,8 @@ class BaseGraph:
             settings.last,
             times,
             hidden,
+            settings.max_expanded,
+            settings.node_weights,
         )
         return self._subgraph(nodes, edges)
 

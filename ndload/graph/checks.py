@@ -51,12 +51,14 @@ def check_range(
 
 
 def as_nodes(
-    nodes: ArrayLike, num_nodes: int, name: str = "nodes", *, check: bool = True
+    nodes: ArrayLike | None, num_nodes: int, name: str = "nodes", *, check: bool = True
 ) -> NDArray[np.int64]:
-    """Return a private int64 copy of node ids, or of the ids that a boolean mask selects.
+    """Return a private int64 copy of node ids, of those that a mask selects, or for None of all.
 
     `check=False` leaves the range check to a kernel that makes it anyway.
     """
+    if nodes is None:
+        return np.arange(num_nodes, dtype=INT64)
     array = as_array(nodes)
     if array.dtype.kind == "b":
         array = np.flatnonzero(as_vector(array, f"{name}, a boolean mask,", num_nodes))
@@ -70,7 +72,7 @@ def as_seed(rng: Rng) -> int:
     """Return the 64 bits that start a kernel's random stream."""
     if rng is None:
         return int.from_bytes(os.urandom(8))
-    if not hasattr(rng, "__index__"):
+    if not isinstance(rng, int | np.integer):
         if not isinstance(rng, np.random.Generator):
             raise TypeError(f"rng must be None, an integer or a NumPy Generator, not {rng!r}")
         return int(rng.integers(1 << 63))
@@ -78,12 +80,3 @@ def as_seed(rng: Rng) -> int:
     if seed < 0:
         raise ValueError(f"rng is {seed}, but a seed cannot be negative")
     return seed if seed < 1 << 64 else as_seed(np.random.default_rng(seed))
-
-
-def as_count(value: int, name: str) -> int:
-    """Return a whole number of at least 0."""
-    if not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be an integer, not {value!r}")
-    if not 0 <= value < 1 << 62:
-        raise ValueError(f"{name} must be in [0, 2**62), not {value}")
-    return operator.index(value)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     Ids = NDArray[np.int64]
 
+MAX_NODES = 1 << 40
+
 
 class Edges:
     """CSR arrays with a row for each target node. `prepare` makes them ready to sample.
@@ -92,7 +94,7 @@ class Edges:
         A mapped graph is not read for the sake of checking: the kernels check what they use.
         """
         timed = self.edge_times is not None or source_times is not None
-        if (timed and self.ticks is None) or by_path(self.indices) is self.indices:
+        if (timed and self.ticks is None) or not is_mapped(self.indices):
             check_range(self.indices, "indices", num_sources, ValueError)
             if (falls := self.indptr[1:] < self.indptr[:-1]).any():
                 row = int(falls.argmax())
@@ -140,11 +142,21 @@ class Edges:
         arrays = {name: getattr(self, name) for name in self.GIVEN + self.DERIVED}
         return {name: array for name, array in arrays.items() if array is not None}
 
+    def id_limit(self) -> int:
+        """A number that an array by edge id must reach. Mapped ids are not read to find it."""
+        if self.edge_ids is None:
+            return len(self.indices)
+        return 0 if is_mapped(self.edge_ids) else int(self.edge_ids.max(initial=-1)) + 1
+
     def lazy_ids(self, positions: Ids) -> Ids | Callable[[], Ids]:
         """The ids of the edges at CSR positions, or a function that looks them up."""
         if self.edge_ids is None:
             return positions
         return functools.partial(look_up, self.edge_ids, positions)
+
+
+def is_mapped(array: NDArray[Any]) -> bool:
+    return by_path(array) is not array
 
 
 def look_up(edge_ids: NDArray[Any], positions: Ids) -> Ids:

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ndload._core.arguments import whole_number
 from ndload.formats.arrays import is_sparse
 from ndload.graph.base import PLAIN, BaseGraph, as_fanouts
-from ndload.graph.checks import as_count, as_ids, as_nodes, as_seed, as_vector
-from ndload.graph.edges import Edges, count_nodes
+from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector
+from ndload.graph.edges import MAX_NODES, Edges, count_nodes
 from ndload.graph.induced import induced_subgraph
 from ndload.graph.subgraph import Subgraph
 from ndload.graph.walks import random_walks
@@ -69,7 +70,7 @@ class Graph(BaseGraph):
         sources = as_ids(src, "src")
         targets = as_ids(dst, "dst", len(sources))
         if num_nodes is not None:
-            size = as_count(num_nodes, "num_nodes")
+            size = whole_number("num_nodes", num_nodes, most=MAX_NODES)
         elif node_times is not None:
             size = len(as_vector(node_times, "node_times"))
         else:

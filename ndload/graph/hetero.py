@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from ndload._core.arguments import whole_number
 from ndload.graph.base import BaseGraph, as_fanouts, naming
-from ndload.graph.checks import as_count, as_ids, as_nodes, as_seed, as_vector
-from ndload.graph.edges import Edges, count_nodes
+from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector
+from ndload.graph.edges import MAX_NODES, Edges, count_nodes
 from ndload.graph.subgraph import HeteroSubgraph
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ class HeteroGraph(BaseGraph):
         for relation, pair in as_mapping(edges, "edges").items():
             if not (isinstance(relation, tuple) and len(relation) == 3 and are_names(relation)):
                 raise TypeError(
-                    f"a relation is three strings, (source type, name, target type), not {relation!r}"
+                    f"a relation is three strings, (source, name, target), not {relation!r}"
                 )
             with naming(relation):
                 if len(pair) != 2:
@@ -63,14 +64,17 @@ class HeteroGraph(BaseGraph):
             ends.setdefault(relation[0], []).append(src)
             ends.setdefault(relation[2], []).append(lists[relation][1])
 
-        counts, node_times = as_mapping(num_nodes, "num_nodes"), as_mapping(node_times, "node_times")
+        counts, node_times = (
+            as_mapping(num_nodes, "num_nodes"),
+            as_mapping(node_times, "node_times"),
+        )
         if not are_names(counts):
             raise TypeError(f"node types must be strings, not {list(counts)}")
         sizes = {}
         for kind in [*ends, *counts]:
             with naming(kind):
                 if kind in counts:
-                    sizes[kind] = as_count(counts[kind], "num_nodes")
+                    sizes[kind] = whole_number("num_nodes", counts[kind], most=MAX_NODES)
                 elif kind in node_times:
                     sizes[kind] = len(as_vector(node_times[kind], "node_times"))
                 else:

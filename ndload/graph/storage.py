@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-import ndload
 from ndload._core.errors import FormatError
+from ndload.formats import files
 from ndload.formats.arrays import is_sparse
 from ndload.graph.edges import Edges
 
@@ -47,13 +47,13 @@ def write(path: str | os.PathLike[str], parts: Parts) -> None:
         header |= {"node_types": list(sizes.items()), "relations": list(relations)}
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     # With the widest type first, every array of a mapped file is aligned.
-    ndload.save(path, dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize)))
+    files.save(path, dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize)))
 
 
 @contextlib.contextmanager
 def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Parts]:
     """Yield a file's graph. What is then found wrong with it becomes a `FormatError`."""
-    content = ndload.load(path, mmap=mmap)
+    content = files.load(path, mmap=mmap)
     try:
         yield split(content, typed, mmap)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
@@ -70,7 +70,7 @@ def split(content: Any, typed: bool, mmap: bool) -> Parts:
             raise ValueError(f"its matrix has shape {values[0].shape}, which is not square")
         content = {"indptr": values[0].indptr, "indices": values[0].indices}
     arrays = dict(content) if isinstance(content, dict) else {}
-    header = json.loads(arrays[HEADER].tobytes()) if HEADER in arrays else {"version": VERSION}
+    header: Any = json.loads(arrays[HEADER].tobytes()) if HEADER in arrays else {"version": VERSION}
     if header["version"] != VERSION:
         raise ValueError(f"its layout is version {header['version']}, which needs a newer ndload")
     if typed != ("relations" in header):

@@ -21,8 +21,12 @@ EARLIEST, LATEST = -(1 << 63), (1 << 63) - 1
 
 
 def as_times(values: ArrayLike, name: str, length: int) -> NDArray[Any]:
-    """Return a contiguous vector of int32, int64, float32, float64, datetime64 or timedelta64."""
-    times = as_vector(values, name, length)
+    """Return a contiguous vector of int32, int64, float32, float64, datetime64 or timedelta64.
+
+    One time alone is repeated.
+    """
+    array = as_array(values)
+    times = as_vector(np.full(length, array) if array.ndim == 0 else array, name, length)
     if times.dtype.kind in "iu":
         return as_ids(times, name)
     if times.dtype.kind not in "fMm":
@@ -52,7 +56,7 @@ def to_ticks(times: NDArray[Any], clock: np.dtype[Any]) -> NDArray[Any]:
         return times
     if clock.kind == "f":
         # Adding 0 turns -0.0 into 0.0. The bits of negative floats run backwards, so flip them.
-        bits = np.add(times, 0.0, dtype=np.float64).view(np.int64)
+        bits: NDArray[Any] = np.add(times, 0.0, dtype=np.float64).view(np.int64)
         bits[bits < 0] ^= LATEST
         return bits
     converted = times.astype(clock, copy=False)
@@ -65,18 +69,20 @@ def last_visible(
     values: ArrayLike, clock: np.dtype[Any], count: int, *, before: bool = False
 ) -> NDArray[np.int64]:
     """Return the last tick at (or `before`) each of `count` seeds' times, or at their one time."""
-    array = as_array(values)
-    times = as_times(np.full(count, array) if array.ndim == 0 else array, "times", count)
+    times = as_times(values, "times", count)
     if count == 0:
         return np.empty(0, np.int64)
     check_known(times, "times")
     common_clock([times, np.empty(0, clock)])
     exact: Any = True
+    ticks: NDArray[np.int64]
     if clock.kind == "i" and times.dtype.kind == "f":
         floor = np.floor(times, dtype=np.float64)
-        ticks = np.clip(floor, EARLIEST, np.nextafter(2.0**63, 0)).astype(np.int64)
-        ticks[floor >= 2.0**63] = LATEST
+        ticks = saturate(floor)
         exact = ticks == times
+    elif clock.kind == "f" and times.dtype.kind == "i":  # Above 2**53 they round, up or down.
+        rounded = saturate(times.astype(np.float64))
+        ticks, exact = to_ticks(times, clock) - (rounded > times), rounded == times
     elif clock.kind in "Mm" and not np.can_cast(times.dtype, clock):
         floor = times.astype(clock)
         ticks, exact = floor.view(np.int64), floor == times
@@ -85,3 +91,9 @@ def last_visible(
     if before:
         ticks -= exact & (ticks > EARLIEST)
     return ticks
+
+
+def saturate(whole: NDArray[Any]) -> NDArray[np.int64]:
+    """Return the int64 that is nearest to each whole float64."""
+    inside = np.clip(whole, EARLIEST, np.nextafter(2.0**63, 0)).astype(np.int64)
+    return np.where(whole < 2.0**63, inside, LATEST)

@@ -1,0 +1,119 @@
+import pickle
+
+import numpy as np
+import pytest
+
+from ndload import HeteroGraph
+from tests.graph.sampling_oracle import check_sample, random_edges
+
+WRITES, CITES = ("author", "writes", "paper"), ("paper", "cites", "paper")
+BY = ("paper", "by", "author")
+
+
+@pytest.fixture
+def papers():
+    edges = {WRITES: ([0, 1, 1], [0, 0, 1]), CITES: ([1, 2], [0, 1]), BY: ([0, 0, 1], [0, 1, 1])}
+    return HeteroGraph.from_edges(edges, num_nodes={"venue": 2})
+
+
+def listed(arrays):
+    return {key: array.tolist() for key, array in arrays.items()}
+
+
+def test_by_hand(papers):
+    assert papers.num_nodes == {"author": 2, "paper": 3, "venue": 2}
+    sample = papers.sample_neighbors(
+        ("paper", [1]), {"writes": [9, 0], CITES: [0, 0], "by": [9, 9]}
+    )
+    assert listed(sample.nodes) == {"author": [1], "paper": [1, 0], "venue": []}
+    assert listed(sample.edge_index) == {WRITES: [[0], [0]], CITES: [[], []], BY: [[1, 0], [0, 0]]}
+    assert listed(sample.edge_ids) == {WRITES: [2], CITES: [], BY: [1, 2]}
+    assert sample.nodes_per_hop == {"author": [0, 1, 0], "paper": [1, 0, 1], "venue": [0, 0, 0]}
+    assert sample.num_seeds == {"author": 0, "paper": 1, "venue": 0}
+    assert sample.to_scipy()[BY].toarray().tolist() == [[1, 1]]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_graphs_against_brute_force(seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    sizes = {"a": 4, "b/c": 30, "é": 200}
+    edges = {}
+    for name in "pqrst":
+        source, target = rng.choice(list(sizes), 2).tolist()
+        count = rng.choice([0, 20, 400])
+        edges[source, name, target] = random_edges(rng, sizes[source], sizes[target], count)
+    some = list(edges.items())
+    weights = {key: rng.integers(3, size=len(src)) for key, (src, _) in some[: seed % 3]}
+    edge_times = {key: rng.integers(9, size=len(src)) for key, (src, _) in some[1 : 4 * (seed % 2)]}
+    node_times = {"b/c": 9 * rng.random(30)} if seed % 5 == 0 else {}
+    graph = HeteroGraph.from_edges(
+        edges, num_nodes=sizes, weights=weights, edge_times=edge_times, node_times=node_times
+    )
+    graph.save(tmp_path / "graph.nd")
+    loaded = [HeteroGraph.load(tmp_path / "graph.nd", mmap=mmap) for mmap in (False, True)]
+
+    seeds = {kind: rng.integers(sizes[kind], size=3).tolist() for kind in ("é", "a")}
+    fanouts = {relation: rng.choice([-1, 0, 2, 5], 3).tolist() for relation in edges}
+    times = rng.integers(9, size=6)
+    options = {"rng": 1, "replace": seed % 7 == 0, "disjoint": seed % 4 == 0}
+    if edge_times or node_times:
+        options["times"] = {"a": times[3:], "é": times[:3]}
+
+    def allowed(key, edge, tree):
+        return (
+            (key not in weights or weights[key][edge] > 0)
+            and (key not in edge_times or edge_times[key][edge] <= times[tree])
+            and (key[0] not in node_times or node_times[key[0]][edges[key][0][edge]] <= times[tree])
+        )
+
+    sample = graph.sample_neighbors(seeds, fanouts, **options)
+    check_sample(sample, edges, seeds, fanouts, allowed=allowed, replace=options["replace"])
+    for other in *loaded, pickle.loads(pickle.dumps(loaded[1])):
+        again = pickle.loads(pickle.dumps(other.sample_neighbors(seeds, fanouts, **options)))
+        assert listed(again.edge_ids) == listed(sample.edge_ids)
+
+
+def test_ids_beyond_32_bits():
+    src = [2**39, 5, 2**39, 2**32 + 5]
+    graph = HeteroGraph.from_edges({WRITES: (src, [0] * 4)}, num_nodes={"author": 2**40})
+    for disjoint in False, True:
+        sample = graph.sample_neighbors({"paper": [0]}, [-1], disjoint=disjoint)
+        assert sample.nodes["author"].tolist() == [2**39, 5, 2**32 + 5]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "fanouts", "error", "message"),
+    [
+        ([0], [1], TypeError, r"\{type: ids\}"),
+        ({"papers": [0]}, [1], ValueError, "'papers' is not a node type"),
+        ({"author": [2]}, [1], IndexError, r"nodes\['author'\]\[0\] is 2"),
+        ({"paper": [0]}, {"writes": [1]}, ValueError, "nothing for.*cites"),
+        ({"paper": [0]}, {"reads": [1]}, ValueError, "'reads' is not a relation"),
+        ({"paper": [0]}, {WRITES: [1], CITES: [1], BY: []}, ValueError, "same number of hops"),
+    ],
+)
+def test_bad_arguments(papers, nodes, fanouts, error, message):
+    with pytest.raises(error, match=message):
+        papers.sample_neighbors(nodes, fanouts)
+
+
+@pytest.mark.parametrize(
+    ("edges", "options", "error", "message"),
+    [
+        ({"writes": ([0], [0])}, {}, TypeError, "three strings"),
+        ({WRITES: [(0, 0), (1, 1), (2, 2)]}, {}, ValueError, "writes.*not 3 items"),
+        ({WRITES: ([0], [4])}, {"num_nodes": {"paper": 4}}, IndexError, r"writes.*dst\[0\] is 4"),
+        ({WRITES: ([0], [0])}, {"num_nodes": 5}, TypeError, "num_nodes must be a dict"),
+        ({WRITES: ([0], [0])}, {"weights": {"writes": [-1]}}, ValueError, "writes.*is -1"),
+        ({WRITES: ([0], [0])}, {"node_times": {"book": [1]}}, ValueError, "not a node type"),
+        (
+            {("a", "to", "b"): ([0], [0]), ("b", "to", "a"): ([0], [0])},
+            {"weights": {"to": [1]}},
+            ValueError,
+            "whole triple",
+        ),
+    ],
+)
+def test_bad_graphs(edges, options, error, message):
+    with pytest.raises(error, match=message):
+        HeteroGraph.from_edges(edges, **options)

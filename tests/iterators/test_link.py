@@ -1,0 +1,172 @@
+import itertools
+import pickle
+
+import numpy as np
+import pytest
+
+from ndload import Graph, HeteroGraph, LinkIter
+from ndload.testing import check_iterator
+from tests.graph.sampling_oracle import assert_follows, check_plain, check_sample
+
+RNG = np.random.default_rng(0)
+SRC, DST = RNG.integers(30, size=(2, 400))
+TIMES = RNG.integers(20, size=400)
+X = RNG.random((30, 3))
+GRAPH = Graph.from_edges(SRC, DST)
+RATES, SEES = ("user", "rates", "film"), ("user", "sees", "film")
+RATED_BY, SEEN_BY = ("film", "rated_by", "user"), ("film", "seen_by", "user")
+FILMS = DST[:90] % 12
+EDGES = dict.fromkeys([RATES, SEES], (SRC[:90], FILMS))
+EDGES |= dict.fromkeys([RATED_BY, SEEN_BY], (FILMS, SRC[:90]))
+TYPED = HeteroGraph.from_edges(EDGES)
+
+
+def as_pairs(src, dst):
+    return list(zip(np.asarray(src).tolist(), np.asarray(dst).tolist(), strict=True))
+
+
+def pairs_of(batch):
+    """The real pairs and the negatives, in the graph's ids."""
+    nodes = batch.subgraph.nodes
+    sources, targets = (nodes["user"], nodes["film"]) if isinstance(nodes, dict) else (nodes, nodes)
+    pairs = as_pairs(sources[batch.pairs[0]], targets[batch.pairs[1]])
+    return pairs[: len(batch.index)], pairs[len(batch.index) :]
+
+
+def complete(size, *missing):
+    pairs = [pair for pair in itertools.permutations(range(size), 2) if pair not in missing]
+    return Graph.from_edges(*zip(*pairs, strict=True))
+
+
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_pairs_labels_and_features(disjoint):
+    it = LinkIter(
+        GRAPH, SRC, DST, [2], 64, num_negatives=2, features=X, shuffle=True, disjoint=disjoint
+    )
+    for batch in it:
+        real, negatives = pairs_of(batch)
+        assert real == as_pairs(SRC[batch.index], DST[batch.index])
+        assert [source for source, _ in negatives] == SRC[batch.index].tolist() * 2
+        x, label = batch
+        assert label.tolist() == [1] * len(real) + [0] * 2 * len(real)
+        assert np.array_equal(x, X[batch.subgraph.nodes])
+        seeds = batch.subgraph.nodes[: batch.subgraph.num_seeds]
+        assert len(seeds) == (batch.pairs.size if disjoint else len(set(seeds)))
+
+
+def test_own_labels():
+    batch = next(LinkIter(GRAPH, SRC, DST, [1], 3, labels=TIMES + 1))
+    assert batch.label[0].tolist() == [*(TIMES[:3] + 1), 0, 0, 0]
+
+
+def test_negatives_are_uniform_among_what_is_not_known():
+    graph = Graph.from_edges([0, 5], [1, 0], num_nodes=9)
+    options = {"num_negatives": 10_000, "known_edges": ([0, 6], [3, 0])}
+    _, negatives = pairs_of(next(LinkIter(graph, [0, 0, 4], [2, 1, 0], [], 1, **options)))
+    assert_follows(negatives, {(0, target): 1 / 3 for target in (5, 7, 8)})
+
+
+def test_the_last_negatives_are_found():
+    graph = complete(40, (3, 4), (7, 2))
+    _, negatives = pairs_of(next(LinkIter(graph, [0], [1], [], 1, num_negatives=2000)))
+    assert_follows(negatives, {(3, 4): 0.5, (7, 2): 0.5})
+
+
+def test_a_source_that_is_linked_to_everything_is_replaced():
+    graph = Graph.from_edges(np.zeros(500, int), np.arange(500))
+    _, negatives = pairs_of(next(LinkIter(graph, [0], [1], [], 1, num_negatives=300)))
+    assert all(0 != source != target for source, target in negatives)
+
+
+def test_no_negatives_left():
+    for graph, known in (complete(5), None), (complete(5, (3, 4)), ([3], [4])):
+        with pytest.raises(ValueError, match="no negatives"):
+            LinkIter(graph, [0], [1], [2], 1, known_edges=known)
+    assert next(LinkIter(complete(5), [0], [1], [2], 1, num_negatives=0)).pairs.shape == (2, 1)
+
+
+def test_negatives_exist_at_the_pairs_time():
+    graph = Graph.from_edges([0], [1], node_times=[0, 0, 9, 2, 5, 4])
+    _, negatives = pairs_of(next(LinkIter(graph, [0], [1], [1], 1, num_negatives=500, times=5)))
+    assert_follows(negatives, {(0, 3): 0.5, (0, 5): 0.5})
+
+
+@pytest.mark.parametrize("fanouts", [[-1, -1], [3, 2], [12, 12]])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"hide_targets": False}, {"disjoint": True}, {"replace": True}, {"times": TIMES[:40]}],
+)
+def test_targets_reverses_and_parallel_copies_are_hidden(fanouts, options):
+    timed = "times" in options
+    graph = Graph.from_edges(SRC, DST, edge_times=TIMES) if timed else GRAPH
+    for batch in LinkIter(graph, SRC[:40], DST[:40], fanouts, 20, shuffle=True, **options):
+        real, negatives = pairs_of(batch)
+        assert not set(negatives) & set(as_pairs(SRC, DST))
+        hidden = {*real, *(pair[::-1] for pair in real)} if options.get("hide_targets", 1) else ()
+
+        def allowed(_, edge, seed, hidden=hidden, index=batch.index):
+            early = not timed or TIMES[edge] < TIMES[index[seed % len(index)]]
+            return early and (SRC[edge], DST[edge]) not in hidden
+
+        seeds = batch.subgraph.nodes[: batch.subgraph.num_seeds].tolist()
+        replace = "replace" in options
+        check_plain(batch.subgraph, SRC, DST, seeds, fanouts, allowed=allowed, replace=replace)
+
+
+@pytest.mark.parametrize(
+    ("reverses", "hiding"), [(None, [RATED_BY, SEEN_BY]), (["rated_by"], [RATED_BY]), ([], [])]
+)
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_typed_pairs(reverses, hiding, disjoint):
+    options = {"relation": "rates", "reverse_relations": reverses, "disjoint": disjoint}
+    for batch in LinkIter(TYPED, *EDGES[RATES], [4, 2], 32, **options):
+        real, negatives = pairs_of(batch)
+        assert real == as_pairs(SRC[batch.index], FILMS[batch.index])
+        assert not set(negatives) & set(as_pairs(*EDGES[RATES]))
+
+        def allowed(relation, edge, _, real=real):
+            return relation not in [RATES, *hiding] or (SRC[edge], FILMS[edge]) not in real
+
+        sample = batch.subgraph
+        seeds = {kind: sample.nodes[kind][:n].tolist() for kind, n in sample.num_seeds.items()}
+        check_sample(sample, EDGES, seeds, dict.fromkeys(EDGES, (4, 2)), allowed=allowed)
+
+
+@pytest.mark.parametrize(
+    ("graph", "options"),
+    [
+        (GRAPH, {"features": X, "num_negatives": 2}),
+        (GRAPH, {"num_negatives": 0, "labels": TIMES[:23], "last_batch_handle": "pad"}),
+        (Graph.from_edges(SRC, DST, edge_times=TIMES), {"times": TIMES[:23]}),
+        (TYPED, {"relation": RATES, "features": {"user": X}}),
+    ],
+)
+def test_promises(graph, options):
+    arguments = graph, SRC[:23], FILMS[:23], [3, 2], 5
+    check_iterator(lambda **o: LinkIter(*arguments, shuffle=True, **options, **o))
+    it = LinkIter(*arguments, **options)
+    assert pairs_of(next(pickle.loads(pickle.dumps(it)))) == pairs_of(next(it))
+
+
+def test_no_pairs():
+    assert list(LinkIter(GRAPH, [], [], [2], 4)) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ({"dst": [30]}, IndexError, r"dst\[0\] is 30"),
+        ({"dst": [1, 2]}, ValueError, "dst must have shape"),
+        ({"known_edges": ([-1], [0])}, IndexError, r"known_edges src\[0\] is -1"),
+        ({"known_edges": [(0, 1), (1, 2), (2, 3)]}, ValueError, r"shape \(2, n\)"),
+        ({"num_negatives": -1}, ValueError, "num_negatives"),
+        ({"labels": [1, 2]}, ValueError, "2 labels for 1 pairs"),
+        ({"relation": RATES}, ValueError, "only a HeteroGraph"),
+        ({"graph": TYPED}, ValueError, "pass relation="),
+        ({"graph": TYPED, "relation": RATES, "reverse_relations": "sees"}, ValueError, "not lead"),
+    ],
+)
+def test_bad_arguments(arguments, error, message):
+    defaults = {"graph": GRAPH, "src": [0], "dst": [1], "fanouts": [2], "batch_size": 4}
+    with pytest.raises(error, match=message):
+        LinkIter(**defaults | arguments)
