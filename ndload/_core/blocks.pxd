@@ -17,5 +17,11 @@ cdef class Window:
     cdef object storage
     cdef int64_t start, stop, reach
 
-    cdef const uint8_t *at(self, int64_t offset, int64_t count) except NULL
+    cdef copy(self, int64_t offset, int64_t nbytes, tuple shape, dtype)
     cdef refill(self, int64_t offset, int64_t count)
+
+    cdef inline const uint8_t *at(self, int64_t offset, int64_t count) except NULL:
+        """Return the address of `count` > 0 bytes. It is valid until the next call."""
+        if offset < self.start or count > self.stop - offset:
+            self.refill(offset, count)
+        return &self.data[offset - self.start]

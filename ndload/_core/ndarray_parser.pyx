@@ -1,11 +1,13 @@
-"""Walks the headers of an NDArray file and says where each array is. It reads no payload."""
+"""Walks the headers of an NDArray file and says where each array is."""
 
 cimport cython
 from cpython.unicode cimport PyUnicode_DecodeUTF8
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from .blocks cimport Block, Window
+from .intrinsics cimport multiply_high
+from .rng cimport mix
 
 from .errors import FormatError
 
@@ -14,6 +16,7 @@ cdef enum:
     MAX_ARRAYS = 10_000_000
     MAX_NAME = 1 << 20
     NUM_DTYPES = 13
+    KNOWN_SHAPES = 256
     DENSE = 0
     ROW_SPARSE = 1
     CSR = 2
@@ -25,28 +28,34 @@ cdef uint32_t V1 = 0xF993FAC8U, V2 = 0xF993FAC9U, V3 = 0xF993FACAU
 @cython.final
 cdef class Parser:
     """One pass over `source`. `dtype_of(flag)` gives dtypes; `sparse(stype, shape, blocks)` makes
-    sparse records. With `v2_scalars`, rank 0 in V2 is a scalar and not a none array.
+    sparse records. With `v2_scalars`, rank 0 in V2 is a scalar and not a none array. Dense
+    arrays under `read_below` bytes are read in passing; other values are stepped over.
     """
 
     cdef Window window
     cdef str source_name
     cdef object dtype_of, sparse
-    cdef list dtypes, itemsizes
+    cdef list dtypes, known_shapes
+    cdef int64_t itemsizes[NUM_DTYPES]
     cdef bint v2_scalars
+    cdef int64_t read_below
     cdef int64_t field  # where the field last read begins
     cdef str item  # with `index` and `count`, what is being read
     cdef int64_t index, count
     cdef readonly int64_t offset
     cdef readonly bint saw_v2_rank_0
+    cdef readonly list unread  # the positions of the records that were stepped over
 
-    def __cinit__(self, source, dtype_of, sparse, bint v2_scalars):
+    def __cinit__(self, source, dtype_of, sparse, bint v2_scalars, int64_t read_below):
         self.window = Window(source)
         self.source_name = source.name
         self.dtype_of, self.sparse, self.v2_scalars = dtype_of, sparse, v2_scalars
-        self.dtypes, self.itemsizes = [None] * NUM_DTYPES, [0] * NUM_DTYPES
+        self.read_below, self.unread = read_below, []
+        self.dtypes = [None] * NUM_DTYPES
+        self.known_shapes = [()] * KNOWN_SHAPES
 
     def read_container(self):
-        """Return the records, and their names or None."""
+        """Return the records, as a list and, if they have names, as a dict."""
         self.take(16, "the file header")
         cdef uint64_t count = self.u64("the number of arrays")
         # The shortest record has 4 bytes.
@@ -69,7 +78,7 @@ cdef class Parser:
             return records, None
         if num_names != count:
             self.fail(f"expected 0 or {count} names, found {num_names}")
-        return records, self.names()
+        return records, self.named(records)
 
     def read_raw(self):
         """Like `read_container`, for one record with nothing around it."""
@@ -80,9 +89,8 @@ cdef class Parser:
             self.fail(f"expected the end, found {self.window.size - self.offset} more bytes")
         return [record], None
 
-    cdef list names(self):
-        cdef list names = []
-        cdef set seen = set()
+    cdef dict named(self, list records):
+        cdef dict names = {}
         cdef uint64_t length
         cdef int64_t i
         self.item = "the name of array"
@@ -96,17 +104,16 @@ cdef class Parser:
                                             NULL) if length else ""
             except UnicodeDecodeError as error:
                 self.fail(f"expected UTF-8, found {error.object[:80]!r}")
-            seen.add(name)
-            if len(seen) <= i:
+            names[name] = records[i]
+            if len(names) <= i:
                 self.fail(
-                    f"expected a new name, found a duplicate: array {names.index(name)} "
+                    f"expected a new name, found a duplicate: array {list(names).index(name)} "
                     f"is also {name[:200]!r}"
                 )
-            names.append(name)
         return names
 
     cdef record(self):
-        """Return a Block, a sparse record, or None for a none array."""
+        """Return an array, a Block, a sparse record, or None for a none array."""
         cdef uint32_t version = <uint32_t>self.i32("the version")
         cdef int32_t stype = DENSE
         cdef tuple shape, stored = None
@@ -130,14 +137,24 @@ cdef class Parser:
                 return None
         self.take(8, "the device")
         cdef int flag = self.flag()
+        cdef int64_t start = self.offset, nbytes
         if stype == DENSE:
-            return self.block(shape, flag)
+            nbytes = self.skip(shape, flag)
+            if nbytes < self.read_below:
+                return self.window.copy(start, nbytes, shape, self.dtypes[flag])
+            self.unread.append(self.index)
+            return Block(start, shape, self.dtypes[flag])
         cdef list layouts = [(stored, flag)]
         for _ in range(2 if stype == CSR else 1):
             flag = self.flag()
             layouts.append((self.shape(False), flag))
-        blocks = tuple([self.block(layout[0], layout[1]) for layout in layouts])
-        return self.sparse("csr" if stype == CSR else "row_sparse", shape, blocks)
+        blocks = []
+        for stored, flag in layouts:
+            start = self.offset
+            self.skip(stored, flag)
+            blocks.append(Block(start, stored, self.dtypes[flag]))
+        self.unread.append(self.index)
+        return self.sparse("csr" if stype == CSR else "row_sparse", shape, tuple(blocks))
 
     cdef tuple shape(self, bint may_be_unknown):
         """Return None for a shape that is unknown, which V3 marks with -1."""
@@ -156,10 +173,25 @@ cdef class Parser:
             least = min(least, dims[i])
         if least == -1 and may_be_unknown:
             return None
-        shape = tuple([dims[i] for i in range(rank)])
+        shape = self.as_tuple(dims, rank)
         if least < 0:
             self.fail(f"expected no negative dimension, found the shape {shape}")
         return shape
+
+    cdef tuple as_tuple(self, const int64_t *dims, int rank):
+        """Shapes repeat, and sharing their tuples spares memory and the garbage collector."""
+        cdef uint64_t slot = 0
+        cdef int i
+        for i in range(rank):
+            slot = mix(slot + <uint64_t>dims[i])
+        slot %= KNOWN_SHAPES
+        cdef tuple known = self.known_shapes[slot]
+        cdef bint same = len(known) == rank
+        for i in range(rank):
+            same = same and <int64_t>known[i] == dims[i]
+        if not same:
+            known = self.known_shapes[slot] = tuple([dims[i] for i in range(rank)])
+        return known
 
     cdef int flag(self) except -1:
         cdef int32_t flag = self.i32("the dtype")
@@ -170,9 +202,8 @@ cdef class Parser:
             self.itemsizes[flag] = self.dtypes[flag].itemsize
         return flag
 
-    cdef Block block(self, tuple shape, int flag):
-        """Step over the values."""
-        cdef Block block = Block.__new__(Block)
+    cdef int64_t skip(self, tuple shape, int flag) except -1:
+        """Step over the values, and return their size."""
         cdef int64_t dim, nbytes = self.itemsizes[flag]
         cdef bint is_empty = False
         self.field = self.offset
@@ -180,28 +211,28 @@ cdef class Parser:
         for dim in shape:
             if dim == 0:
                 is_empty = True
-            elif nbytes > INT64_MAX // dim:
+            elif multiply_high(nbytes, 2 * <uint64_t>dim):  # nbytes * dim >= 2**63
                 self.fail(
                     f"expected under 2**63 bytes, but {self.dtypes[flag]} of shape {shape} "
                     "overflows that"
                 )
             else:
                 nbytes *= dim
-        block.offset, block.nbytes = self.offset, 0 if is_empty else nbytes
-        block.shape, block.dtype = shape, self.dtypes[flag]
-        if block.nbytes > self.window.size - self.offset:
-            self.truncated(block.nbytes, f"{block.dtype} of shape {shape}")
-        self.offset += block.nbytes
-        return block
+        if is_empty:
+            return 0
+        if nbytes > self.window.size - self.offset:
+            self.truncated(nbytes, f"{self.dtypes[flag]} of shape {shape}")
+        self.offset += nbytes
+        return nbytes
 
-    cdef const uint8_t *take(self, int64_t count, str what) except NULL:
+    cdef inline const uint8_t *take(self, int64_t count, str what) except NULL:
         self.field = self.offset
         if count > self.window.size - self.offset:
             self.truncated(count, what)
         self.offset += count
         return self.window.at(self.field, count)
 
-    cdef int32_t i32(self, str what) except? -1:
+    cdef inline int32_t i32(self, str what) except? -1:
         cdef int32_t value = 0
         memcpy(&value, self.take(4, what), 4)
         return value

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any
 
 from ndload._core.blocks import Block
@@ -15,16 +16,33 @@ from ndload.formats.sparse import Flaw, Sparse
 
 
 class Container:
-    """An open file of arrays. Each record is a `Block`, a `Sparse` of blocks, or None."""
+    """An open file of arrays.
+
+    Each record is a `Block`, a `Sparse` of blocks, None, or an array that is already read.
+    `named` holds them by name, if they have names. `unread` lists the positions of the first two
+    kinds, if there are others.
+    """
 
     format: str
 
-    def __init__(self, source: Source, records: list[Any], names: list[str] | None) -> None:
-        self.source, self.records, self.names = source, records, names
+    def __init__(
+        self,
+        source: Source,
+        records: list[Any],
+        named: dict[str, Any] | None,
+        unread: Sequence[int] | None = None,
+    ) -> None:
+        self.source, self.records, self.named = source, records, named
+        self.unread = range(len(records)) if unread is None else unread
         self.end = source.size
-        self.sparse = {i for i, record in enumerate(records) if type(record) is Sparse}
+        self.sparse = {i for i in self.unread if type(records[i]) is Sparse}
         for position in self.sparse:
             self.refuse(position, sparse.layout_flaw(records[position]))
+
+    @cached_property
+    def names(self) -> list[str] | None:
+        """The name of each record."""
+        return None if self.named is None else list(self.named)
 
     def info(self, position: int) -> ArrayInfo:
         """Describe one array."""
@@ -43,10 +61,8 @@ class Container:
     def check_size(self, positions: Sequence[int]) -> None:
         """Raise if these arrays are too large to be trusted. Only a zip can exceed its file."""
 
-    def find(self, names: Iterable[str | int] | None) -> Sequence[int]:
+    def find(self, names: Iterable[str | int]) -> list[int]:
         """Return the positions of `names`, in file order. Unnamed arrays go by their positions."""
-        if names is None:
-            return range(len(self.records))
         keys: Sequence[str | int] = self.names or range(len(self.records))
         positions = {key: position for position, key in enumerate(keys)}
         try:
@@ -62,8 +78,6 @@ class Container:
     def read(self, positions: Sequence[int], view: bool = False, mapped: bool = False) -> list[Any]:
         """Return arrays, None, or `Sparse` of arrays, whose indices are checked unless `mapped`."""
         records = [self.records[position] for position in positions]
-        if not self.sparse and None not in records:
-            return self.read_blocks(records, view, mapped)
         blocks = [block for record in records for block in _blocks_of(record)]
         arrays = iter(self.read_blocks(blocks, view, mapped))
         values: list[Any] = []
@@ -73,7 +87,7 @@ class Container:
                 if not mapped:
                     self.refuse(position, sparse.index_flaw(values[-1]))
             else:
-                values.append(None if record is None else next(arrays))
+                values.append(next(arrays) if isinstance(record, Block) else record)
         return values
 
     def check(self, advance: Callable[[int], object]) -> None:
@@ -92,9 +106,13 @@ class Container:
         """Return the array of each block."""
         return read_blocks(self.source, blocks, view, mapped)
 
+    def key(self, position: int) -> str | int:
+        """Return an array's name or, if it has none, its position."""
+        return self.names[position] if self.names else position
+
     def label(self, position: int) -> str:
         """Say which array of which file this is."""
-        return f"{self.source.name}: array {self.names[position] if self.names else position!r}"
+        return f"{self.source.name}: array {self.key(position)!r}"
 
     def refuse(self, position: int, flaw: Flaw | None) -> None:
         """Raise the flaw of a sparse array, if it has one."""
@@ -104,5 +122,7 @@ class Container:
             raise FormatError(f"{self.label(position)}, offset {offset}: {flaw.text}.")
 
 
-def _blocks_of(record: Block | Sparse | None) -> tuple[Block, ...]:
-    return () if record is None else record.parts if isinstance(record, Sparse) else (record,)
+def _blocks_of(record: Any) -> tuple[Block, ...]:
+    if isinstance(record, Block):
+        return (record,)
+    return record.parts if isinstance(record, Sparse) else ()

@@ -45,7 +45,7 @@ def load(
     Raises:
         FormatError: The file is damaged, or of another kind.
     """
-    with open_arrays(source, mmap, max_unzipped) as container:
+    with open_arrays(source, mmap, max_unzipped, eager=names is None and not mmap) as container:
         return _load(container, names, view=mmap, mapped=mmap)
 
 
@@ -64,7 +64,7 @@ def load_frombuffer(
         raise TypeError(f"expected a buffer, not {type(buffer).__name__}; use load for a path")
     if isinstance(buffer, io.BytesIO):
         buffer = buffer.getbuffer()
-    with open_arrays(buffer, False, max_unzipped) as container:
+    with open_arrays(buffer, False, max_unzipped, eager=names is None and copy) as container:
         view = not copy and container.source.memory is not None
         return _load(container, names, view=view, mapped=False)
 
@@ -118,14 +118,17 @@ def save_tobuffer(arrays: Any) -> bytes:
 
 @contextmanager
 def open_arrays(
-    source: Any, mmap: bool = False, max_unzipped: int | None = None
+    source: Any, mmap: bool = False, max_unzipped: int | None = None, eager: bool = False
 ) -> Iterator[Container]:
-    """Open a file of any format that holds arrays, and read its table of contents."""
+    """Open a file of any format that holds arrays, and read its table of contents.
+
+    `eager` says that all arrays will be wanted, as copies.
+    """
     with open_source(source, mmap, identify) as opened:
         kind = identify(opened.name, opened.read(0, HEAD_SIZE))
         container: Container
         if kind in ("ndarray", "raw"):
-            container = NDArrayFile(opened, raw=kind == "raw")
+            container = NDArrayFile(opened, kind == "raw", eager)
         elif kind == "npy":
             from ndload.formats.npy import NpyFile
 
@@ -143,21 +146,24 @@ def open_arrays(
 
 
 def _load(container: Container, names: Iterable[str | int] | None, view: bool, mapped: bool) -> Any:
-    positions = container.find(names)
+    positions = container.unread if names is None else container.find(names)
     container.check_size(positions)
     values = container.read(positions, view, mapped)
-    if container.sparse:
-        for i, position in enumerate(positions):
-            if position in container.sparse:
-                values[i] = sparse.assemble(values[i])
-                if mapped:
-                    from ndload.formats.unchecked import checked_on_use
+    for i, position in enumerate(positions):
+        if position in container.sparse:
+            values[i] = sparse.assemble(values[i])
+            if mapped:
+                from ndload.formats.unchecked import checked_on_use
 
-                    values[i] = checked_on_use(values[i], container.label(position))
-    if container.names is None:
-        return values
-    keys = container.names if names is None else [container.names[i] for i in positions]
-    return dict(zip(keys, values, strict=True))
+                values[i] = checked_on_use(values[i], container.label(position))
+    keys = [container.key(position) for position in positions]
+    if names is not None:
+        return values if container.named is None else dict(zip(keys, values, strict=True))
+    # The table of contents becomes the result, as what is not `unread` is already in place.
+    arrays: Any = container.records if container.named is None else container.named
+    for key, value in zip(keys, values, strict=True):
+        arrays[key] = value
+    return arrays
 
 
 def _is_bag(arrays: Any) -> bool:

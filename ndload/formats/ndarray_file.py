@@ -11,6 +11,7 @@ import numpy as np
 
 from ndload._core.errors import FormatError
 from ndload._core.ndarray_parser import Parser
+from ndload.formats import arena
 from ndload.formats.arrays import bfloat16
 from ndload.formats.container import Container
 from ndload.formats.payload import write_values
@@ -28,37 +29,40 @@ DTYPES = (
 )
 STYPES = ("default", "row_sparse", "csr")
 _CPU = struct.pack("<ii", 1, 0)
+# Below this many bytes, a copy costs less than a view.
+_SMALL = 1 << 14
 _INDEX = np.dtype(np.int64)
 
 
 class NDArrayFile(Container):
-    """An NDArray file or, with `raw`, one record with nothing around it."""
+    """An NDArray file or, with `raw`, one record with nothing around it.
+
+    With `eager`, small arrays are read along with the headers, which is much faster.
+    """
 
     format = "NDArray"
 
-    def __init__(self, source: Source, raw: bool) -> None:
-        read = Parser.read_raw if raw else Parser.read_container
-        parser, contents = _parse(source, read, v2_scalars=False)
+    def __init__(self, source: Source, raw: bool, eager: bool) -> None:
+        def parse(v2_scalars: bool) -> tuple[Parser, Any]:
+            parser = Parser(source, dtype_of, Sparse, v2_scalars, arena.MIN_SIZE if eager else 0)
+            try:
+                return parser, parser.read_raw() if raw else parser.read_container()
+            except FormatError as error:
+                return parser, error
+
+        parser, contents = parse(v2_scalars=False)
         # MXNet 1.x marks a scalar as a none array and writes its value all the same. It cannot
         # read such a file, but we can, where that accounts for every byte.
         if parser.saw_v2_rank_0 and (
             isinstance(contents, FormatError) or parser.offset < source.size
         ):
-            other, other_contents = _parse(source, read, v2_scalars=True)
+            other, other_contents = parse(v2_scalars=True)
             if other.offset == source.size and not isinstance(other_contents, FormatError):
                 parser, contents = other, other_contents
         if isinstance(contents, FormatError):
             raise contents
-        super().__init__(source, *contents)
+        super().__init__(source, contents[0], contents[1], parser.unread)
         self.end = parser.offset
-
-
-def _parse(source: Source, read: Callable[[Parser], Any], v2_scalars: bool) -> tuple[Parser, Any]:
-    parser = Parser(source, dtype_of, Sparse, v2_scalars)
-    try:
-        return parser, read(parser)
-    except FormatError as error:
-        return parser, error
 
 
 def dtype_of(flag: int) -> np.dtype[Any]:
@@ -114,8 +118,11 @@ def write_ndarray(
             _write_sparse(write, value)
         else:
             header, dtype = _dense_header(version, value.shape, value.dtype)
-            write(header)
-            write_values(write, value, dtype)
+            if value.nbytes < _SMALL and value.dtype is dtype:
+                write(header + value.tobytes())
+            else:
+                write(header)
+                write_values(write, value, dtype)
         del value  # so that two arrays are not in memory while the next is read
     write(ending)
 

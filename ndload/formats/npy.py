@@ -79,7 +79,7 @@ def read_block(read: Callable[[int, int], bytes], start: int, size: int, label: 
         shape, dtype, fortran = _parse(header)
     except ValueError as error:
         raise FormatError(f"{label}, offset {start}: {error}.") from None
-    block = NpyBlock(start + len(header), math.prod(shape) * dtype.itemsize, shape, dtype)
+    block = NpyBlock(start + len(header), shape, dtype)
     block.header, block.fortran = header, fortran
     if block.nbytes > size - len(header):
         raise FormatError(

@@ -44,7 +44,7 @@ class NpzFile(Container):
             ) from None
         self.member_of: dict[npy.NpyBlock, zipfile.ZipInfo] = {}
         records = self.gather(self.members())
-        super().__init__(source, list(records.values()), list(records))
+        super().__init__(source, list(records.values()), records)
 
     def members(self) -> dict[str, zipfile.ZipInfo]:
         """Return the npy members by their names, without the extension."""

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 import threading
-import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from ndload._core.blocks import Block, copy_small
+from ndload.formats import arena
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,11 +20,8 @@ if TYPE_CHECKING:
 
 Task = TypeVar("Task")
 
-# From this size, rounding an array up to whole pages wastes at most 3%.
-LARGE = 32 * mmap.PAGESIZE
-HUGE_PAGE = 2 << 20
 # The bytes that a thread takes at a time.
-SHARE = 4 * HUGE_PAGE
+SHARE = 4 * arena.HUGE_PAGE
 # More threads than this gain nothing: memory bandwidth is the limit.
 MAX_THREADS = 8
 
@@ -88,11 +83,10 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
 
 
 def _copy(source: Source, blocks: list[Block]) -> list[Any]:
-    arrays = copy_small(source, blocks, LARGE)
-    large = [i for i, array in enumerate(arrays) if array is None]
+    arrays, large = copy_small(source, blocks, arena.MIN_SIZE)
     shares: list[list[tuple[int, NDArray[np.uint8]]]] = []
     room = 0
-    for i, out in zip(large, _allocate([blocks[i].nbytes for i in large]), strict=True):
+    for i, out in zip(large, arena.allocate([blocks[i].nbytes for i in large]), strict=True):
         arrays[i] = out.view(blocks[i].dtype).reshape(blocks[i].shape)
         offset = blocks[i].offset
         while len(out):
@@ -102,7 +96,7 @@ def _copy(source: Source, blocks: list[Block]) -> list[Any]:
             piece, out = out[:room], out[room:]
             shares[-1].append((offset, piece))
             offset += len(piece)
-            room -= _whole_pages(len(piece))  # so that no two threads fault in one huge page
+            room -= arena.padded(len(piece))  # so that no two threads fault in one huge page
 
     def fill(share: list[tuple[int, NDArray[np.uint8]]]) -> None:
         for offset, piece in share:
@@ -110,38 +104,3 @@ def _copy(source: Source, blocks: list[Block]) -> list[Any]:
 
     run_all(fill, shares, len(shares) if source.thread_safe else 1)
     return arrays
-
-
-def _whole_pages(nbytes: int) -> int:
-    return nbytes + -nbytes % mmap.PAGESIZE
-
-
-def _allocate(sizes: Sequence[int]) -> list[NDArray[np.uint8]]:
-    """Return fresh memory of each size.
-
-    Page faults cost more than the copy that causes them. Side by side in one mapping, arrays of
-    any size get huge pages; each still returns its own pages to the system when it dies.
-    """
-    total = sum(map(_whole_pages, sizes))
-    if total < 2 * HUGE_PAGE or not hasattr(mmap, "MADV_HUGEPAGE"):
-        return [np.empty(size, np.uint8) for size in sizes]
-    try:
-        arena = mmap.mmap(-1, total + HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-    except OSError:
-        raise MemoryError(f"cannot allocate {total} bytes; try mmap=True or names=") from None
-    start = -np.frombuffer(arena, np.uint8).ctypes.data % HUGE_PAGE
-    with suppress(OSError):  # The kernel was built without huge pages.
-        arena.madvise(mmap.MADV_HUGEPAGE, start, total)
-    arrays = []
-    for size in sizes:
-        arrays.append(np.frombuffer(memoryview(arena)[start : start + size], np.uint8))
-        # At exit the array may still be in use.
-        weakref.finalize(arrays[-1], _release, arena, start, _whole_pages(size)).atexit = False
-        start += _whole_pages(size)
-    return arrays
-
-
-def _release(arena: mmap.mmap, start: int, size: int) -> None:
-    with suppress(OSError):
-        arena.madvise(mmap.MADV_DONTNEED, start, size)
-        arena.madvise(mmap.MADV_NOHUGEPAGE)  # or the kernel would in time fill the gap again

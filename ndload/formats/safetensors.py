@@ -30,7 +30,7 @@ class SafetensorsFile(Container):
         if source.path is None:
             raise FormatError(f"{source.name}: a safetensors file can be read only from a path.")
         blocks = _blocks(source.path)
-        super().__init__(source, list(blocks.values()), list(blocks))
+        super().__init__(source, list(blocks.values()), blocks)
 
 
 def _blocks(path: str) -> dict[str, Block]:
@@ -58,7 +58,7 @@ def _blocks(path: str) -> dict[str, Block]:
                 f"{path}: array {name!r}, offset {offset}: "
                 f"expected an array that NumPy can hold, found {code} of shape {shape!r:.200}."
             )
-        blocks[name] = Block(offset, math.prod(shape) * dtype.itemsize, tuple(shape), dtype)
+        blocks[name] = Block(offset, tuple(shape), dtype)
         offset += blocks[name].nbytes
     return blocks
 

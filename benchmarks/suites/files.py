@@ -1,0 +1,198 @@
+"""Array files.
+
+Every figure is the first call in a fresh process, with imports done and the file in the page
+cache. Each library reads the same arrays in its own format, into memory that the caller owns:
+MXNet until `waitall` returns, and safetensors into NumPy arrays, with the faster of its two back
+ends. (Its PyTorch loader maps the file and defers the reading; compare that with `mmap=True`.)
+Saves go to a new file. Memory is the growth of the peak resident set during the call.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.harness import Case, Contender, cached
+
+
+def resnet50_shapes():
+    shapes, width = [(64, 3, 7, 7), (1000, 2048), (1000,)], 64
+    for inner, blocks in (64, 3), (128, 4), (256, 6), (512, 3):
+        shapes.append((4 * inner, width, 1, 1))
+        for _ in range(blocks):
+            shapes += [(inner, width, 1, 1), (inner, inner, 3, 3), (4 * inner, inner, 1, 1)]
+            shapes += [(inner,)] * 8 + [(4 * inner,)] * 4
+            width = 4 * inner
+    return shapes
+
+
+MODELS = {
+    "large": ("512 MiB in 128 arrays", [(1024, 1024)] * 128),
+    "tiny": ("20,000 tiny arrays", [(4, 4)] * 20_000),
+    "middling": ("4,000 arrays of 32 KiB", [(64, 128)] * 4000),
+    "resnet": ("the shapes of ResNet-50, 98 MiB", resnet50_shapes()),
+}
+
+
+def make_arrays(model):
+    shapes = MODELS[model][1]
+    return {f"layer{i}.weight": np.full(shape, i, np.float32) for i, shape in enumerate(shapes)}
+
+
+def files(model):
+    from safetensors.numpy import save_file
+
+    import ndload
+
+    paths = {
+        "params": cached(f"{model}.params", lambda p: ndload.save(p, make_arrays(model))),
+        "tensors": cached(f"{model}.safetensors", lambda p: save_file(make_arrays(model), p)),
+    }
+    return {"model": model, **paths}
+
+
+def huge_file():
+    from tests.formats.holes import save_with_holes
+
+    arrays = {f"part{i}": np.broadcast_to(np.float32(0), (2**13, 2**13)) for i in range(20)}
+    return {"params": cached("5GiB.params", lambda path: save_with_holes(path, arrays))}
+
+
+def keep(call):
+    """Keep the result, so that freeing it is not timed."""
+    results = []
+    return lambda: results.append(call())
+
+
+def resident(field):
+    lines = Path("/proc/self/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
+
+
+def measured(call, memory):
+    if not memory:
+        return keep(call)
+
+    def growth():
+        Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+        before = resident("VmRSS")
+        call()
+        return max(resident("VmHWM") - before, 1) / 2**20
+
+    return growth
+
+
+def load_ndload(params, buffer=False, memory=False, **_):
+    from ndload import load, load_frombuffer
+
+    data = Path(params).read_bytes() if buffer else None
+    return measured(lambda: load_frombuffer(data) if buffer else load(params), memory)
+
+
+def load_mxnet(params, buffer=False, memory=False, **_):
+    from mxnet import nd
+
+    data = Path(params).read_bytes() if buffer else None
+    nd.zeros(1).wait_to_read()  # starts the engine
+    return measured(
+        lambda: (nd.load_frombuffer(data) if buffer else nd.load(params), nd.waitall()), memory
+    )
+
+
+def load_safetensors(tensors, backend, buffer=False, memory=False, **_):
+    from safetensors.numpy import load, load_file
+
+    data = Path(tensors).read_bytes() if buffer else None
+    return measured(lambda: load(data) if buffer else load_file(tensors, backend=backend), memory)
+
+
+def saving(save, arrays, beside, memory):
+    import atexit
+
+    path = f"{beside}.{os.getpid()}"
+    atexit.register(os.unlink, path)
+    return measured(lambda: save(path, arrays), memory)
+
+
+def save_ndload(model, params, memory=False, **_):
+    from ndload import save
+
+    return saving(save, make_arrays(model), params, memory)
+
+
+def save_mxnet(model, params, memory=False, **_):
+    from mxnet import nd
+
+    arrays = {name: nd.array(array) for name, array in make_arrays(model).items()}
+    nd.waitall()
+    return saving(nd.save, arrays, params, memory)
+
+
+def save_safetensors(model, params, memory=False, **_):
+    from safetensors.numpy import save_file
+
+    return saving(lambda path, arrays: save_file(arrays, path), make_arrays(model), params, memory)
+
+
+def open_lazily(params, call, **_):
+    from ndload import inspect, load
+
+    return keep(lambda: inspect(params) if call == "inspect" else load(params, mmap=True))
+
+
+def importing(statement):
+    code = f"import time; start = time.perf_counter(); {statement}"
+    code += "; print(time.perf_counter() - start)"
+    return lambda: float(subprocess.check_output([sys.executable, "-c", code]))
+
+
+def loaders(buffer=False, memory=False):
+    settings = {"buffer": buffer, "memory": memory}
+    return [
+        Contender("ndload", "ndload", load_ndload, settings),
+        Contender("MXNet", "mxnet", load_mxnet, settings, "mxnet"),
+        *(
+            Contender(
+                "safetensors", "ndload", load_safetensors, settings | {"backend": b}, "safetensors"
+            )
+            for b in (["mmap"] if buffer else ["mmap", "pread"])
+        ),
+    ]
+
+
+def savers(memory=False):
+    settings = {"memory": memory}
+    return [
+        Contender("ndload", "ndload", save_ndload, settings),
+        Contender("MXNet", "mxnet", save_mxnet, settings, "mxnet"),
+        Contender("safetensors", "ndload", save_safetensors, settings, "safetensors"),
+    ]
+
+
+def cases():
+    def case(verb, model, contenders, target=None, **options):
+        targets = {"MXNet": target, "safetensors": target} if target else {}
+        title = verb.format(MODELS[model][0])
+        return Case(title, contenders, lambda: files(model), targets, fresh=True, **options)
+
+    yield case("load {}", "large", loaders(), 2)
+    yield case("load {} from a buffer", "large", loaders(buffer=True), 2)
+    yield case("load {}", "tiny", loaders(), 6)
+    yield case("load {}", "middling", loaders(), rounds=3)
+    yield case("load {}", "resnet", loaders(), rounds=3)
+    yield case("save {}", "large", savers(), rounds=3)
+    yield case("save {}", "tiny", savers(), rounds=3)
+    memory = {"timed": False, "unit": "MiB", "rounds": 1}
+    yield case("peak memory to load {}", "large", loaders(memory=True), **memory)
+    yield case("extra memory to save {}", "large", savers(memory=True)[:1], **memory)
+    for call in "inspect", "mmap=True":
+        lazy = [Contender("ndload", "ndload", open_lazily, {"call": call})]
+        yield case(f"`{call}`, {{}}", "large", lazy)
+        yield Case(f"`{call}`, 5 GiB in 20 arrays", lazy, huge_file, fresh=True)
+    imports = [
+        Contender("ndload", "ndload", importing, {"statement": "from ndload import load"}),
+        Contender("NumPy", "ndload", importing, {"statement": "import numpy"}, "numpy"),
+    ]
+    yield Case("`import`", imports, targets={"NumPy": 1 / 1.5}, rounds=15, timed=False)
