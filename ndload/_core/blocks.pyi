@@ -5,9 +5,7 @@ from typing_extensions import disjoint_base
 
 @disjoint_base
 class Block:
-    def __init__(
-        self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]
-    ) -> None: ...
+    def __init__(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None: ...
     @property
     def offset(self) -> int: ...
     @property

@@ -55,7 +55,7 @@ cdef class Window:
         storage = self.storage
         if storage is None or len(storage) < length:
             storage = empty(max(length, 2 * MAX_REACH), np.uint8)
-        # Keep the overlap, as a step back makes a compressed stream start again.
+        # Keep the overlap, as some files are slow to step back.
         cdef int64_t kept = self.stop - offset if self.start <= offset < self.stop else 0
         if kept:
             storage[:kept] = self.storage[offset - self.start:self.stop - self.start]

@@ -54,7 +54,7 @@ def inspect(location: str, as_json: bool) -> None:
 
 def check(location: str, max_unzipped: int | None) -> None:
     """Read every array of a file, and raise at the first damage."""
-    with open_arrays(location, max_unzipped=max_unzipped) as container:
+    with open_arrays(location, whole=True, max_unzipped=max_unzipped) as container:
         infos = container.infos()
         with output.progress("checking", _total(infos)) as bar:
             container.check(bar.update)
@@ -70,7 +70,7 @@ def _convert(arguments: argparse.Namespace) -> None:
         endings = ", ".join(_FORMATS)
         raise ValueError(f"{target}: cannot tell the format; end it in {endings}, or give --to")
     with (
-        open_arrays(arguments.source, max_unzipped=arguments.max_unzipped) as container,
+        open_arrays(arguments.source, whole=True, max_unzipped=arguments.max_unzipped) as container,
         output.progress("converting", _total(container.infos())) as bar,
     ):
         written = convert.convert(container, target, kind, arguments.dense, bar.update)

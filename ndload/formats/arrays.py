@@ -57,6 +57,8 @@ class RowSparse:
 
     def toarray(self) -> NDArray[Any]:
         """Return the dense array."""
+        if self.indices.min(initial=0) < 0:  # NumPy would count it from the end.
+            raise IndexError(f"indices holds {self.indices.min()}, which is not a row")
         dense = np.zeros(self.shape, self.dtype)
         dense[self.indices] = self.data
         return dense

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -18,7 +18,7 @@ from ndload.formats.container import Container
 from ndload.formats.extras import require
 from ndload.formats.identify import identify
 from ndload.formats.ndarray_file import NDArrayFile, check_storable, write_ndarray
-from ndload.formats.sources import HEAD_SIZE, is_url, open_source
+from ndload.formats.sources import HEAD_SIZE, is_url, local_path, open_source
 
 Location = str | os.PathLike[str]
 
@@ -45,7 +45,10 @@ def load(
     Raises:
         FormatError: The file is damaged, or of another kind.
     """
-    with open_arrays(source, mmap, max_unzipped, eager=names is None and not mmap) as container:
+    whole = names is None
+    with open_arrays(
+        source, mmap=mmap, whole=whole, eager=whole and not mmap, max_unzipped=max_unzipped
+    ) as container:
         return _load(container, names, view=mmap, mapped=mmap)
 
 
@@ -64,7 +67,7 @@ def load_frombuffer(
         raise TypeError(f"expected a buffer, not {type(buffer).__name__}; use load for a path")
     if isinstance(buffer, io.BytesIO):
         buffer = buffer.getbuffer()
-    with open_arrays(buffer, False, max_unzipped, eager=names is None and copy) as container:
+    with open_arrays(buffer, eager=names is None and copy, max_unzipped=max_unzipped) as container:
         view = not copy and container.source.memory is not None
         return _load(container, names, view=view, mapped=False)
 
@@ -101,8 +104,10 @@ def save(target: Location | BinaryIO, arrays: Any) -> None:
     names = None
     if isinstance(arrays, Mapping):
         names, arrays = list(arrays), list(arrays.values())
-    elif not isinstance(arrays, Sequence):
-        arrays = list(arrays) if isinstance(arrays, Iterable) and _is_bag(arrays) else [arrays]
+    elif isinstance(arrays, str | bytes | bytearray | os.PathLike):
+        raise TypeError(f"expected arrays, not {type(arrays).__name__}")
+    else:
+        arrays = [arrays] if _is_one_array(arrays) else list(arrays)
     values = list(map(_storable, names or range(len(arrays)), arrays))
     has_scalar = any(value is not None and value.shape == () for value in values)
     with _writer(target) as write:
@@ -118,13 +123,18 @@ def save_tobuffer(arrays: Any) -> bytes:
 
 @contextmanager
 def open_arrays(
-    source: Any, mmap: bool = False, max_unzipped: int | None = None, eager: bool = False
+    source: Any,
+    *,
+    mmap: bool = False,
+    whole: bool = False,
+    eager: bool = False,
+    max_unzipped: int | None = None,
 ) -> Iterator[Container]:
     """Open a file of any format that holds arrays, and read its table of contents.
 
-    `eager` says that all arrays will be wanted, as copies.
+    `whole` says that every array will be read, and `eager` that small ones may be copied at once.
     """
-    with open_source(source, mmap, identify) as opened:
+    with open_source(source, mmap, whole, identify) as opened:
         kind = identify(opened.name, opened.read(0, HEAD_SIZE))
         container: Container
         if kind in ("ndarray", "raw"):
@@ -166,9 +176,9 @@ def _load(container: Container, names: Iterable[str | int] | None, view: bool, m
     return arrays
 
 
-def _is_bag(arrays: Any) -> bool:
-    """Whether an iterable is of arrays, as `dict.values()` is, and not itself an array."""
-    return not any(hasattr(arrays, name) for name in ("shape", "__array__", "__dlpack__"))
+def _is_one_array(value: Any) -> bool:
+    marks = "shape", "typecode", "__array__", "__dlpack__"
+    return not isinstance(value, Iterable) or any(hasattr(value, mark) for mark in marks)
 
 
 def _storable(key: object, value: Any) -> Any:
@@ -190,9 +200,10 @@ def _storable(key: object, value: Any) -> Any:
 
 @contextmanager
 def _writer(target: Any) -> Iterator[Callable[[Any], object]]:
+    target = local_path(target)
     if is_url(target):
         system, path = require("fsspec", "url").core.url_to_fs(target)
-        opened = atomic_write(path) if system.local_file else system.open(path, "wb")
+        opened = system.open(path, "wb")
     elif isinstance(target, str | os.PathLike):
         opened = atomic_write(target)
     elif not hasattr(target, "write"):

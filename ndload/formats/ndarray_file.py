@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from ndload._core import arena
 from ndload._core.errors import FormatError
 from ndload._core.ndarray_parser import Parser
-from ndload.formats import arena
 from ndload.formats.arrays import bfloat16
 from ndload.formats.container import Container
 from ndload.formats.payload import write_values

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from ndload._core import arena
 from ndload._core.blocks import Block, copy_small
-from ndload.formats import arena
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -84,23 +84,24 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
 
 def _copy(source: Source, blocks: list[Block]) -> list[Any]:
     arrays, large = copy_small(source, blocks, arena.MIN_SIZE)
-    shares: list[list[tuple[int, NDArray[np.uint8]]]] = []
+    # A share is a list of (position, first byte, last byte + 1). Shares end where huge pages do,
+    # so that no two threads fault in the same one.
+    shares: list[list[tuple[int, int, int]]] = []
     room = 0
-    for i, out in zip(large, arena.allocate([blocks[i].nbytes for i in large]), strict=True):
-        arrays[i] = out.view(blocks[i].dtype).reshape(blocks[i].shape)
-        offset = blocks[i].offset
-        while len(out):
-            if room <= 0:
+    for i, array in zip(large, arena.allocate([blocks[i] for i in large]), strict=True):
+        arrays[i], start = array, 0
+        while start < array.nbytes:
+            if room == 0:
                 shares.append([])
                 room = SHARE
-            piece, out = out[:room], out[room:]
-            shares[-1].append((offset, piece))
-            offset += len(piece)
-            room -= arena.padded(len(piece))  # so that no two threads fault in one huge page
+            stop = min(array.nbytes, start + room)
+            shares[-1].append((i, start, stop))
+            room -= arena.padded(stop - start)
+            start = stop
 
-    def fill(share: list[tuple[int, NDArray[np.uint8]]]) -> None:
-        for offset, piece in share:
-            source.read_into(offset, piece)
+    def fill(share: list[tuple[int, int, int]]) -> None:
+        pieces = [(blocks[i].offset + a, bytes_of(arrays[i])[a:b]) for i, a, b in share]
+        source.read_many(pieces)
 
     run_all(fill, shares, len(shares) if source.thread_safe else 1)
     return arrays

@@ -29,18 +29,20 @@ class SafetensorsFile(Container):
     def __init__(self, source: Source) -> None:
         if source.path is None:
             raise FormatError(f"{source.name}: a safetensors file can be read only from a path.")
-        blocks = _blocks(source.path)
+        blocks = _blocks(source.path, source.name)
         super().__init__(source, list(blocks.values()), blocks)
 
 
-def _blocks(path: str) -> dict[str, Block]:
+def _blocks(path: str, label: str) -> dict[str, Block]:
     library = require("safetensors", "safetensors")
     try:
         with library.safe_open(path, "numpy") as file:
             slices = {name: file.get_slice(name) for name in file.offset_keys()}
             layouts = {name: (s.get_shape(), s.get_dtype()) for name, s in slices.items()}
     except library.SafetensorError as error:
-        raise FormatError(f"{path}: expected a safetensors file, found damage ({error}).") from None
+        raise FormatError(
+            f"{label}: expected a safetensors file, found damage ({error})."
+        ) from None
     with open(path, "rb") as file:
         offset = 8 + int.from_bytes(file.read(8), "little")
     blocks = {}
@@ -55,7 +57,7 @@ def _blocks(path: str) -> dict[str, Block]:
             and math.prod(filter(None, shape)) * dtype.itemsize < 2**63
         ):
             raise FormatError(
-                f"{path}: array {name!r}, offset {offset}: "
+                f"{label}: array {name!r}, offset {offset}: "
                 f"expected an array that NumPy can hold, found {code} of shape {shape!r:.200}."
             )
         blocks[name] = Block(offset, tuple(shape), dtype)
@@ -85,7 +87,7 @@ def write_safetensors(path: str, infos: Sequence[ArrayInfo], values: Iterable[An
         require("safetensors.numpy", "safetensors").save_file(blanks, path)
     except library.SafetensorError as error:
         raise ValueError(f"safetensors cannot write this: {error}") from None
-    blocks = _blocks(path)
+    blocks = _blocks(path, path)
     values = iter(values)
     with open(path, "r+b") as file:
         for info in infos:

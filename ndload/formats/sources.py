@@ -6,7 +6,10 @@ import io
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import pairwise
+from mmap import mmap as MemoryMap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,8 +21,13 @@ from ndload.formats.mapped import map_open_file
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    Piece = tuple[int, NDArray[np.uint8]]
+
 # Enough to tell every format from its start.
 HEAD_SIZE = 64
+_MAX_BUFFERS = 1024  # what one preadv takes
+_MAX_GAP = 1 << 14
+Vet = Callable[[str, bytes], object]
 
 
 class Source:
@@ -27,13 +35,20 @@ class Source:
 
     name: str
     size: int
-    path: str | None = None  # set for a local file that was given by path
+    path: str | None = None  # a local file of just these bytes, where one is known
     memory: NDArray[np.uint8] | None = None  # all the bytes, where they can be viewed
     thread_safe = True
+    file: Any = None  # the file that has these bytes, from `start`
+    start = 0
 
     def read_into(self, offset: int, out: NDArray[np.uint8]) -> None:
         """Fill `out` with the bytes from `offset`."""
         raise NotImplementedError
+
+    def read_many(self, pieces: list[Piece]) -> None:
+        """Call `read_into` for each offset and array."""
+        for offset, out in pieces:
+            self.read_into(offset, out)
 
     def read(self, offset: int, count: int) -> bytes:
         """Return `count` bytes, or fewer at the end."""
@@ -43,6 +58,8 @@ class Source:
 
     def leave_at(self, offset: int) -> None:
         """Put a caller's file at `offset`, so that it can read what follows."""
+        if self.file is not None:
+            self.file.seek(self.start + offset)
 
 
 class MemorySource(Source):
@@ -65,7 +82,7 @@ class FileSource(Source):
         self.start = file.tell()
         file.seek(0, os.SEEK_END)
         self.size = max(0, file.tell() - self.start)
-        self.thread_safe = is_local(file) and hasattr(os, "preadv")
+        self.thread_safe = _is_plain(file) and hasattr(os, "preadv")
 
     def read_into(self, offset: int, out: NDArray[np.uint8]) -> None:
         while len(out):
@@ -83,8 +100,19 @@ class FileSource(Source):
                 )
             offset, out = offset + count, out[count:]
 
-    def leave_at(self, offset: int) -> None:
-        self.file.seek(self.start + offset)
+    def read_many(self, pieces: list[Piece]) -> None:
+        # Where only headers lie between the pieces, one call can read them all.
+        if self.thread_safe and 1 < len(pieces) <= _MAX_BUFFERS // 2:
+            gaps = [b - a - len(out) for (a, out), (b, _) in pairwise(pieces)] + [0]
+            if min(gaps) >= 0 and max(gaps) <= _MAX_GAP:
+                waste = memoryview(bytearray(_MAX_GAP))
+                buffers: list[Any] = []
+                for (_, out), gap in zip(pieces, gaps, strict=True):
+                    buffers += out.data, waste[:gap]
+                count = os.preadv(self.file.fileno(), buffers, self.start + pieces[0][0])
+                if count == sum(map(len, buffers)):
+                    return
+        super().read_many(pieces)
 
 
 class SourceFile(io.RawIOBase):
@@ -114,7 +142,14 @@ def is_url(location: object) -> bool:
     return isinstance(location, str) and bool(re.match(r"[A-Za-z][\w+.:-]+://", location))
 
 
-def is_local(file: Any) -> bool:
+def local_path(location: Any) -> Any:
+    """Return the path of a file:// URL, and anything else as it is."""
+    if isinstance(location, str) and location.startswith("file://"):
+        return require("fsspec", "url").core.url_to_fs(location)[1]
+    return location
+
+
+def _is_plain(file: Any) -> bool:
     """Whether the descriptor of `file` holds the same bytes, as that of a gzip file does not."""
     return type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO
 
@@ -123,39 +158,38 @@ def as_bytes(buffer: Any) -> NDArray[np.uint8]:
     """View any buffer as bytes. One with gaps is copied."""
     if isinstance(buffer, np.ndarray):
         return np.ascontiguousarray(buffer).reshape(-1).view(np.uint8)
-    view = memoryview(buffer)
+    try:
+        view = memoryview(buffer)
+    except TypeError:
+        kind = type(buffer).__name__
+        raise TypeError(f"expected a path, URL, binary file or buffer, not {kind}") from None
     return np.frombuffer(view if view.c_contiguous else view.tobytes(), np.uint8)
 
 
 @contextmanager
-def open_source(source: Any, mmap: bool, vet: Callable[[str, bytes], object]) -> Iterator[Source]:
-    """Open a path, URL, binary file or buffer.
+def open_source(source: Any, mmap: bool, whole: bool, vet: Vet) -> Iterator[Source]:
+    """Open a path, URL, binary file or buffer. `whole` says that all of it will be read.
 
     A stream that cannot seek is first copied to a temporary file. `vet(name, head)` sees its
     start, and can raise to spare that.
     """
     with ExitStack() as stack:
-        path = None
+        source = local_path(source)
         if is_url(source):
             name = re.sub(r"(?<=://)[^/]*@|\?.*", "", source)  # These parts can hold passwords.
-            file = stack.enter_context(require("fsspec", "url").open(source, "rb", expand=False))
+            if mmap:
+                raise ValueError(f"mmap=True needs a local file, and {name} is a URL")
+            file, path = _open_url(source, whole, stack)
         elif isinstance(source, str | os.PathLike):
             name = path = os.fsdecode(source)
             file = stack.enter_context(open(path, "rb", buffering=0))
-        elif hasattr(source, "read") and not hasattr(source, "move"):  # An mmap is a buffer.
+        elif hasattr(source, "read") and not isinstance(source, MemoryMap):
             name = source.name if isinstance(getattr(source, "name", 0), str) else "<file>"
-            file = source
+            file, path = source, None
             if isinstance(file.read(0), str):
                 raise TypeError(f"{name} is open as text; open it with mode 'rb'")
         else:
-            try:
-                memory = as_bytes(source)
-            except TypeError:
-                kind = type(source).__name__
-                raise TypeError(
-                    f"expected a path, URL, binary file or buffer, not {kind}"
-                ) from None
-            yield MemorySource(memory, "<buffer>")
+            yield MemorySource(as_bytes(source), "<buffer>")
             return
 
         opened: Source
@@ -164,39 +198,55 @@ def open_source(source: Any, mmap: bool, vet: Callable[[str, bytes], object]) ->
                 raise ValueError(f"mmap=True needs an ordinary local file, and {name} is not one")
             file.flush()
             opened = MemorySource(map_open_file(file)[file.tell() :], name)
+            opened.file, opened.start = file, file.tell()
         elif _can_seek(file):
             opened = FileSource(file, name)
         else:
-            opened, path = FileSource(_spool(file, name, vet, stack), name), None
+            file, path = _fetch(partial(_spool, file, partial(vet, name)), stack)
+            opened = FileSource(file, name)
         opened.path = path
         yield opened
 
 
+def _open_url(url: str, whole: bool, stack: ExitStack) -> tuple[Any, str | None]:
+    system, path = require("fsspec", "url").core.url_to_fs(url)
+    if not whole:
+        # With no cache, each read is a request for just those bytes.
+        file = stack.enter_context(system.open(path, "rb", cache_type="none"))
+        with suppress(ValueError):  # The server does not give parts of a file.
+            file.seek(1)
+            file.read(1)
+            file.seek(0)
+            return file, None
+    return _fetch(partial(system.get_file, path), stack)
+
+
 def _can_seek(file: Any) -> bool:
-    # fsspec's streamed HTTP files say that they can, and then refuse.
-    try:
-        position = file.tell()
-        if not file.seekable():
-            return False
-        file.seek(position + 1)
-        file.seek(position)
-    except (AttributeError, OSError, ValueError):
+    # Decompressors seek by starting again, which is slow, and fails over a pipe.
+    if type(file).__module__ in ("gzip", "bz2", "lzma", "zipfile"):
         return False
-    return True
+    try:
+        return bool(file.seekable())
+    except AttributeError:
+        return False
 
 
-def _spool(file: Any, name: str, vet: Callable[[str, bytes], object], stack: ExitStack) -> Any:
-    import shutil
+def _fetch(write: Callable[[str], object], stack: ExitStack) -> tuple[Any, str]:
+    """Have `write(path)` make a temporary file, and return it open, with its path."""
     import tempfile
+
+    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="ndload-")), "copy")
+    write(path)
+    return stack.enter_context(io.FileIO(path)), path
+
+
+def _spool(file: Any, vet: Callable[[bytes], object], path: str) -> None:
+    import shutil
 
     head = b""
     while len(head) < HEAD_SIZE and (more := file.read(HEAD_SIZE - len(head))):
         head += more
-    vet(name, head)
-    copy = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-    copy.write(head)
-    shutil.copyfileobj(file, copy, 1 << 20)
-    copy.flush()
-    reader = stack.enter_context(io.FileIO(copy.fileno(), closefd=False))
-    reader.seek(0)
-    return reader
+    vet(head)
+    with open(path, "wb") as copy:
+        copy.write(head)
+        shutil.copyfileobj(file, copy, 1 << 20)
