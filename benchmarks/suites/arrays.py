@@ -94,7 +94,7 @@ def cases():
         yield Case(
             f"{rows:,} rows of {size}, batch {batch_size}",
             [OURS, MXNET, *NUMPY, *TORCH, WHOLE, SERIAL],
-            dict(rows=rows, width=width, batch_size=batch_size).copy,
+            {"rows": rows, "width": width, "batch_size": batch_size}.copy,
             {
                 "MXNet": 10,
                 "NumPy loop": numpy_target,
@@ -105,7 +105,7 @@ def cases():
     yield Case(
         "engine overhead",
         [OURS, MXNET],
-        dict(rows=5000, width=1, batch_size=1, shuffle=False).copy,
+        {"rows": 5000, "width": 1, "batch_size": 1, "shuffle": False}.copy,
         {"MXNet": 10},
     )
     for title, rows, width, batch_size, kind in [

@@ -2,7 +2,7 @@
 
 cimport cython
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint16_t, uint64_t
 
 from .intrinsics cimport multiply_high
 from .rng cimport below, child, mix, next_bits
@@ -15,7 +15,9 @@ cdef enum:
     # A Feistel network on a small domain reaches too few of its orders, so up to this size the
     # order is a stored Fisher-Yates shuffle, which is exactly uniform.
     MAX_STORED = 1 << 16
-    ROUND_PAIRS = 3
+    ROUNDS = 6
+    # Up to this many rows, the rounds' hashes are worked out once: a look-up is thrice as fast.
+    MAX_TABULATED = 1 << 14
     BLOCK = 64
 
 cdef object empty = np.empty
@@ -29,11 +31,18 @@ def derive(uint64_t seed, *keys):
     return seed
 
 
-cdef inline uint64_t _add(uint64_t a, uint64_t source, uint64_t key,
-                          uint64_t modulus) noexcept nogil:
-    """One Feistel round: add a hash of `source` to `a`."""
-    a += multiply_high(mix(source ^ key), modulus)
-    return a - modulus if a >= modulus else a
+cdef inline uint64_t _hash(uint64_t source, uint64_t key, uint64_t modulus) noexcept nogil:
+    return multiply_high(mix(source ^ key), modulus)
+
+
+cdef inline void _round(uint64_t *target, const uint64_t *source, int64_t count, uint64_t key,
+                        uint64_t modulus, const uint16_t *table) noexcept nogil:
+    """One Feistel round: add a hash of each source, from `table` if there is one."""
+    cdef int64_t i
+    cdef uint64_t total
+    for i in range(count):
+        total = target[i] + (table[source[i]] if table else _hash(source[i], key, modulus))
+        target[i] = total - (modulus & (0 - <uint64_t>(total >= modulus)))  # without a branch
 
 
 @cython.final
@@ -45,7 +54,9 @@ cdef class Permutation:
     cdef int64_t[::1] stored
     # A position is a cell of a grid of rows x columns, the near-square that just covers `size`.
     cdef uint64_t rows, columns
-    cdef uint64_t keys[2 * ROUND_PAIRS]
+    cdef uint64_t keys[ROUNDS]
+    cdef uint16_t[:, ::1] hashes
+    cdef const uint16_t *tables[ROUNDS]
 
     def __cinit__(self, int64_t size, seed):
         cdef int64_t i, j
@@ -63,8 +74,18 @@ cdef class Permutation:
         else:
             self.columns = math.isqrt(size)
             self.rows = (size - 1) // self.columns + 1
-            for i in range(2 * ROUND_PAIRS):
+            for i in range(ROUNDS):
                 self.keys[i] = next_bits(&state)
+            if self.rows <= MAX_TABULATED:
+                self.tabulate()
+
+    cdef tabulate(self):
+        cdef int64_t i, j
+        self.hashes = empty((ROUNDS, self.rows), np.uint16)  # There are no more columns than rows.
+        for i in range(ROUNDS):
+            self.tables[i] = &self.hashes[i, 0]
+            for j in range(self.hashes.shape[1]):
+                self.hashes[i, j] = _hash(j, self.keys[i], self.columns if i % 2 else self.rows)
 
     def at(self, int64_t position):
         """Return the value at one position."""
@@ -115,16 +136,14 @@ cdef class Permutation:
         cdef uint64_t column[BLOCK]
         cdef uint64_t rows = self.rows, columns = self.columns
         cdef uint64_t r = start // columns, c = start % columns
-        cdef int64_t i, pair
+        cdef int64_t i
         for i in range(count):
             row[i], column[i] = r, c
             c += 1
             if c == columns:
                 r, c = r + 1, 0
-        for pair in range(ROUND_PAIRS):
-            for i in range(count):
-                row[i] = _add(row[i], column[i], self.keys[2 * pair], rows)
-            for i in range(count):
-                column[i] = _add(column[i], row[i], self.keys[2 * pair + 1], columns)
+        for i in range(0, ROUNDS, 2):
+            _round(row, column, count, self.keys[i], rows, self.tables[i])
+            _round(column, row, count, self.keys[i + 1], columns, self.tables[i + 1])
         for i in range(count):
             out[i] = row[i] * columns + column[i]

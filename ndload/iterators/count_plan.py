@@ -11,6 +11,8 @@ from ndload._core.shuffle import Permutation
 from ndload.iterators.plan import Leg, Options, Plan, Schedule, Settings, even_share
 
 if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
     from ndload.iterators.plan import Step
 
 
@@ -86,6 +88,12 @@ class _CountSchedule(Schedule):
         pad = self.pad_to - count
         filler = np.resize(self.order.take(0, min(pad, self.order.size)), pad)
         return np.concatenate([index, filler]), pad, None
+
+    def block(self, numbers: range, rank: int) -> NDArray[np.int64] | None:
+        if self.parts > 1 or numbers.stop > self.full_steps:
+            return super().block(numbers, rank)
+        start = self.span(numbers.start, rank)[0]
+        return self.order.take(start, len(numbers) * self.size).reshape(-1, self.size)
 
 
 class RollOverPlan(Plan):

@@ -31,7 +31,7 @@ def default_threads() -> int:
 
 
 class Engine:
-    """Delivers loads in order, at most two more than its threads ahead of the caller.
+    """Delivers steps in order, with at most two more loads than threads ahead of the caller.
 
     With `num_threads=None` it times the loads, and uses threads while they are slow enough to gain.
     """
@@ -42,37 +42,58 @@ class Engine:
         self._threaded = bool(num_threads)
         self._slowness = 0
         self._workers: Workers | None = None
-        self._ahead: deque[Task] = deque()  # the steps from the next one on
+        self._ready: deque[Any] = deque()
+        self._ahead: deque[tuple[range, Task]] = deque()  # the steps after the ready ones
+        self._group = 1
 
-    def take(self, load: Callable[[int], Any], step: int, end: int) -> Any:
-        """Return `load(step)`. Call `stop` first unless this follows the last call's step."""
-        if self._workers is not None and self._workers.forked:
-            self.stop()
-        if self._threaded and (self._ahead or step + 1 < end or not self._automatic):
-            if self._workers is None:
-                self._workers = Workers(self._threads)
-            for later in range(step + len(self._ahead), min(step + self._threads + 2, end)):
-                self._ahead.append(self._workers.submit(partial(load, later)))
-        if self._ahead and (task := self._ahead.popleft()).wait():
-            result, seconds = task.outcome(), task.seconds or 0.0
-        else:
-            start = perf_counter()
-            result = load(step)
-            seconds = perf_counter() - start
-        if self._automatic and (self._slowness or seconds > WORTH_A_THREAD_SECONDS):
-            self._weigh(seconds)
-        return result
+    def take(self, load: Callable[[range], list[Any]], step: int, end: int, most: int) -> Any:
+        """Return the batch of `step`, which must follow the last call's unless `stop` came between.
+
+        `load` returns the batches of up to `most` consecutive steps, all before `end`.
+        """
+        if not self._ready:
+            self._ready = deque(self._next_load(load, step, end, most))
+        return self._ready.popleft()
 
     def stop(self) -> None:
         """Drop what was loaded ahead, and end the threads."""
-        workers, self._workers, self._ahead = self._workers, None, deque()
+        workers, self._workers = self._workers, None
+        self._ready, self._ahead, self._group = deque(), deque(), 1
         if workers is not None:
             workers.stop()
+
+    def _next_load(self, load: Callable[[range], list[Any]], step: int, end: int, most: int) -> Any:
+        if self._workers is not None and self._workers.forked:
+            self.stop()
+        ahead = self._ahead
+        if self._threaded and (ahead or step + self._group < end or not self._automatic):
+            workers = self._workers = self._workers or Workers(self._threads)
+            start = ahead[-1][0].stop if ahead else step
+            while start < end and len(ahead) < self._threads + 2:
+                steps = self._steps_from(start, end, most)
+                ahead.append((steps, workers.submit(partial(load, steps))))
+                start = steps.stop
+        steps, task = ahead.popleft() if ahead else (self._steps_from(step, end, most), None)
+        if task is not None and task.wait():
+            batches, seconds = task.outcome(), task.seconds or 0.0
+        else:
+            began = perf_counter()
+            batches = load(steps)
+            seconds = perf_counter() - began
+        if self._automatic and len(steps) == most:
+            self._weigh(seconds)
+        return batches
+
+    def _steps_from(self, start: int, end: int, most: int) -> range:
+        """Groups start small and grow, so that a look at the first batch costs only that batch."""
+        count = min(self._group, most)
+        self._group = 4 * count
+        return range(start, min(start + count, end))
 
     def _weigh(self, seconds: float) -> None:
         if seconds > WORTH_A_THREAD_SECONDS:
             self._slowness = min(self._slowness + 1, EVIDENCE)
-        else:
+        elif self._slowness:
             self._slowness -= 1
         if self._slowness in (0, EVIDENCE):
             self._threaded = self._slowness > 0 and self._threads > 0

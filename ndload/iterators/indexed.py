@@ -50,12 +50,15 @@ def last_batch_option(round_batch: bool | None, options: dict[str, Any]) -> dict
 class _Run:
     """The schedule of the epoch in hand, and how far it has got."""
 
-    def __init__(self, plan: Plan, position: Position) -> None:
+    def __init__(self, plan: Plan, position: Position, rank: int) -> None:
         self.schedule = plan.schedule(position.epoch, position.legs)
         self.seeds = plan.batch_seeds(position.epoch, position.legs)
-        self.epoch = position.epoch
+        self.epoch, self.rank, self.parts = position.epoch, rank, plan.settings.num_parts
         self.end = self.schedule.num_steps
         self.earlier_steps = sum(leg.steps for leg in position.legs if leg.epoch == self.epoch)
+
+    def seed(self, number: int) -> int:
+        return self.seeds.at((number * self.parts + self.rank) & 0xFFFFFFFF)
 
 
 class IndexedIter(EpochIter):
@@ -92,6 +95,7 @@ class IndexedIter(EpochIter):
         self.num_samples = self._plan.num_samples
         self._epoch, self._legs, self._step = Position(0, (), 0)
         self._functions: Functions = ()  # those of map() that run on the engine's threads
+        self._steps_at_once = 1  # A class whose `_load_steps` gains from more may raise this.
         self._in_lockstep = self._options.shuffle and self._options.num_parts > 1
 
     @abstractmethod
@@ -167,7 +171,7 @@ class IndexedIter(EpochIter):
 
     @cached_property
     def _run(self) -> _Run:
-        return _Run(self._plan, self._position)
+        return _Run(self._plan, self._position, self._options.part_index)
 
     @cached_property
     def _engine(self) -> Engine:
@@ -187,7 +191,8 @@ class IndexedIter(EpochIter):
                 self._stop()
             self._functions, functions = functions, ()
         try:
-            batch = self._engine.take(self._load_step, step, run.end)
+            most = 1 if self._functions else self._steps_at_once
+            batch = self._engine.take(self._load_steps, step, run.end, most)
             if functions:
                 batch = apply(functions, batch)
             self._step = step + 1
@@ -197,10 +202,13 @@ class IndexedIter(EpochIter):
             raise
         return batch
 
+    def _load_steps(self, numbers: range) -> list[Any]:
+        return [self._load_step(number) for number in numbers]
+
     def _load_step(self, number: int) -> Any:
-        run, options = self._run, self._options
-        index, pad, bucket_key = run.schedule.step(number, options.part_index)
-        seed = run.seeds.at((number * options.num_parts + options.part_index) & 0xFFFFFFFF)
+        run = self._run
+        index, pad, bucket_key = run.schedule.step(number, run.rank)
+        seed = run.seed(number)
         try:
             batch = self._load_batch(index, seed, pad, bucket_key)
             return apply(self._functions, batch) if self._functions else batch
@@ -289,7 +297,8 @@ class IndexedIter(EpochIter):
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         position = from_state(self._plan, state)
-        run = self._run if position[:2] == self._position[:2] else _Run(self._plan, position)
+        in_hand = position[:2] == self._position[:2]
+        run = self._run if in_hand else _Run(self._plan, position, self._options.part_index)
         if position.step > run.end or run.end < 0:
             raise ValueError(f"the state is damaged: it is past the end of epoch {position.epoch}")
         self._move(position)

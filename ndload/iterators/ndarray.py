@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,11 @@ from ndload.iterators.rows import Rows, named, prepared
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+# Small batches are gathered several at a time, up to these limits, and handed out as slices. That
+# shares the cost of the calls, and makes each load long enough to be worth a thread.
+GROUP_BYTES = 4 << 20
+GROUP_STEPS = 128
 
 
 class NDArrayIter(IndexedIter):
@@ -79,6 +85,10 @@ class NDArrayIter(IndexedIter):
         self._rows, self._num_inputs = rows, len(data)
         descs = [each.describe(self.batch_size, layouts[each.name]) for each in rows]
         self._data_descs, self._label_descs = descs[: len(data)], descs[len(data) :]
+        sliceable = all(each.axis == 0 and each.is_dense for each in rows)
+        if sliceable and type(self).load is NDArrayIter.load and self._options.num_threads != 0:
+            row_bytes = sum(each.dtype.itemsize * math.prod(each.shape[1:]) for each in rows) + 8
+            self._steps_at_once = max(min(GROUP_BYTES // row_bytes // batch_size, GROUP_STEPS), 1)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
@@ -87,6 +97,20 @@ class NDArrayIter(IndexedIter):
         return DataBatch(
             arrays[:split], arrays[split:], 0, None, None, self._data_descs, self._label_descs
         )
+
+    def _load_steps(self, numbers: range) -> list[Any]:
+        run = self._run
+        block = run.schedule.block(numbers, run.rank) if len(numbers) > 1 else None
+        if block is None:
+            return super()._load_steps(numbers)
+        fields = [rows.take(block).reshape(block.shape + rows.shape[1:]) for rows in self._rows]
+        split, data, label = self._num_inputs, self._data_descs, self._label_descs
+        batches = []
+        for number, index, *arrays in zip(numbers, block, *fields, strict=True):
+            batch = DataBatch(arrays[:split], arrays[split:], 0, index, None, data, label)
+            batch.seed = run.seed(number)
+            batches.append(batch)
+        return batches
 
     def hard_reset(self) -> None:
         """Go back to the very first batch, dropping any rows that were rolled over."""

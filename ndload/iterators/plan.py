@@ -6,11 +6,12 @@ import os
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ndload._core.arguments import whole_number
 from ndload._core.shuffle import Permutation, derive
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
     # The sample numbers (a new array), how many at the end are filler, and the bucket if any.
@@ -99,6 +100,13 @@ class Schedule(ABC):
     @abstractmethod
     def step(self, number: int, rank: int) -> Step:
         """Return one rank's share of step `number`, counted from this schedule's start."""
+
+    def block(self, numbers: range, rank: int) -> NDArray[np.int64] | None:
+        """Return several steps' sample numbers as rows, or None unless all are alike and real."""
+        steps = [self.step(number, rank) for number in numbers]
+        if any(pad or len(index) != len(steps[0][0]) for index, pad, _ in steps):
+            return None
+        return np.array([index for index, _, _ in steps])
 
 
 class Plan(ABC):

@@ -70,7 +70,8 @@ class Rows:
         #: Whether a kernel does the copying, so that threads can share the work.
         self.releases_gil = True
         take: Callable[[NDArray[Any]], Any]
-        if isinstance(source, np.ndarray) and not source.dtype.hasobject:
+        self.is_dense = isinstance(source, np.ndarray) and not source.dtype.hasobject
+        if self.is_dense:
             take = DenseRows(source, axis, name, pool).take
         elif is_sparse(source) or isinstance(source, RowSparse):
             if axis != 0:

@@ -25,7 +25,7 @@ def from_trace(case):
     if case.get("inputs") == "dict":  # MXNet sorts by name, where we keep the dict's order.
         data, label = dict(sorted(data.items())), dict(sorted(label.items()))
     elif case.get("inputs") == "list":
-        data, label = map(lambda arrays: list(np.array(arrays)), (data, label))
+        data, label = list(np.array(data)), list(np.array(label))
     return NDArrayIter(data, label, dtype=np.float32, **{"last_batch_handle": "pad"} | case["args"])
 
 
@@ -60,6 +60,15 @@ def test_the_promises_hold(handle, rows, batch_size):
     data = {"dense": X[:rows], "sparse": scipy.sparse.csr_array(X[:rows])}
     check_iterator(
         lambda **options: NDArrayIter(data, Y[:rows], batch_size, True, handle, **options),
+        exactly_once=handle != "roll_over",
+    )
+
+
+@pytest.mark.parametrize("handle", ["keep", "pad", "discard", "roll_over"])
+def test_batches_gathered_together_equal_those_gathered_alone(handle):
+    x = np.arange(118).reshape(59, 2)
+    check_iterator(
+        lambda **options: NDArrayIter(x, x[:, 0], 2, True, handle, dtype="f4", **options),
         exactly_once=handle != "roll_over",
     )
 
