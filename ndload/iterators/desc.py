@@ -131,21 +131,22 @@ def describe(name: str, array: Any, layout: str | None) -> DataDesc:
 
 
 def generalise(
-    exact: Iterable[DataDesc], batch_size: int | None, known: Iterable[Any] = ()
+    exact: list[list[DataDesc]], batch_size: int | None, known: Iterable[Any] = ()
 ) -> list[DataDesc]:
-    """Return an iterator's descriptors from those of one batch.
+    """Return an iterator's descriptors from those of some of its batches.
 
-    Where `known` has a descriptor of the same name and rank, the sizes that vary in it vary here.
+    A size varies if it differs between them, or varies in `known` under the same name and rank.
     """
     shapes = dict(known)
     result = []
-    for desc in exact:
+    for desc, *others in zip(*exact, strict=True):
         shape = list(desc.shape)
+        for other in others:
+            shape = [a if a == b else None for a, b in zip(shape, other.shape, strict=True)]
         if shape:
             shape[desc.batch_axis] = batch_size
-        if len(shapes.get(desc.name, ())) == len(shape):
-            pairs = zip(shape, shapes.get(desc.name, ()), strict=True)
-            shape = [None if other is None else size for size, other in pairs]
+        if len(prior := shapes.get(desc.name, ())) == len(shape):
+            shape = [None if b is None else a for a, b in zip(shape, prior, strict=True)]
         result.append(desc._replace(shape=shape))
     return result
 

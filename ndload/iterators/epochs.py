@@ -298,8 +298,8 @@ class MapIter(EpochIter):
         if not isinstance(batch, DataBatch):
             return [], []
         return (
-            generalise(batch.provide_data, self.batch_size, inner.provide_data),
-            generalise(batch.provide_label, self.batch_size, inner.provide_label),
+            generalise([batch.provide_data], self.batch_size, inner.provide_data),
+            generalise([batch.provide_label], self.batch_size, inner.provide_label),
         )
 
     @property

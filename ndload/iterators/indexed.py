@@ -16,6 +16,8 @@ from ndload.iterators.count_plan import plan_by_count
 from ndload.iterators.desc import DataDesc, generalise
 from ndload.iterators.engine import Engine
 from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply
+from ndload.iterators.length_plan import plan_by_length
+from ndload.iterators.length_report import LengthReport
 from ndload.iterators.plan import Options, Plan, check_options
 from ndload.iterators.state import Position, from_state, to_state
 
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Load = TypeVar("Load", bound=Callable[..., Any])
+BUCKET_OPTIONS = ("pad_to_multiple", "too_long")
 
 
 def releases_gil(load: Load) -> Load:
@@ -61,7 +64,7 @@ class _Run:
         return self.seeds.at((number * self.parts + self.rank) & 0xFFFFFFFF)
 
 
-class IndexedIter(EpochIter):
+class IndexedIter(EpochIter, LengthReport):
     """An iterator over numbered samples. A subclass writes `load` and gets everything else.
 
     Every epoch yields each sample once across all ranks, in the same number of steps on each.
@@ -74,7 +77,8 @@ class IndexedIter(EpochIter):
         buckets: With `lengths`, the buckets' lengths or their number.
         max_tokens: With `lengths`, the most rows times bucket length in a batch.
         **options: `shuffle`, `seed`, `last_batch_handle`, `num_parts`, `part_index` and
-            `num_threads`.
+            `num_threads`. With `lengths`, `shuffle` is on unless turned off, and `pad_to_multiple`
+            and `too_long` are as for `BucketIter`.
     """
 
     def __init__(
@@ -87,9 +91,13 @@ class IndexedIter(EpochIter):
         max_tokens: int | None = None,
         **options: Any,
     ) -> None:
+        bucketing = {}
+        if lengths is not None:
+            options.setdefault("shuffle", True)
+            bucketing = {key: options.pop(key) for key in BUCKET_OPTIONS if key in options}
         self._options = check_options(type(self).__name__, **options)
         self._plan = self._make_plan(
-            num_samples, batch_size, lengths, buckets, max_tokens, self._options
+            num_samples, batch_size, lengths, buckets, max_tokens, self._options, **bucketing
         )
         super().__init__(self._plan.settings.batch_size)
         self.num_samples = self._plan.num_samples
@@ -114,7 +122,12 @@ class IndexedIter(EpochIter):
         buckets: Any,
         max_tokens: int | None,
         options: Options,
+        **bucketing: Any,
     ) -> Plan:
+        if lengths is not None:
+            return plan_by_length(
+                num_samples, batch_size, lengths, buckets, max_tokens, options, **bucketing
+            )
         if buckets is not None or max_tokens is not None:
             raise ValueError("buckets and max_tokens need lengths, the length of each sample")
         return plan_by_count(num_samples, batch_size, options)
@@ -263,12 +276,10 @@ class IndexedIter(EpochIter):
             return data, label
         # A user's load may return anything, so look at what it returns.
         self._stop()
-        schedule = self._plan.schedule(0, ())
-        index = schedule.step(0, 0)[0] if schedule.num_steps else np.zeros(1, np.int64)
-        batch = self.load(index, 0)
+        batches = [self.load(index, 0) for index in self._plan.probes()]
         return (
-            generalise(batch.provide_data, self.batch_size, data),
-            generalise(batch.provide_label, self.batch_size, label),
+            generalise([batch.provide_data for batch in batches], self.batch_size, data),
+            generalise([batch.provide_label for batch in batches], self.batch_size, label),
         )
 
     # Position.

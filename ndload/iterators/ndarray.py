@@ -10,7 +10,7 @@ from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.iterators.desc import DataDesc
 from ndload.iterators.epochs import Descriptors
 from ndload.iterators.indexed import IndexedIter, releases_gil
-from ndload.iterators.rows import Rows, named, prepared
+from ndload.iterators.rows import Rows, by_name, named, prepared
 
 if TYPE_CHECKING:
     import numpy as np
@@ -62,7 +62,7 @@ class NDArrayIter(IndexedIter):
             raise ValueError(f"data and label both have an array named {shared.pop()!r}")
         arrays = {name: prepared(array, name) for name, array in (data | label).items()}
         layouts = _layouts(layout, {name: array.shape for name, array in arrays.items()})
-        dtypes = _by_name("dtype", dtype, arrays)
+        dtypes = by_name("dtype", dtype, arrays)
         rows = [
             Rows(array, name, self._pool, DataDesc.get_batch_axis(layouts[name]), dtypes[name])
             for name, array in arrays.items()
@@ -124,17 +124,9 @@ class NDArrayIter(IndexedIter):
         return super()._suits_threads() and all(rows.releases_gil for rows in self._rows)
 
 
-def _by_name(argument: str, value: Any, names: Mapping[str, Any]) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        return dict.fromkeys(names, value)
-    if unknown := value.keys() - names.keys():
-        raise ValueError(f"{argument} names {unknown.pop()!r}, but the arrays are {list(names)}")
-    return dict.fromkeys(names) | dict(value)
-
-
 def _layouts(layout: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, str | None]:
     """Give each array its layout. One string serves arrays of other ranks as far as it can."""
-    layouts = _by_name("layout", layout, shapes)
+    layouts = by_name("layout", layout, shapes)
     if isinstance(layout, str) and any(len(shape) == len(layout) for shape in shapes.values()):
         axis = DataDesc.get_batch_axis(layout)
         for name, shape in shapes.items():

@@ -143,6 +143,10 @@ class Plan(ABC):
         """Return the length of an epoch that is never resumed."""
         return self.schedule(epoch, ()).num_steps
 
+    def probes(self) -> list[NDArray[np.int64]]:
+        """Return the sample numbers of a few batches that show which sizes vary."""
+        return [np.arange(min(self.num_samples, self.settings.batch_size or 1), dtype=np.int64)]
+
     def order_seed(self, epoch: int, *keys: int) -> int | None:
         """Return the seed of one of an epoch's shuffles, or None if the plan does not shuffle."""
         return derive(self.seed, ORDER_STREAM, epoch, *keys) if self.shuffle else None

@@ -32,6 +32,15 @@ def named(arrays: Any, default_name: str) -> dict[str, Any]:
     return {default_name: arrays}
 
 
+def by_name(argument: str, value: Any, names: Mapping[str, Any]) -> dict[str, Any]:
+    """Return an argument that is one value, or a dict of some, as a value for each name."""
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(names, value)
+    if unknown := value.keys() - names.keys():
+        raise ValueError(f"{argument} names {unknown.pop()!r}, but the arrays are {list(names)}")
+    return dict.fromkeys(names) | dict(value)
+
+
 def prepared(source: Any, name: str) -> Any:
     """Return `source` as something with a shape and a NumPy dtype, without a copy if possible."""
     if is_sparse(source):
