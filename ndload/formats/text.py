@@ -6,7 +6,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, NamedTuple, TypeVar, cast
+from io import BufferedIOBase
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from ndload._core.errors import FormatError
 from ndload._core.lines import count_lines, last_line_end
@@ -57,7 +60,7 @@ def show(value: bytes | str) -> str:
 
 
 @contextmanager
-def open_binary(path: Path) -> Iterator[IO[bytes]]:
+def open_binary(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file for reading, and decompress it if its content is gzip."""
     with open(path, "rb") as file:
         if not file.peek(2).startswith(b"\x1f\x8b"):
@@ -68,7 +71,7 @@ def open_binary(path: Path) -> Iterator[IO[bytes]]:
 
         try:
             with gzip.GzipFile(fileobj=file) as unpacked:
-                yield cast(IO[bytes], unpacked)
+                yield unpacked
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise FormatError(f"{path}: the gzip data is damaged or cut short ({error})") from None
 
@@ -100,15 +103,20 @@ def read_chunks(path: Path, *, quoted: bool = False) -> Iterator[Chunk]:
         done += size
 
 
-def _whole_lines(file: IO[bytes], path: str, quoted: bool) -> Iterator[tuple[bytes, int, int]]:
+def _whole_lines(file: BufferedIOBase, path: str, quoted: bool) -> Iterator[tuple[bytes, int, int]]:
     """Yield runs of lines, each with the number of its first line and how many it has."""
     line, rest = 1, file.read(3).removeprefix(codecs.BOM_UTF8)
+    buffer = np.empty(0, np.uint8)  # Reused, since fresh pages cost more than reading into them.
     while True:
         # Doubling keeps the time linear in the length of a line.
-        fresh = file.read(max(CHUNK_BYTES, min(len(rest), MAX_LINE_BYTES - len(rest))))
+        wanted = max(CHUNK_BYTES, min(len(rest), MAX_LINE_BYTES - len(rest)))
+        if len(buffer) != wanted:
+            buffer = np.empty(wanted, np.uint8)
+        fresh = buffer.data[: file.readinto(buffer.data)]
         if not fresh and not rest:
             return
-        text = rest + (fresh or b"\n")
+        # Reading on to a line end usually spares the copy that cutting at one would make.
+        text = b"".join((rest, fresh, file.readline(CHUNK_BYTES // 8) if fresh else b"\n"))
         if (nul := text.find(b"\0")) >= 0:
             raise FormatError(
                 f"{path}, line {line + count_lines(text[:nul])}: a NUL byte, so this is not UTF-8 "
