@@ -7,6 +7,7 @@ fields are all bare numbers skips the first step, which would take most of the t
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,10 +66,14 @@ def _check(options: CSVOptions) -> None:
         raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}")
     if not isinstance(options.header, bool | None):
         raise TypeError(f"header must be True, False or None, not {options.header!r}")
-    if fill is not None and dtype.kind == "i":
-        limits = np.iinfo(dtype)
-        if not (limits.min <= fill <= limits.max and fill == int(fill)):
-            raise ValueError(f"fill_value {fill!r} is not an {dtype}")
+    if fill is None:
+        return
+    if dtype.kind == "i":
+        fits = np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max and fill == int(fill)
+    else:
+        fits = not math.isfinite(fill) or abs(fill) <= float(np.finfo(dtype).max)
+    if not fits:
+        raise ValueError(f"{dtype} cannot hold the fill_value {fill!r}")
 
 
 def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:

@@ -136,12 +136,13 @@ def _is_title(fields: list[str], below: list[sniff.Row], width: int, options: CS
 
 def _numbers_columns(path: str, row: sniff.Row, below: list[sniff.Row]) -> bool:
     """Whether this is the header 0, 1, 2, ... of a data frame without column names."""
-    numbers = row.fields[not row.fields[0] :]
-    if len(numbers) < 2 or numbers != [str(i) for i in range(len(numbers))] or not below:
+    if not below or not sniff.counts_columns(row.fields):
         return False
-    if not row.fields[0] and below[0].fields[0] == "0":
-        return True
-    if all("." in field for field in below[0].fields):
+    if not row.fields[0]:
+        return below[0].fields[0] == "0"  # The row index.
+    # Data frames write every float with a point or an exponent.
+    rest = [field for other in below for field in other.fields[:32] if field]
+    if len(rest) > 1 and not any(field.lstrip("-").isdigit() for field in rest):
         raise FormatError(
             f"{path}, line {row.line}: 0, 1, ... may be data or the names of the columns. "
             "Pass header=False or header=True."

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from ndload._core.errors import FormatError
 from ndload.formats import sniff
-from ndload.formats.text import Chunk, show
+from ndload.formats.text import Chunk
 
-SOURCE = re.compile(r"(source|src|from|head|start|subject)[ _]?(node|n)?[ _]?(id)?", re.I)
+SOURCE = re.compile(r"(source|src|from|head|start|subject)[ _]?(node|n)?[ _]?(id)?|u", re.I)
 TARGET = re.compile(
-    r"(target|tgt|dst|dest|destination|to|tail|end|object)[ _]?(node|n)?[ _]?(id)?", re.I
+    r"(target|tgt|dst|dest|destination|to|tail|end|object)[ _]?(node|n)?[ _]?(id)?|v", re.I
 )
-NODE = re.compile(r"(node|vertex|id|user|item|gene|protein)[ _]?(id)?[ _]?[12ab]?|[uv]", re.I)
+NODE = re.compile(r"(node|vertex|id|user|item|gene|protein)[ _]?(id)?[ _]?[12ab]?", re.I)
 INTEGER = re.compile(r"[-+]?\d+(?!\.000$)(\.0*)?|-?\d(\.\d+)?e\+\d\d", re.I | re.A)
 # What follows the ids without being a column: a comment, or NetworkX's dict of attributes.
 TRAILER = re.compile(r"\s(#\s|\{).*")
@@ -79,14 +79,14 @@ def _count_headings(rows: list[sniff.Row], header: bool | None, named: list[str]
     titles = 0
     while titles < len(rows) - 1 and _is_title(rows[titles].fields, width):
         titles += 1
-    if header:
+    if header or (not rows[titles].fields[0] and sniff.counts_columns(rows[titles].fields)):
         return titles + 1
-    # Above integer ids, every row without a number is a heading.
+    # Above numeric ids, a row without a number is a heading. So are two, above enough edges.
     start = titles
     while start < len(rows) and not any(map(sniff.is_number, rows[start].fields)):
         start += 1
     numeric = [all(map(sniff.is_number, row.fields[:2])) for row in rows[start:]]
-    if start <= titles + 2 and numeric and 10 * sum(numeric) >= 9 * len(numeric):
+    if start - titles <= 1 + (len(numeric) > 2) and numeric and 10 * sum(numeric) >= 9 * len(numeric):
         return start
     return titles + _names_columns(rows[titles].fields, [row.fields for row in rows[titles + 1 :]])
 
@@ -122,7 +122,7 @@ def _find_columns(path: str, names: list[str], columns: Sequence[int | str] | No
         return [1, 2] if len(names) > 2 and not names[0] else [0, 1]  # Skip a data frame's index.
     for column in columns:
         if isinstance(column, str) and column not in names:
-            raise FormatError(f"{path}: no header has the column {show(column)} and the other one")
+            raise FormatError(f"{path}: found no header that names the columns {columns!r}")
     positions = [names.index(c) if isinstance(c, str) else c for c in columns]
     if len(positions) != 2 or len(set(positions)) != 2 or not all(0 <= p < 1e6 for p in positions):
         raise ValueError(f"columns must be two different names or positions, not {columns!r}")

@@ -27,6 +27,12 @@ def is_number(field: str) -> bool:
     return NUMBER.fullmatch(field) is not None
 
 
+def counts_columns(fields: list[str]) -> bool:
+    """Whether these are 0, 1, 2, ..., perhaps after an empty field, as in a data frame's header."""
+    numbers = fields[not fields[0] :]
+    return bool(numbers) and all(field == str(i) for i, field in enumerate(numbers))
+
+
 def decode(line: bytes) -> str:
     return line.decode(errors="replace")
 

@@ -11,6 +11,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from ndload._core.cores import usable_cores
 from ndload._core.errors import FormatError
 from ndload._core.lines import count_lines, last_line_end
 
@@ -146,8 +147,7 @@ def parse_in_threads(parse: Callable[[Job], Result], chunks: Iterable[Job]) -> I
         return
     from concurrent.futures import Future, ThreadPoolExecutor
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    threads = min(cores or 1, MAX_THREADS)
+    threads = min(usable_cores(), MAX_THREADS)
     pending: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(threads) as executor:
         for chunk in itertools.chain(first, chunks):

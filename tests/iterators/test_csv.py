@@ -103,6 +103,9 @@ def test_fill_value(read):
     assert read(table, fill_value=-1)[0] == [[-1, 1, 2], [3, -1, -1], [-1, -1, 4]]
     assert read("1,nan\n", fill_value=0)[0] == [[1, 0]]
     assert read('1\n""\n2\n', fill_value=0.0, dtype="int32")[0] == [[1], [0], [2]]
+    for dtype, value in [("int32", np.nan), ("int32", 0.5), ("float32", 1e300)]:
+        with pytest.raises(ValueError, match="cannot hold"):
+            read("1", dtype=dtype, fill_value=value)
     assert np.isnan(read("1,nan\n")[0][0][1])
 
 
@@ -136,6 +139,7 @@ def test_numbers_that_mxnet_misreads(read):
         ("a,b\n1,x\n2,y\n", {"fill_value": 0}, "column 2.*holds text"),
         ("1,a\n2,b\n", {"label_column": 1, "classes": ["a"], "fill_value": 0}, "'b' is not one"),
         ("0,1\n3.0,4.0\n", {}, "header=False or header=True"),
+        ("0\n3.0\n1e-05\n", {}, "header=False or header=True"),
         ("a,b\n1,2\n", {"columns": "c"}, "no columns are named 'c'. The header has 'a', 'b'"),
         ("a,a\n1,2\n", {"columns": "a"}, "2 columns are named 'a'"),
         ("1,2\n", {"columns": 2}, "no column 2"),
