@@ -86,7 +86,11 @@ def _count_headings(rows: list[sniff.Row], header: bool | None, named: list[str]
     while start < len(rows) and not any(map(sniff.is_number, rows[start].fields)):
         start += 1
     numeric = [all(map(sniff.is_number, row.fields[:2])) for row in rows[start:]]
-    if start - titles <= 1 + (len(numeric) > 2) and numeric and 10 * sum(numeric) >= 9 * len(numeric):
+    if (
+        start - titles <= 1 + (len(numeric) > 2)
+        and numeric
+        and 10 * sum(numeric) >= 9 * len(numeric)
+    ):
         return start
     return titles + _names_columns(rows[titles].fields, [row.fields for row in rows[titles + 1 :]])
 
