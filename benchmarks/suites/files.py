@@ -54,10 +54,16 @@ def files(model):
 
 
 def huge_file():
-    from tests.formats.holes import save_with_holes
+    import ndload
+    from tests.formats.holes import FileWithHoles
 
     arrays = {f"part{i}": np.broadcast_to(np.float32(0), (2**13, 2**13)) for i in range(20)}
-    return {"params": cached("5GiB.params", lambda path: save_with_holes(path, arrays))}
+
+    def write(path):
+        with FileWithHoles(path) as file:
+            ndload.save(file, arrays)
+
+    return {"params": cached("5GiB.params", write)}
 
 
 def keep(call):

@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 from typing import NoReturn
@@ -22,6 +23,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    # Being terminated unwinds as Ctrl-C does, so that no unfinished file is left behind.
+    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         arguments.run(arguments)
         sys.stdout.flush()
@@ -32,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except Exception as error:  # Remote file systems and codecs raise kinds of their own.
         return _fail(_explain(error), 1)
+    finally:
+        signal.signal(signal.SIGTERM, handler)
     return 0
 
 

@@ -47,7 +47,7 @@ def convert(
     else:
         with atomic_write(target) as file:
             if kind == "npz":
-                write_npz(file, [str(info.name) for info in infos], values())
+                write_npz(file, infos, values())
             else:
                 has_scalar = any(info.shape == () for info in infos)
                 write_ndarray(file.write, values(), len(infos), container.names, has_scalar)

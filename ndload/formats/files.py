@@ -12,7 +12,7 @@ import numpy as np
 
 from ndload._core.errors import FormatError
 from ndload.formats import sparse
-from ndload.formats.arrays import ArrayInfo, RowSparse, as_array, is_sparse
+from ndload.formats.arrays import ArrayInfo, as_array
 from ndload.formats.atomic import atomic_write
 from ndload.formats.container import Container
 from ndload.formats.extras import require
@@ -186,8 +186,8 @@ def _storable(key: object, value: Any) -> Any:
     try:
         if type(value) is np.ndarray and value.dtype.names is None:
             check_storable(value.shape, value.dtype)
-        elif isinstance(value, RowSparse) or is_sparse(value):
-            value = sparse.disassemble(value)
+        elif parts := sparse.disassemble(value):
+            value = parts
             check_storable(value.shape, value.parts[0].dtype)
         elif value is not None:
             value = as_array(value)

@@ -13,6 +13,7 @@ import numpy as np
 
 from ndload._core.errors import FormatError
 from ndload.formats import npy
+from ndload.formats.arrays import ArrayInfo
 from ndload.formats.container import Container
 from ndload.formats.identify import PYTORCH, not_arrays
 from ndload.formats.ndarray_file import MAX_RANK
@@ -24,6 +25,7 @@ from ndload.formats.sparse import PARTS, Sparse
 MAX_RATIO = 1032
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _FOLDERS = {frozenset((*parts, "shape", "format")): stype for stype, parts in PARTS.items()}
+_SCIPY_MARK = "_is_array"  # a member that tells a csr_array from a csr_matrix
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError)
 
 
@@ -68,7 +70,7 @@ class NpzFile(Container):
         folders: dict[str, dict[str, zipfile.ZipInfo]] = {}
         for name, member in members.items():
             folder, _, leaf = name.rpartition("/")
-            if leaf != "_is_array":  # SciPy's mark of a csr_array
+            if leaf != _SCIPY_MARK:
                 folders.setdefault(folder, {})[leaf] = member
         sparse = {name: self.sparse_record(folder) for name, folder in folders.items()}
         records: dict[str, Any] = {}
@@ -208,35 +210,43 @@ def _reader(file: IO[bytes]) -> Callable[[int, int], bytes]:
     return read
 
 
-def write_npz(file: BinaryIO, names: Sequence[str], values: Iterable[Any]) -> None:
-    """Write values, each an array or a `Sparse`, without compression."""
-    written = set()
+def write_npz(file: BinaryIO, infos: Sequence[ArrayInfo], values: Iterable[Any]) -> None:
+    """Write the arrays or `Sparse` that `infos` describe, without compression."""
+    _check_names(infos)
+    values = iter(values)
     with zipfile.ZipFile(file, "w") as archive:
-
-        def add(name: str, array: Any) -> None:
-            member = zipfile.ZipInfo(f"{name}.npy")
-            # zipfile alters some names, and unpacking others would leave the folder.
-            if member.filename != f"{name}.npy" or name in written or _escapes(name):
-                raise ValueError(f"an npz cannot hold the name {name!r}")
-            written.add(name)
-            with archive.open(member, "w", force_zip64=array.nbytes > 1 << 30) as out:
-                npy.write_npy(out, array)
-
-        values = iter(values)
-        for name in names:
-            _add_value(add, name, next(values))
+        for info in infos:
+            _add(archive, str(info.name), next(values))
 
 
-def _escapes(name: str) -> bool:
-    return name.startswith("/") or ".." in name.split("/")[:-1] or len(name.encode()) > 65_000
+def _check_names(infos: Sequence[ArrayInfo]) -> None:
+    """Raise unless every array would come back under its name."""
+    folders: dict[str, set[str]] = {}
+    for info in infos:
+        name = str(info.name)
+        # zipfile alters some names, and unpacking others would leave the folder.
+        unsafe = name.startswith("/") or ".." in name.split("/") or len(name.encode()) > 65_000
+        if unsafe or zipfile.ZipInfo(name).filename != name:
+            raise ValueError(f"an npz cannot hold the name {name!r}")
+        if info.stype not in PARTS:
+            folder, _, leaf = name.rpartition("/")
+            folders.setdefault(folder, set()).add(leaf)
+    sparse = {info.name for info in infos if info.stype in PARTS}
+    for folder, leaves in folders.items():
+        if folder in sparse or frozenset(leaves - {_SCIPY_MARK}) in _FOLDERS:
+            raise ValueError(f"in an npz, the names under {folder!r} would mix with a sparse array")
 
 
-def _add_value(add: Callable[[str, Any], None], name: str, value: Any) -> None:
-    if not isinstance(value, Sparse):
-        add(name, value)
-        return
-    folder = f"{name}/" if name else ""
-    for part, array in zip(PARTS[value.stype], value.parts, strict=True):
-        add(folder + part, array)
-    add(folder + "shape", np.array(value.shape, np.int64))
-    add(folder + "format", np.array(value.stype.encode()))
+def _add(archive: zipfile.ZipFile, name: str, value: Any) -> None:
+    if isinstance(value, Sparse):
+        parts = dict(zip(PARTS[value.stype], value.parts, strict=True))
+        parts |= {
+            "shape": np.array(value.shape, np.int64),
+            "format": np.array(value.stype.encode()),
+        }
+        for part, array in parts.items():
+            _add(archive, f"{name}/{part}" if name else part, array)
+    else:
+        member = zipfile.ZipInfo(f"{name}.npy")
+        with archive.open(member, "w", force_zip64=value.nbytes > 1 << 30) as out:
+            npy.write_npy(out, value)

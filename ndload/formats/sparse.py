@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+import sys
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ndload.formats.arrays import RowSparse
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from ndload.formats.arrays import RowSparse, as_array, is_sparse
 
 # The parts of each kind, in the order in which MXNet writes them.
 PARTS = {"csr": ("data", "indptr", "indices"), "row_sparse": ("data", "indices")}
@@ -96,14 +94,21 @@ def assemble(sparse: Sparse) -> Any:
     return matrix
 
 
-def disassemble(value: Any) -> Sparse:
-    """Return the checked parts of a `RowSparse` or SciPy array, in the order that MXNet needs."""
+def disassemble(value: Any) -> Sparse | None:
+    """Return the checked parts of a sparse array, in the order that MXNet needs, or else None."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(value, torch.Tensor) and value.layout != torch.strided:
+        tensor = value.detach().to_sparse_csr()
+        parts = tensor.values(), tensor.crow_indices(), tensor.col_indices()
+        return _checked(Sparse("csr", tuple(tensor.shape), tuple(map(as_array, parts))))
     if isinstance(value, RowSparse):
         data, indices = value.data, value.indices
-        if _is_unsorted(indices):
+        if (indices[1:] < indices[:-1]).any():
             order = np.argsort(indices)
             data, indices = data[order], indices[order]
         return _checked(Sparse("row_sparse", value.shape, (data, indices)))
+    if not is_sparse(value):
+        return None
     matrix = value.tocsr()
     # SciPy trusts the indices, so they are checked before it sees them.
     sparse = _checked(_csr_parts(matrix))
@@ -112,10 +117,6 @@ def disassemble(value: Any) -> Sparse:
     matrix = matrix.copy()
     matrix.sum_duplicates()
     return _csr_parts(matrix)
-
-
-def _is_unsorted(indices: NDArray[Any]) -> bool:
-    return bool((indices[1:] < indices[:-1]).any())
 
 
 def _csr_parts(matrix: Any) -> Sparse:

@@ -1,8 +1,9 @@
-"""Mapped sparse arrays, whose indices are checked when they are first used.
+"""Mapped sparse arrays, whose indices are checked when they are first relied on.
 
 Checking at once would read the file, and never checking would let a damaged one crash SciPy.
 """
 
+import sys
 from typing import Any
 
 from scipy.sparse import csr_array
@@ -13,36 +14,45 @@ from ndload.formats.sparse import PARTS, Sparse, index_flaw
 
 
 class _Unchecked:
-    """Keeps the index arrays aside until one is asked for and they have passed."""
+    """Keeps the index arrays in `unchecked`, and makes them attributes once they have passed."""
 
     stype: str
+    trusting: str  # the package whose code uses the indices without checking them
     data: Any
     shape: Any
 
     def __getattr__(self, name: str) -> Any:
-        names = PARTS[self.stype][1:]
-        if name not in names or "unchecked" not in vars(self):
-            raise AttributeError(f"{type(self).__name__!r} has no attribute {name!r}")
-        label, parts = self.unchecked
-        if flaw := index_flaw(Sparse(self.stype, self.shape, (self.data, *parts))):
+        label, parts = vars(self).get("unchecked", ("", {}))
+        if name not in parts:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        # SciPy has too many ways in to guard each, so this asks who is calling. Others get the
+        # array at no cost: NumPy and our kernels check the elements that they use.
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith(self.trusting):
+            return parts[name]
+        if flaw := index_flaw(Sparse(self.stype, self.shape, (self.data, *parts.values()))):
             raise FormatError(f"{label}: {flaw.text}.")
-        for part_name, part in zip(names, parts, strict=True):
-            vars(self).setdefault(part_name, part)
-        return vars(self)[name]
+        vars(self).update(parts | vars(self))
+        return parts[name]
 
 
 class MappedCsr(_Unchecked, csr_array):
-    stype = "csr"
+    stype, trusting = "csr", "scipy."
+
+    def _getnnz(self, axis: Any = None) -> Any:
+        # This is all that `repr` needs, and it should not read the file.
+        if axis is None and "indptr" not in vars(self):
+            return len(self.data)
+        return csr_array._getnnz(self, axis)  # type: ignore[attr-defined]
 
 
 class MappedRowSparse(_Unchecked, RowSparse):
-    stype = "row_sparse"
+    stype, trusting = "row_sparse", RowSparse.__module__
 
 
 def checked_on_use(array: Any, label: str) -> Any:
-    """Return a `csr_array` or `RowSparse` that checks its indices before it gives them out."""
+    """Return a `csr_array` or `RowSparse` that checks its indices before it computes with them."""
     kind: Any = MappedRowSparse if isinstance(array, RowSparse) else MappedCsr
     guarded = kind.__new__(kind)
     vars(guarded).update(vars(array))
-    guarded.unchecked = label, [vars(guarded).pop(name) for name in PARTS[kind.stype][1:]]
+    guarded.unchecked = label, {name: vars(guarded).pop(name) for name in PARTS[kind.stype][1:]}
     return guarded

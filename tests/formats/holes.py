@@ -1,25 +1,19 @@
 """Huge files that take almost no disk."""
 
+import io
 import os
 
 import numpy as np
 
-import ndload
 
+class FileWithHoles(io.BufferedWriter):
+    """A new file that steps over long runs of zeros in place of writing them."""
 
-class _SkipsZeros:
-    def __init__(self, file):
-        self.file = file
+    def __init__(self, path):
+        super().__init__(io.FileIO(path, "w"))
 
     def write(self, data):
         if len(data) >= 4096 and not np.frombuffer(data, np.uint8).max():
-            self.file.seek(len(data), os.SEEK_CUR)
-        else:
-            self.file.write(data)
-
-
-def save_with_holes(path, arrays):
-    """Save as usual, but leave holes in the file where it has long runs of zeros."""
-    with open(path, "wb") as file:
-        ndload.save(_SkipsZeros(file), arrays)
-        file.truncate()
+            self.seek(len(data), os.SEEK_CUR)
+            return len(data)
+        return super().write(data)

@@ -8,6 +8,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import ndload
 from ndload import FormatError
@@ -41,7 +42,7 @@ def claiming(data, size):
 GOOD_NPY = npy_of((2,), b"12345678")
 HUGE_NPY = npy_of((10**9,))
 DAMAGED = {
-    r"array 1 of 2, offset 92: float32 of shape \(1000000000,\) needs 4000000000 bytes, but only 8": (
+    r"array 1 of 2, offset 92: float32 of shape \(1000000000,\) needs 4000000000 bytes, .* 8": (
         container(ONE, dense_record((10**9,)))
     ),
     r"shape \(4294967296, 4294967296\) overflows": container(dense_record((2**32, 2**32))),
@@ -127,8 +128,15 @@ def test_bad_indices_are_refused_on_load_or_when_mapped_on_use(message, tmp_path
     (tmp_path / "file").write_bytes(data)
     mapped = ndload.load(tmp_path / "file", mmap=True)["graph"]
     assert mapped.shape == BAD_INDICES[message][0]
-    with pytest.raises(FormatError, match=rf"file: array 'graph': .*{message}"):
-        mapped.toarray()
+    assert mapped.indices.tolist() == list(BAD_INDICES[message][-1])
+    uses = [lambda: mapped.toarray()]
+    if scipy.sparse.issparse(mapped):
+        other = scipy.sparse.csr_array(np.ones(mapped.shape))
+        uses += lambda: mapped[[0]], lambda: other + mapped, lambda: mapped.T, lambda: mapped.sum(1)
+        assert f"{len(mapped.data)} stored" in repr(mapped)
+    for use in uses:
+        with pytest.raises(FormatError, match=rf"file: array 'graph': .*{message}"):
+            use()
 
 
 def test_the_offset_is_that_of_the_bad_index():
