@@ -45,9 +45,11 @@ def read_index(path: Path, *, text_keys: bool = False) -> tuple[NDArray[Any], ND
         keys.append(fields[0])
         offsets.append(_whole(fields[1], "offset", place))
     starts = np.array(offsets, np.int64)
-    if not text_keys and all(key.lstrip("+-").isdecimal() for key in keys):
-        with suppress(OverflowError, ValueError):
-            return np.array(list(map(int, keys)), np.int64), starts
+    if not text_keys:
+        numbers = [key.removesuffix(".0") for key in keys]  # As a spreadsheet may save them.
+        if all(number.lstrip("+-").isdecimal() for number in numbers):
+            with suppress(OverflowError, ValueError):
+                return np.array(list(map(int, numbers)), np.int64), starts
     return np.array(keys, object), starts
 
 
@@ -117,8 +119,8 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
                 line = raw.decode().strip().rstrip(SEPARATORS)
             except UnicodeDecodeError:
                 raise FormatError(f"{place}: this is not UTF-8 text") from None
-            # Every real line has a number in it.
-            started = started or any(map(str.isdigit, line))
+            if not started:  # Every real line has a number in it, and a tab if it starts with #.
+                started = any(map(str.isdigit, line)) and (line[0] != "#" or "\t" in line)
             if started and line:
                 yield place, _split(line, place)
 

@@ -1,5 +1,6 @@
 """Writing records: the files, and the header of an image record."""
 
+import gc
 import numbers
 import os
 import struct
@@ -58,7 +59,13 @@ class RecordWriter:
 
     def close(self, error: BaseException | None = None) -> None:
         """Put the files in place or, after an `error`, throw them away."""
-        if self.closed or os.getpid() != self._process:
+        if self.closed:
+            return
+        if os.getpid() != self._process:
+            # Freeing a forked copy would flush its buffers again and delete the parent's drafts.
+            # A frozen cycle is never freed, not even at exit.
+            self._itself = self
+            gc.freeze()
             return
         self.closed = True
         if error is not None:

@@ -79,12 +79,12 @@ class Geometry(NamedTuple):
             box = image[_random_box(rows, columns, self.areas, self.ratios, draw)]
             image = np.ascontiguousarray(self._resize(box, self.height, self.width, draw))
             return image, 0, 0, mirror
-        if rows < self.height or columns < self.width:
-            if rows < self.height:
-                rows, columns = self.height, columns * self.height // rows
-            if columns < self.width:
-                rows, columns = rows * self.width // columns, self.width
-            image = self._resize(image, rows, columns, draw)
+        if rows < self.height:
+            image = self._resize(image, self.height, columns * self.height // rows, draw)
+            rows, columns, _ = image.shape
+        if columns < self.width:
+            image = self._resize(image, rows * self.width // columns, self.width, draw)
+            rows, columns, _ = image.shape
         down, across = rows - self.height, columns - self.width
         if self.rand_crop:
             return image, int(draw() * (down + 1)), int(draw() * (across + 1)), mirror

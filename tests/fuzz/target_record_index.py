@@ -21,4 +21,6 @@ def run(data, path):
     keys, offsets = read_index(path)
     words, same_offsets = read_index(path, text_keys=True)
     assert offsets.tolist() == same_offsets.tolist()
-    assert keys.tolist() == (words.tolist() if keys.dtype == object else list(map(int, words)))
+    if keys.dtype != object:
+        words = [int(word.removesuffix(".0")) for word in words]
+    assert keys.tolist() == list(words)

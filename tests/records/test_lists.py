@@ -14,6 +14,8 @@ RESAVED = {
     "commas": lambda text: text.replace("\t", ", "),
     "semicolons": lambda text: text.replace("\t", ";").replace("\n", ";\n;;\n"),
     "quotes": lambda text: '"' + text.replace("\t", '","').replace("\n", '"\n"')[:-1],
+    "comment": lambda text: "# Exported 2025-05-20\n" + text,
+    "whole numbers with a point": lambda text: text.replace("3\t", "3.0\t"),
     "title": lambda text: "Training set\n\nkey\tvalue\n" + text,
 }
 

@@ -103,3 +103,17 @@ def test_a_writer_that_is_never_closed(tmp_path):
     script = "import sys, ndload.recordio as r; w = r.MXRecordIO(sys.argv[1], 'w'); w.write(b'a')"
     subprocess.run([sys.executable, "-c", script, tmp_path / "left.rec"], check=True)
     assert [list(RecordFile(path)) for path in tmp_path.iterdir()] == [[b"a"]] * 2
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_fork_that_exits_leaves_the_writer_alone(tmp_path):
+    script = """if True:
+        import os, sys, ndload.recordio
+        writer = ndload.recordio.MXRecordIO(sys.argv[1], "w")
+        writer.write(b"a")
+        if os.fork():
+            os.wait()
+            writer.write(b"b")
+    """
+    subprocess.run([sys.executable, "-c", script, tmp_path / "a.rec"], check=True)
+    assert list(RecordFile(tmp_path / "a.rec")) == [b"a", b"b"]
