@@ -7,12 +7,15 @@ writer cuts a record wherever it holds the magic at a multiple of 4, and the rea
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.object cimport PyObject, PyTypeObject
 from cpython.time cimport PyTime_PerfCounterRaw
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from .intrinsics cimport prefetch
 
+import mmap
+import sys
 from collections import namedtuple
 
 import numpy as np
@@ -29,7 +32,12 @@ cdef enum:
     HEADER_SIZE = 24
     FIRST_PREFETCH = 1024  # Bytes fetched before the record's size is known.
     MOST_PREFETCH = 8192
-    SIZE_CHECK_NS = 30000  # Asking for the file's size costs as much as reading two records.
+    WORTH_THE_GIL = 1 << 16  # A shorter copy takes less time than getting the GIL back may.
+    # A system call costs as much as reading a cached record, so a loop that is quicker than this
+    # goes without most of them. A read from a disk is always slower.
+    SLOW_NS = 30000
+    CAREFUL_READS = 16  # How many reads after a slow one ask for their pages.
+    FIRST_REQUEST = 4096  # Bytes asked for before the record's size is known.
 
 cdef enum Fault:
     SOUND, PAST_END, NO_RECORD, CUT, BROKEN_CHAIN
@@ -49,7 +57,10 @@ IRHeader.__doc__ = "The start of an image record. `flag` is 0, or the length of 
 
 HEADER_DTYPE = np.dtype([("flag", "u4"), ("label", "f4"), ("id", "u8"), ("id2", "u8")])
 
-cdef object new_tuple = tuple.__new__
+cdef object header_type = IRHeader
+cdef int64_t PAGE_SIZE = mmap.PAGESIZE
+# Elsewhere this advice is missing, or waits for the disk.
+cdef object WILL_NEED = mmap.MADV_WILLNEED if sys.platform == "linux" else None
 
 
 cdef inline uint32_t word_at(const uint8_t *place) noexcept nogil:
@@ -110,19 +121,19 @@ cdef Fault parse(const uint8_t *file, int64_t file_size, int64_t offset, Extent 
 cdef class Reader:
     """Reads records from the bytes of a file. It has no position, so threads can share it.
 
-    `name` and each method's `key` are for errors only. `size_now()` gives the file's present size:
-    touching a mapped page that has been cut off would kill the process.
+    `name` and each method's `key` are for errors only. `mapping` is the mmap that `data` views.
     """
 
     cdef const uint8_t[::1] data
     cdef const uint8_t *start
-    cdef object view, size_now
-    cdef int64_t checked_at
+    cdef object view, mapping
+    # These only decide when to make system calls, so threads may race on them.
+    cdef int64_t checked_at, read_at, read_to, careful
     cdef readonly int64_t size
     cdef readonly str name
 
-    def __cinit__(self, data not None, str name, size_now=None):
-        self.data, self.view, self.name, self.size_now = data, memoryview(data), name, size_now
+    def __cinit__(self, data not None, str name, mapping=None):
+        self.data, self.view, self.name, self.mapping = data, memoryview(data), name, mapping
         self.size = self.data.shape[0]
         self.start = &self.data[0] if self.size else NULL
 
@@ -148,16 +159,25 @@ cdef class Reader:
             reason = "no record starts here. This is not a RecordIO file"
         raise FormatError(f"{self.place(offset, key)}: {reason}.")
 
-    cdef inline check_size(self, int64_t offset, key):
+    cdef int64_t check_size(self, int64_t offset, key) except? -1:
+        """Touching a mapped page that has been cut off would kill the process. Returns the time."""
         cdef int64_t now = PyTime_PerfCounterRaw()
-        if self.size_now is not None and now - self.checked_at > SIZE_CHECK_NS:
-            if self.size_now() < self.size:
+        if self.mapping is not None and now - self.checked_at > SLOW_NS:
+            if self.mapping.size() < self.size:
                 raise FormatError(f"{self.place(offset, key)}: the file was truncated from "
-                                  f"{self.size} to {self.size_now()} bytes while it was open.")
+                                  f"{self.size} to {self.mapping.size()} bytes while it was open.")
             self.checked_at = now
+        return now
+
+    cpdef request(self, int64_t offset, int64_t size):
+        """Start reading these bytes from the disk, if they are not cached.
+
+        Left to itself, the system reads up to megabytes around each page that a random read misses.
+        """
+        if self.mapping is not None and WILL_NEED is not None and 0 <= offset < self.size:
+            self.mapping.madvise(WILL_NEED, offset - offset % PAGE_SIZE, size + offset % PAGE_SIZE)
 
     cdef inline measure(self, int64_t offset, key, Extent *extent):
-        self.check_size(offset, key)
         cdef Fault fault = parse(self.start, self.size, offset, extent, NULL, 0)
         if fault:
             self.fail(fault, offset, key)
@@ -166,7 +186,13 @@ cdef class Reader:
         cdef int64_t size = extent.size
         record = PyBytes_FromStringAndSize(NULL, size)
         cdef uint8_t *out = <uint8_t *>PyBytes_AS_STRING(record)
-        if parse(self.start, self.size, offset, extent, out, size) or extent.size != size:
+        cdef Fault fault
+        if size < WORTH_THE_GIL:
+            fault = parse(self.start, self.size, offset, extent, out, size)
+        else:
+            with nogil:
+                fault = parse(self.start, self.size, offset, extent, out, size)
+        if fault or extent.size != size:
             raise FormatError(f"{self.place(offset, key)}: the file changed while it was read.")
         return record
 
@@ -175,19 +201,32 @@ cdef class Reader:
         cdef Extent extent
         # Records of a few kilobytes are too short for the processor's own prefetcher.
         prefetch_span(self.start, offset, 0, FIRST_PREFETCH)
+        cdef int64_t now = self.check_size(offset, key)
+        if now - self.read_at > SLOW_NS:
+            self.careful = CAREFUL_READS
+        # Reading in order is best left to the system's read-ahead.
+        cdef bint careful = self.careful > 0 and offset != self.read_to
+        if careful:
+            self.careful -= 1
+            self.request(offset, FIRST_REQUEST)
         self.measure(offset, key, &extent)
+        if careful and extent.end - offset > FIRST_REQUEST:
+            self.request(offset, extent.end - offset)
+        self.read_at, self.read_to = now, extent.end
         prefetch_span(self.start, offset, FIRST_PREFETCH, min(extent.size + 8, MOST_PREFETCH))
         return self.copy(offset, key, &extent), extent.end
 
     def end(self, int64_t offset, key=None):
         """Check the record at `offset`, and return the offset of the next."""
         cdef Extent extent
+        self.check_size(offset, key)
         self.measure(offset, key, &extent)
         return extent.end
 
     def unpack(self, int64_t offset, key=None):
         """Return the header and body of the record at `offset`, with no copy if it is whole."""
         cdef Extent extent
+        self.check_size(offset, key)
         self.measure(offset, key, &extent)
         if word_at(self.start + offset + 4) >> LENGTH_BITS == WHOLE:
             record = self.view[offset + 8:offset + 8 + extent.size]
@@ -300,4 +339,6 @@ def unpack(s):
         label = np.frombuffer(s, np.float32, header.flag, HEADER_SIZE).copy()
     else:
         label = header.label
-    return new_tuple(IRHeader, (header.flag, label, header.id, header.id2)), s[body:]
+    cdef tuple arguments = ((header.flag, label, header.id, header.id2),)
+    # Calling IRHeader would run its __new__, which is Python code.
+    return (<PyTypeObject *>tuple).tp_new(header_type, <PyObject *>arguments, NULL), s[body:]

@@ -159,7 +159,7 @@ def _image_kinds(records: RecordFile) -> list[str]:
     """The formats and sizes of the images among a few of the records."""
     kinds = set()
     for position in range(0, len(records), len(records) // SAMPLES + 1):
-        with suppress(FormatError):
+        with suppress(FormatError, ImportError):  # Plain records must not need the extra.
             kind, height, width = identify(records.unpack(position)[1])
             kinds.add(f"{kind} {width}x{height}")
     return sorted(kinds)

@@ -59,6 +59,7 @@ class ImageRecords:
         if not -len(self) <= sample < len(self):
             raise IndexError(f"no image {sample}: {self.records.path} has {len(self)}")
         position = self.positions(sample)
+        self.records.request([position])
         header, image = self.decode(position, Decoder(3))
         label = self.cast_labels(np.array([self.label_of(header)], np.float32), [position])[0]
         # The copy is aligned, as frameworks expect.
@@ -112,9 +113,10 @@ class ImageRecords:
             if count := len(identities):
                 # Identities can skip numbers, so look at the first image of each and at the last.
                 keys = self.records.keys[positions]
-                firsts = [self.records.unpack(each)[0].label for each in identities.tolist()]
-                wanted = [float(np.ravel(each)[0]) for each in firsts]
-                positions = positions[np.isin(keys, [*wanted, keys.max(initial=0)])]
+                spans = (self.records.unpack(each)[0].label for each in identities.tolist())
+                firsts = np.array([np.ravel(span)[0] for span in spans], np.float64)
+                firsts = firsts[(firsts > 0) & (firsts < self._first_identity)].astype(np.int64)
+                positions = positions[np.isin(keys, np.append(firsts, keys.max(initial=0)))]
         for start in range(0, len(positions), LABEL_SCAN_STEP):
             run = positions[start : start + LABEL_SCAN_STEP]
             headers = self.records.headers(run)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,6 +15,8 @@ from ndload.formats.text import Path
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+MAX_REQUEST = 1 << 20
 
 
 class RecordFile:
@@ -74,6 +76,17 @@ class RecordFile:
     def unpack(self, position: int) -> tuple[IRHeader, bytes | memoryview]:
         """Like `unpack(self[position])`, but the body is a view of the file where possible."""
         return self._reader.unpack(self._index.offset_at[position], self._index.key_at[position])
+
+    def request(self, positions: Iterable[int]) -> None:
+        """Start reading these records from the disk, all at once, if they are not cached."""
+        offset_at, request = self._index.offset_at, self._reader.request
+        count, previous = len(offset_at), -2
+        for position in positions:
+            if position != previous + 1:  # Reading in order is best left to the system.
+                # The next offset ends the record, unless the index skips about in the file.
+                size = offset_at[(position + 1) % count] - offset_at[position]
+                request(offset_at[position], size if 0 < size < MAX_REQUEST else MAX_REQUEST // 8)
+            previous = position
 
     def headers(self, positions: NDArray[np.int64] | slice) -> NDArray[np.void]:
         """Return the `flag`, scalar `label`, `id` and `id2` of many records, as one array."""

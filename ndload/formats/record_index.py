@@ -42,7 +42,7 @@ def reader_of(data: NDArray[np.uint8], name: str) -> Reader:
     owner: Any = data
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return Reader(data, name, owner.size if isinstance(owner, mmap.mmap) else None)
+    return Reader(data, name, owner if isinstance(owner, mmap.mmap) else None)
 
 
 def default_index_path(path: Path) -> str:

@@ -3,6 +3,7 @@
 import os
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, Self
 
@@ -30,6 +31,7 @@ class MXRecordIO:
             raise ValueError(f"flag must be 'r' or 'w', not {flag!r}")
         self.uri, self.flag, self.writable = os.fspath(uri), flag, flag == "w"
         self.is_open = False
+        self._data: Any = None
         self._reader: Reader | None = None
         self._writer: RecordWriter | None = None
         self._offset = 0
@@ -52,8 +54,7 @@ class MXRecordIO:
 
     def close(self) -> None:
         """Close the file. For a writer, this puts it in place."""
-        self.is_open, self._reader = False, None
-        vars(self).pop("_data", None)
+        self.is_open, self._reader, self._data = False, None, None
         if self._writer is not None:
             self._writer.close()
 
@@ -99,10 +100,8 @@ class MXRecordIO:
     def __getstate__(self) -> dict[str, Any]:
         if self.writable:
             raise TypeError(f"the writer of {self.uri} cannot be pickled or copied")
-        state = {**vars(self), "_reader": None, "_offset": 0}  # A copy starts over, as in MXNet.
-        if self.is_open:
-            state["_data"] = by_path(self._data)
-        return state
+        # A copy starts from the first record, as in MXNet.
+        return {**vars(self), "_data": by_path(self._data), "_reader": None, "_offset": 0}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -127,8 +126,9 @@ class MXIndexedRecordIO(MXRecordIO):
             if keys.dtype == object:
                 keys = np.fromiter(map(self._convert, keys), object, len(keys))
             self._index = RecordIndex(keys, offsets, name)
-            vars(self).pop("keys", None)
-            vars(self).pop("idx", None)
+            for cached in "keys", "idx":
+                with suppress(AttributeError):  # vars(self) would slow every attribute after it.
+                    delattr(self, cached)
         super().open()
 
     def _convert(self, key: str) -> Any:

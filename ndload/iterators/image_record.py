@@ -147,14 +147,16 @@ class ImageRecordIter(IndexedIter):
         self._wants_rng = transform is not None and _has_rng_parameter(transform)
 
         self.images = ImageRecords(path_imgrec, path_imgidx or None, label_dtype=label_dtype)
+        if not len(self.images):
+            raise FormatError(f"{path_imgrec}: the file or its index has no images")
         self._listed = _ListedLabels(path_imglist, label_width) if path_imglist else None
         if self._listed:
             label_width = self._listed.labels.shape[1]
-        elif label_width is None and len(self.images):
+        elif label_width is None:
             first, _ = self.images.records.unpack(self.images.positions(0))
             label_width = np.size(self.images.label_of(first))
         self._label_width = (
-            1 if label_width is None else whole_number("label_width", label_width, 1)
+            whole_number("label_width", label_width, 1)
         )
         self._label_shape = () if self._label_width == 1 else (self._label_width,)
         super().__init__(len(self.images), batch_size, **options)
@@ -172,9 +174,11 @@ class ImageRecordIter(IndexedIter):
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
         """Return the batch of the images numbered `index`."""
         images = self.images
-        if len(index) and not 0 <= np.min(index) <= np.max(index) < len(images):
+        samples = np.asarray(index).tolist()
+        if samples and not 0 <= min(samples) <= max(samples) < len(images):
             raise IndexError(f"{images.records.path} has images 0 to {len(images) - 1} only")
-        positions = np.asarray(images.positions(index)).tolist()
+        positions = images.positions(samples).tolist() if images.is_faces else samples
+        images.records.request(positions)
         data = self._pool.empty((len(index), *self._shape), self._values.dtype)
         headers = self._fill(data, positions, int(seed) + (self._seed_aug << 64))
         ids = np.array([header.id for header in headers], np.uint64)
@@ -193,7 +197,7 @@ class ImageRecordIter(IndexedIter):
         shrink = geometry.spare_scale if self._shrink_on_load else None
         # Each call that gives up the GIL may have to wait for it afterwards, so small images go to
         # the canvas in groups. Each in a group needs a decoder, whose memory it is in.
-        decoders = [Decoder(len(self._values), shrink) for _ in range(MAX_CROPS)]
+        decoders = [Decoder(len(self._values), shrink) for _ in positions[:MAX_CROPS]]
         group: list[tuple[Image, int, int, bool]] = []
         headers, group_bytes = [], 0
         for position in positions:

@@ -229,3 +229,8 @@ def test_mxnets_keywords_that_change_nothing(files):
     idle |= {"path_imgidx": "", "path_imglist": "", "resize": -1, "label_width": 1}
     path = files / "uniform.rec"
     assert np.array_equal(pixels(path, (4, 4), **idle), pixels(path, (4, 4)))
+
+
+def test_an_empty_file_is_not_an_empty_epoch(write):
+    with pytest.raises(FormatError, match="no images"):
+        ImageRecordIter(write([]), (3, 4, 4), 2)
