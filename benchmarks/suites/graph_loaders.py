@@ -1,8 +1,9 @@
 """Graph loaders
 
-The time for each batch on two cores, with 100 float32 features for every sampled node, on the graphs
-of the `neighbors` suite. Batches of nodes have 1,024 shuffled seeds, their labels, and fanouts 15,
-10, 5. Batches of links have 512 edges, one negative for each, and fanouts 10, 5; ndload also
+The time for each batch on two cores, with 100 float32 features for every sampled node, on the
+graphs of the `neighbors` suite. Batches of nodes have 1,024 shuffled seeds, their labels, and
+fanouts 15, 10, 5.
+Batches of links have 512 edges, one negative for each, and fanouts 10, 5; ndload also
 keeps the negatives off the graph's edges and hides the batch's own, which PyG does not.
 Each peer runs with no workers and with two, and the better counts. PyG samples with pyg-lib.
 """
@@ -108,4 +109,4 @@ def cases():
         inputs = work(name, count, links=False)
         yield Case(f"Nodes, {name}", [ours, *pyg, *dgl], inputs, {"PyG": 7, "DGL": 7}, rounds=3)
     for name in "large", "small":
-        yield Case(f"Links, {name}", [ours, *pyg], work(name, 24, links=True), {"PyG": 5}, rounds=3)
+        yield Case(f"Links, {name}", [ours, *pyg], work(name, 16, links=True), {"PyG": 5}, rounds=3)

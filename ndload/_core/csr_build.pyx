@@ -1,7 +1,8 @@
 """Builds a graph's arrays: rows from an edge list, their order in time, and sums of weights."""
 
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
 from libc.stdlib cimport qsort
+from libc.string cimport memcpy
 
 from .csr cimport Csr, Ids, Rows, Span, id_at, row_span, weight_at
 from .intrinsics cimport prefetch
@@ -10,7 +11,11 @@ from .types cimport id_t
 import numpy as np
 
 cdef enum:
-    AHEAD = 32
+    # Writing edges straight to their rows misses the cache twice for each. So they first go to a
+    # few buckets of consecutive rows, each of which is then sorted within the cache.
+    BUCKETS = 512
+    BUCKET_EDGES = 32768
+    MAX_SHIFT = 16
 
 
 cdef struct EdgeList:
@@ -19,83 +24,104 @@ cdef struct EdgeList:
     int64_t num_sources
     int64_t num_targets
     bint undirected
+    int shift  # A row's bucket is `row >> shift`.
+
+
+cdef int bad_end(const char *name, int64_t i, int64_t node, int64_t limit) except -1 nogil:
+    with gil:
+        raise IndexError(f"{name.decode()}[{i}] is {node}, outside [0, {limit})")
 
 
 cdef inline int64_t end_at(Ids ids, int64_t i, int64_t limit, const char *name) except -1 nogil:
     cdef int64_t node = id_at(ids, i)
     if <uint64_t>node >= <uint64_t>limit:
-        with gil:
-            raise IndexError(f"{name.decode()}[{i}] is {node}, outside [0, {limit})")
+        bad_end(name, i, node, limit)
+        return -1
     return node
 
 
-cdef int count_rows(EdgeList edges, id_t *counts) except -1 nogil:
+cdef int count_buckets(EdgeList edges, int64_t *counts) except -1 nogil:
     cdef int64_t i, source, target
     for i in range(edges.dst.size):
-        if i + AHEAD < edges.dst.size:
-            prefetch(counts + id_at(edges.dst, i + AHEAD))
         target = end_at(edges.dst, i, edges.num_targets, "dst")
-        counts[target] += 1
+        counts[target >> edges.shift] += 1
         if edges.undirected:
             source = end_at(edges.src, i, edges.num_targets, "src")
-            counts[source] += source != target
+            counts[source >> edges.shift] += source != target
     return 0
 
 
-cdef inline int place(id_t *cursors, int64_t row, int64_t neighbor, int64_t edge, id_t *indices,
-                      id_t *edge_ids, int64_t size) except -1 nogil:
-    cdef int64_t position = cursors[row]
-    if <uint64_t>position >= <uint64_t>size:
-        with gil:
-            raise ValueError("src or dst changed while the graph was being built")
-    cursors[row] += 1
-    indices[position] = <id_t>neighbor
-    edge_ids[position] = <id_t>edge
-    return 0
-
-
-cdef inline void prefetch_place(Ids ids, int64_t i, int64_t limit, const id_t *cursors,
-                                const id_t *indices, const id_t *edge_ids) noexcept nogil:
-    cdef int64_t row = id_at(ids, i + AHEAD)
-    prefetch(cursors + id_at(ids, i + 2 * AHEAD))
-    if <uint64_t>row < <uint64_t>limit:
-        prefetch(indices + cursors[row])
-        prefetch(edge_ids + cursors[row])
-
-
-cdef int fill_rows(EdgeList edges, id_t *cursors, id_t *indices, id_t *edge_ids,
-                   int64_t size) except -1 nogil:
-    cdef int64_t i, source, target
+cdef int fill_buckets(EdgeList edges, int64_t *cursors, int64_t size, uint16_t *rows, id_t *indices,
+                      id_t *edge_ids) except -1 nogil:
+    """Stops early, or leaves the cursors wrong, if the lists have changed since the count."""
+    cdef int64_t i, _, source, target, position, mask = (1 << edges.shift) - 1
     for i in range(edges.dst.size):
-        if i + 2 * AHEAD < edges.dst.size:
-            prefetch_place(edges.dst, i, edges.num_targets, cursors, indices, edge_ids)
-            if edges.undirected:
-                prefetch_place(edges.src, i, edges.num_targets, cursors, indices, edge_ids)
         source = end_at(edges.src, i, edges.num_sources, "src")
         target = end_at(edges.dst, i, edges.num_targets, "dst")
-        place(cursors, target, source, i, indices, edge_ids, size)
-        if edges.undirected and source != target:
-            place(cursors, source, target, i, indices, edge_ids, size)
+        for _ in range(2):
+            position = cursors[target >> edges.shift]
+            cursors[target >> edges.shift] += 1
+            if position >= size:
+                return 0
+            rows[position] = <uint16_t>(target & mask)
+            indices[position] = <id_t>source
+            edge_ids[position] = <id_t>i
+            prefetch(rows + position + 32)
+            prefetch(indices + position + 16)
+            prefetch(edge_ids + position + 16)
+            if not edges.undirected or source == target:
+                break
+            source, target = target, source
     return 0
 
 
-cdef tuple build(EdgeList edges, id_t[::1] starts, indptr):
+cdef void sort_bucket(int64_t start, int64_t end, const uint16_t *rows, id_t *indices,
+                      id_t *edge_ids, id_t *ends, int64_t num_rows, id_t *spare) noexcept nogil:
+    """A stable counting sort by row. `ends` goes in as zeros and comes out as each row's end."""
+    cdef int64_t i, position = start, count = end - start
+    for i in range(start, end):
+        ends[rows[i]] += 1
+    for i in range(num_rows):
+        ends[i], position = <id_t>position, position + ends[i]
+    memcpy(spare, indices + start, count * sizeof(id_t))
+    memcpy(spare + count, edge_ids + start, count * sizeof(id_t))
+    for i in range(count):
+        position = ends[rows[start + i]]
+        ends[rows[start + i]] += 1
+        indices[position] = spare[i]
+        edge_ids[position] = spare[count + i]
+
+
+cdef tuple build(EdgeList edges, id_t[::1] pointers, indptr):
+    cdef int64_t i, first, num_buckets = (edges.num_targets >> edges.shift) + 1
+    counts = np.zeros(num_buckets + 1, np.int64)
+    cdef int64_t[::1] cursors = counts
     with nogil:
-        count_rows(edges, &starts[0] + 1)
-    np.cumsum(indptr, out=indptr)
-    cdef int64_t size = starts[edges.num_targets]
-    indices, edge_ids = np.empty((2, size + 1), indptr.dtype)
-    ends = indptr.copy()
-    cdef id_t[::1] cursors = ends, neighbors = indices, numbers = edge_ids
+        count_buckets(edges, &cursors[1])
+    cdef id_t[::1] spare = np.empty(2 * counts.max() + 1, indptr.dtype)
+    bounds = counts.cumsum()
+    counts[:] = bounds
+    cdef const int64_t[::1] starts = bounds
+    cdef int64_t size = starts[num_buckets]
+    indices, edge_ids = np.empty(size + 1, indptr.dtype), np.empty(size + 1, indptr.dtype)
+    cdef id_t[::1] neighbors = indices, numbers = edge_ids
+    cdef uint16_t[::1] rows = np.empty(size + 1, np.uint16)
     with nogil:
-        fill_rows(edges, &cursors[0], &neighbors[0], &numbers[0], size)
-    if not np.array_equal(ends[:edges.num_targets], indptr[1:]):
+        fill_buckets(edges, &cursors[0], size, &rows[0], &neighbors[0], &numbers[0])
+    if not np.array_equal(counts[:num_buckets], bounds[1:]):
         raise ValueError("src or dst changed while the graph was being built")
+    with nogil:
+        for i in range(num_buckets):
+            first = i << edges.shift
+            sort_bucket(
+                starts[i], starts[i + 1], &rows[0], &neighbors[0], &numbers[0],
+                &pointers[first] + 1, min(1 << edges.shift, edges.num_targets - first), &spare[0]
+            )
     return indptr, indices[:size], edge_ids[:size]
 
 
 def group_edges(src, dst, int64_t num_sources, int64_t num_targets, bint undirected):
-    """Return `indptr`, `indices` and each edge's place in the lists, by a stable counting sort.
+    """Return `indptr`, `indices` and each edge's place in the lists, which keep their order.
 
     They are int32 where that is enough.
     """
@@ -103,8 +129,11 @@ def group_edges(src, dst, int64_t num_sources, int64_t num_targets, bint undirec
         raise ValueError(f"a graph cannot have {num_sources} sources and {num_targets} targets")
     cdef Csr holder = Csr(np.zeros(1, np.int32), src, 0)
     cdef EdgeList edges = EdgeList(
-        holder.rows.indices, holder.hold_ids(dst, len(src)), num_sources, num_targets, undirected
+        holder.rows.indices, holder.hold_ids(dst, len(src)), num_sources, num_targets, undirected, 0
     )
+    cdef int64_t wanted = min(<int64_t>BUCKETS, len(src) // BUCKET_EDGES + 1)
+    while edges.shift < MAX_SHIFT and num_targets >> edges.shift > wanted:
+        edges.shift += 1
     if max(num_sources, len(src) * (1 + undirected)) < 2**31:
         indptr = np.full(num_targets + 1, 0, np.int32)
         return build[int32_t](edges, indptr, indptr)
