@@ -21,7 +21,8 @@ cdef enum:
     MAX_RANK = 64  # NumPy's own limit
     LINE = 64
     BLOCK = 512  # rows checked and copied at a time
-    AHEAD = 32  # cache lines requested before they are needed
+    AHEAD = 32  # the most rows requested before they are needed
+    AHEAD_BYTES = 6144
     PAGE_START = 512  # Past this many bytes of a row, the processor prefetches by itself.
     HOLD_GIL_BELOW = 1 << 16  # bytes; handing the GIL over would take longer than the copy
     STREAM_FROM = 1 << 24  # bytes; an output this large would not stay in the cache anyway
@@ -64,7 +65,7 @@ cdef void _copy_rows(const Copy *copy, const char *source, char *out) noexcept n
     cdef Py_ssize_t count = copy.loops[copy.row_depth].extent
     cdef Py_ssize_t step = copy.loops[copy.row_depth].out_step
     cdef Py_ssize_t head = min(run, <Py_ssize_t>PAGE_START)
-    cdef Py_ssize_t ahead = AHEAD * LINE // max(head, <Py_ssize_t>LINE)
+    cdef Py_ssize_t ahead = min(<Py_ssize_t>AHEAD, AHEAD_BYTES // head)
     cdef const char *later
     if run <= 8:
         for i in range(count):
