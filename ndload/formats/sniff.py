@@ -82,9 +82,11 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
             raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}")
         return delimiter
     scores: dict[str, tuple[float, int]] = {}
-    for candidate in DELIMITERS + BLANKS:
-        if not any(candidate in line for _, line in lines):
-            continue
+    text = "".join(line for _, line in lines)
+    candidates = [each for each in DELIMITERS + BLANKS if each in text]
+    if len(candidates) == 1 and all(candidates[0] in line.strip() for _, line in lines):
+        return candidates[0]
+    for candidate in candidates:
         try:
             every = list(split("", lines, candidate))
         except FormatError:
