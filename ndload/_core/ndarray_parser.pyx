@@ -28,8 +28,12 @@ cdef uint32_t V1 = 0xF993FAC8U, V2 = 0xF993FAC9U, V3 = 0xF993FACAU
 @cython.final
 cdef class Parser:
     """One pass over `source`. `dtype_of(flag)` gives dtypes; `sparse(stype, shape, blocks)` makes
-    sparse records. With `v2_scalars`, rank 0 in V2 is a scalar and not a none array. Dense
-    arrays under `read_below` bytes are read in passing; other values are stepped over.
+    sparse records. Dense arrays under `read_below` bytes are read in passing; other values are
+    stepped over.
+
+    MXNet 1.x makes two slips, which `lenient` allows for. It marks a scalar as a none array, and
+    writes its value all the same. And it writes the number of values of a sparse array before it
+    waits for them, so that only the number of indices is right.
     """
 
     cdef Window window
@@ -37,19 +41,19 @@ cdef class Parser:
     cdef object dtype_of, sparse
     cdef list dtypes, known_shapes
     cdef int64_t itemsizes[NUM_DTYPES]
-    cdef bint v2_scalars
+    cdef bint lenient
     cdef int64_t read_below
     cdef int64_t field  # where the field last read begins
     cdef str item  # with `index` and `count`, what is being read
     cdef int64_t index, count
     cdef readonly int64_t offset
-    cdef readonly bint saw_v2_rank_0
+    cdef readonly bint saw_slip
     cdef readonly list unread  # the positions of the records that were stepped over
 
-    def __cinit__(self, source, dtype_of, sparse, bint v2_scalars, int64_t read_below):
+    def __cinit__(self, source, dtype_of, sparse, bint lenient, int64_t read_below):
         self.window = Window(source)
         self.source_name = source.name
-        self.dtype_of, self.sparse, self.v2_scalars = dtype_of, sparse, v2_scalars
+        self.dtype_of, self.sparse, self.lenient = dtype_of, sparse, lenient
         self.read_below, self.unread = read_below, []
         self.dtypes = [None] * NUM_DTYPES
         self.known_shapes = [()] * KNOWN_SHAPES
@@ -132,8 +136,8 @@ cdef class Parser:
         if shape is None:
             return None
         if not shape and version != V3:
-            self.saw_v2_rank_0 |= version == V2
-            if not (version == V2 and self.v2_scalars):
+            self.saw_slip |= version == V2
+            if not (version == V2 and self.lenient):
                 return None
         self.take(8, "the device")
         cdef int flag = self.flag()
@@ -148,6 +152,12 @@ cdef class Parser:
         for _ in range(2 if stype == CSR else 1):
             flag = self.flag()
             layouts.append((self.shape(False), flag))
+        indices_shape = layouts[len(layouts) - 1][0]
+        if stored and len(indices_shape) == 1 and stored[0] != indices_shape[0]:
+            self.saw_slip = True
+            if not self.lenient:
+                self.fail(f"expected indices of shape ({stored[0]},), found {indices_shape}")
+            layouts[0] = indices_shape + stored[1:], layouts[0][1]
         blocks = []
         for stored, flag in layouts:
             start = self.offset

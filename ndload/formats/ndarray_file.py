@@ -43,20 +43,17 @@ class NDArrayFile(Container):
     format = "NDArray"
 
     def __init__(self, source: Source, raw: bool, eager: bool) -> None:
-        def parse(v2_scalars: bool) -> tuple[Parser, Any]:
-            parser = Parser(source, dtype_of, Sparse, v2_scalars, arena.MIN_SIZE if eager else 0)
+        def parse(lenient: bool) -> tuple[Parser, Any]:
+            parser = Parser(source, dtype_of, Sparse, lenient, arena.MIN_SIZE if eager else 0)
             try:
                 return parser, parser.read_raw() if raw else parser.read_container()
             except FormatError as error:
                 return parser, error
 
-        parser, contents = parse(v2_scalars=False)
-        # MXNet 1.x marks a scalar as a none array and writes its value all the same. It cannot
-        # read such a file, but we can, where that accounts for every byte.
-        if parser.saw_v2_rank_0 and (
-            isinstance(contents, FormatError) or parser.offset < source.size
-        ):
-            other, other_contents = parse(v2_scalars=True)
+        parser, contents = parse(lenient=False)
+        # What may be one of MXNet's slips is taken for one if that accounts for every byte.
+        if parser.saw_slip and (isinstance(contents, FormatError) or parser.offset < source.size):
+            other, other_contents = parse(lenient=True)
             if other.offset == source.size and not isinstance(other_contents, FormatError):
                 parser, contents = other, other_contents
         if isinstance(contents, FormatError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -12,6 +11,7 @@ import numpy as np
 
 from ndload._core import arena
 from ndload._core.blocks import Block, copy_small
+from ndload._core.cores import usable_cores
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -67,8 +67,7 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
             except BaseException as error:
                 errors.append(error)
 
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    count = min(threads, cores or 1, MAX_THREADS, len(queue))
+    count = min(threads, usable_cores(), MAX_THREADS, len(queue))
     helpers = [threading.Thread(target=drain, name="ndload-read") for _ in range(count - 1)]
     for helper in helpers:
         helper.start()

@@ -140,7 +140,7 @@ def test_convert_holds_one_array_at_a_time(run, target):
     run("convert", "in", target)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    # The zeros that stand in for the arrays of a safetensors file are counted, though never touched.
+    # The zeros that lay out a safetensors file are counted, though never touched.
     assert size < peak < 2.5 * size
 
 

@@ -273,6 +273,14 @@ def test_the_scalars_that_mxnet_1_writes_and_cannot_read(value):
     assert ndload.load_frombuffer(container(scalar[:12], names=[b"a"])) == {"a": None}
 
 
+def test_a_sparse_array_that_mxnet_saved_before_it_was_computed():
+    # `nd.save(path, dense.tostype("row_sparse"))` often writes a stale number of values.
+    record = bytearray(sparse_record((4, 2), [[1.0, 2.0]], [3]))
+    record[12:20] = bytes(8)
+    loaded = ndload.load_frombuffer(container(bytes(record), names=[b"a"]))
+    assert summary(loaded) == summary({"a": ndload.RowSparse([[1.0, 2.0]], [3], (4, 2))})
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 @pytest.mark.parametrize("mapped", [False, True])
 def test_what_numpy_writes(save, mapped, tmp_path):
