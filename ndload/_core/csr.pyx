@@ -2,6 +2,9 @@
 
 cimport cython
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from libc.stdint cimport int32_t
+
+from .scan cimport find_in_row, prefetch_row
 
 import numpy as np
 
@@ -45,7 +48,7 @@ cdef class Csr:
 
     def find_edges(self, const int64_t[::1] src not None, const int64_t[::1] dst not None):
         """Return, for each i, the first position at which row `dst[i]` lists `src[i]`, or -1."""
-        cdef int64_t i, position, count = min(src.shape[0], dst.shape[0])
+        cdef int64_t i, count = min(src.shape[0], dst.shape[0])
         cdef Rows rows = self.rows
         cdef Span span
         result = np.full(count, -1, np.int64)
@@ -55,13 +58,10 @@ cdef class Csr:
                 if i + 8 < count:
                     prefetch_id(rows.indptr, dst[i + 8])
                     row_span(&rows, dst[i + 4], &span)
-                    prefetch_id(rows.indices, span.start)
-                    prefetch_id(rows.indices, span.end - 1)
+                    prefetch_row(&rows, span)
                 row_span(&rows, dst[i], &span)
-                for position in range(span.start, span.end):
-                    if id_at(rows.indices, position) == src[i]:
-                        found[i] = position
-                        break
+                if rows.indices.wide or src[i] == <int32_t>src[i]:
+                    found[i] = find_in_row(rows.indices, span, src[i])
         return result
 
 

@@ -62,7 +62,9 @@ def as_nodes(
     array = as_array(nodes)
     if array.dtype.kind == "b":
         array = np.flatnonzero(as_vector(array, f"{name}, a boolean mask,", num_nodes))
-    ids = as_ids(array, name).astype(INT64)
+    elif array.dtype.kind != "i" or array.ndim != 1:
+        array = as_ids(array, name)
+    ids = array.astype(INT64)
     if check:
         check_range(ids, name, num_nodes)
     return ids

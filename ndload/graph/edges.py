@@ -84,7 +84,9 @@ class Edges:
             edge_times = as_times(edge_times, "edge_times", len(src))
             check_known(edge_times, "edge_times")
         indptr, indices, order = csr_build.group_edges(src, dst, *shape, undirected)
-        return cls(indptr, indices, order, reorder(weights, order), reorder(edge_times, order))
+        # Edges that came in CSR order need no ids of their own.
+        ids = None if not undirected and first_fall(order) is None else order
+        return cls(indptr, indices, ids, reorder(weights, order), reorder(edge_times, order))
 
     def prepare(
         self, num_sources: int, source_times: NDArray[Any] | None, clock: np.dtype[Any] | None
@@ -96,8 +98,7 @@ class Edges:
         timed = self.edge_times is not None or source_times is not None
         if (timed and self.ticks is None) or not is_mapped(self.indices):
             check_range(self.indices, "indices", num_sources, ValueError)
-            if (falls := self.indptr[1:] < self.indptr[:-1]).any():
-                row = int(falls.argmax())
+            if (row := first_fall(self.indptr)) is not None:
                 raise ValueError(
                     f"indptr[{row}] and indptr[{row + 1}] are {self.indptr[row]} and "
                     f"{self.indptr[row + 1]}, but must ascend"
@@ -153,6 +154,15 @@ class Edges:
         if self.edge_ids is None:
             return positions
         return functools.partial(look_up, self.edge_ids, positions)
+
+
+def first_fall(values: NDArray[Any]) -> int | None:
+    """The first position whose value is above the next, found a piece at a time."""
+    for start in range(0, len(values), 1 << 16):
+        piece = values[start : start + (1 << 16) + 1]
+        if (falls := piece[1:] < piece[:-1]).any():
+            return start + int(falls.argmax())
+    return None
 
 
 def is_mapped(array: NDArray[Any]) -> bool:

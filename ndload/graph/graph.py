@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload.formats.arrays import is_sparse
-from ndload.graph.base import PLAIN, BaseGraph, as_fanouts
+from ndload.graph.base import PLAIN, BaseGraph, Settings, as_fanouts
 from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector
 from ndload.graph.edges import MAX_NODES, Edges, count_nodes
 from ndload.graph.induced import induced_subgraph
@@ -166,7 +167,8 @@ class Graph(BaseGraph):
         """
         seeds = as_nodes(nodes, self._sizes[""], check=False)
         limits = self._last_visible(times, len(seeds))
-        settings = self._settings(fanouts, replace, disjoint, strategy)
+        counts = tuple(as_fanouts(fanouts))
+        settings = _shared_settings(counts, replace, disjoint, limits is not None, strategy)
         subgraph: Subgraph = self._sample(((0, seeds),), settings, as_seed(rng), limits)
         return subgraph
 
@@ -195,7 +197,7 @@ class Graph(BaseGraph):
         return random_walks(self, nodes, length, p=p, q=q, rng=rng)
 
     def _fanout_table(self, fanouts: Any) -> NDArray[np.int64]:
-        return np.array(as_fanouts(fanouts), np.int64).reshape(-1, 1)
+        return _column(as_fanouts(fanouts))
 
     def _subgraph(self, nodes: list[Any], edges: list[Any]) -> Subgraph:
         ids, batch, nodes_per_hop = nodes[0]
@@ -207,3 +209,12 @@ class Graph(BaseGraph):
         extras = ("weights", "edge_times", "node_times")
         has = "".join(f", {name}" for name in extras if getattr(self, name) is not None)
         return f"Graph({self.num_nodes} nodes, {self.num_edges} edges{has})"
+
+
+def _column(fanouts: Sequence[int]) -> NDArray[np.int64]:
+    return np.array(fanouts, np.int64).reshape(-1, 1)
+
+
+@functools.lru_cache(32)  # Making them takes as long as sampling a few hundred edges.
+def _shared_settings(fanouts: tuple[int, ...], *options: Any) -> Settings:
+    return Settings(_column(fanouts), *options)

@@ -120,13 +120,13 @@ class LinkIter(SampledIter):
             sources, targets = self._negatives.draw(sources, own_limits, derive(seed, 1))
             src, dst = np.concatenate([src, sources]), np.concatenate([dst, targets])
             label = np.concatenate([label, np.zeros((len(sources), *label.shape[1:]), label.dtype)])
-        seeds, pairs = self._seeds_for(src, dst)
+        seeds, places = self._seeds_for(src, dst)
         batch = self._sample_batch(index, seeds, seed, limits, [label], hidden)
-        batch.pairs = pairs
+        batch.pairs = places.reshape(2, -1)
         return batch
 
     def _seeds_for(self, src: Ids, dst: Ids) -> tuple[list[tuple[int, Ids]], Ids]:
-        """Return the seeds by type, and each pair's positions among them."""
+        """Return the seeds by type, and the positions among them of `src` and then of `dst`."""
         source_type, target_type = self._types
         ends = {source_type: src, target_type: dst}
         if source_type == target_type:
@@ -139,7 +139,7 @@ class LinkIter(SampledIter):
                 ids, place = np.unique(ids, return_inverse=True)
             seeds.append((kind, ids))
             places.append(place)
-        return seeds, np.concatenate(places).reshape(2, -1)
+        return seeds, np.concatenate(places)
 
 
 def _pairs_relation(graph: BaseGraph, relation: Any) -> Relation:

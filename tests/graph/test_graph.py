@@ -39,7 +39,7 @@ def test_from_edges_is_a_stable_sort_by_target(size, count, dtype):
     graph = Graph.from_edges(src.astype(dtype), dst, num_nodes=size, weights=src + 0.5)
     order = np.argsort(dst, kind="stable")
     assert np.array_equal(graph.indptr, np.searchsorted(dst[order], np.arange(size + 1)))
-    assert np.array_equal(graph.edge_ids, order)
+    assert np.array_equal(graph.sample_neighbors(None, [-1]).edge_ids, order)
     assert np.array_equal(graph.indices, src[order])
     assert np.array_equal(graph.weights, src[order] + 0.5)
 
@@ -60,6 +60,13 @@ def test_undirected_against_scipy():
     difference = (found - one_way - one_way.T).tocoo()
     assert (difference.row == difference.col).all()
     assert np.array_equal(found.diagonal(), one_way.diagonal())
+
+
+def test_edges_in_csr_order_need_no_ids():
+    dst = np.arange(70_000)
+    assert Graph.from_edges(dst, dst).edge_ids is None
+    dst[65_535:65_537] = 65_536, 65_535
+    assert np.array_equal(Graph.from_edges(dst, dst).edge_ids, dst)
 
 
 def test_the_number_of_nodes():
