@@ -7,9 +7,10 @@ step together, in stages that prefetch for the next. Every walk has a random str
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from .csr cimport Csr, Rows, Span, draw_weighted, neighbor_at, prefetch_id, row_span, weight_at
+from .csr cimport (
+    Csr, Rows, Span, draw_weighted, neighbor_at, prefetch_id, prefetch_sums, row_span, weight_at,
+)
 from .idmap cimport IdMap, Table, find, label
-from .intrinsics cimport prefetch
 from .rng cimport below, child, unit
 from .scan cimport find_in_row, prefetch_row
 
@@ -235,11 +236,3 @@ cdef inline double share_of(const Rows *rows, Span row, int64_t node, double tot
         position[0] = found
         found = find_in_row(rows.indices, Span(found + 1, row.end), node)
     return share / total
-
-
-cdef inline void prefetch_sums(const Rows *rows, Span span) noexcept nogil:
-    cdef int64_t position = span.end - 1, step = max(8, (span.end - span.start) >> 4)
-    while position >= span.start:
-        prefetch(rows.sums + position)
-        position -= step
-    prefetch(rows.sums + span.start)

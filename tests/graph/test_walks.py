@@ -1,5 +1,5 @@
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import chisquare
 
 from ndload import Graph
+from tests.graph.sampling_oracle import assert_follows
 
 # Directed, with a self-loop, parallel edges (some of them back), a dead end and unsorted rows.
 ROWS = [[3, 1, 2, 1], [0, 2, 4, 0, 1], [1, 3, 0], [4, 2, 5], [3], []]
@@ -42,18 +43,6 @@ def exact_walks(rows, weights, start, length, p=1, q=1):
     return {path: float(chance) for path, chance in paths.items()}
 
 
-def assert_follows(walks, exact):
-    seen = Counter(map(tuple, walks.tolist()))
-    assert set(seen) <= set(exact)
-    observed = np.array([seen[path] for path in exact])
-    expected = np.array(list(exact.values())) * len(walks)
-    rare = expected < 10
-    assert observed[rare].sum() <= 2 * expected[rare].sum() + 10 * expected[rare].sum() ** 0.5
-    if (~rare).sum() > 1:
-        share = expected[~rare] / expected[~rare].sum()
-        assert chisquare(observed[~rare], share * observed[~rare].sum()).pvalue > 1e-4
-
-
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 @pytest.mark.parametrize(
     ("p", "q"),
@@ -62,7 +51,7 @@ def assert_follows(walks, exact):
 )  # fmt: skip
 def test_whole_paths_have_their_exact_probabilities(weights, p, q):
     walks = from_rows(ROWS, weights).random_walks(np.zeros(40_000, int), 4, p=p, q=q, rng=1)
-    assert_follows(walks, exact_walks(ROWS, weights, 0, 4, p, q))
+    assert_follows(map(tuple, walks.tolist()), exact_walks(ROWS, weights, 0, 4, p, q))
 
 
 @pytest.mark.parametrize("scale", [2.0**-1070, 1e-290, 1e270, 4e307])
@@ -70,7 +59,7 @@ def test_whole_paths_have_their_exact_probabilities(weights, p, q):
 def test_the_scale_of_the_weights_does_not_matter(scale, p, q):
     graph = from_rows(ROWS, WEIGHTS, scale=scale)
     walks = graph.random_walks(np.zeros(20_000, int), 3, p=p, q=q, rng=2)
-    assert_follows(walks, exact_walks(ROWS, WEIGHTS, 0, 3, p, q))
+    assert_follows(map(tuple, walks.tolist()), exact_walks(ROWS, WEIGHTS, 0, 3, p, q))
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64])
@@ -81,7 +70,7 @@ def test_long_rows(dtype, weighted):
     weights = [rng.integers(4, size=len(row)).tolist() for row in rows] if weighted else None
     graph = from_rows(rows, weights, dtype)
     walks = graph.random_walks(np.zeros(100_000, int), 2, p=0.1, q=5, rng=3)
-    assert_follows(walks, exact_walks(rows, weights, 0, 2, 0.1, 5))
+    assert_follows(map(tuple, walks.tolist()), exact_walks(rows, weights, 0, 2, 0.1, 5))
 
 
 def test_a_hub_is_left_evenly():
