@@ -1,0 +1,82 @@
+"""MXNet's graph operators
+
+One thread, with new vertices for every call, on a SciPy csr array of 46,000 vertices and 2M edges:
+about the most vertices that MXNet accepts. `max_num_vertices` is large enough for every sample.
+MXNet runs with its default engine and with `NaiveEngine`, and its faster time counts.
+"""
+
+import os
+
+import numpy as np
+
+from benchmarks import graphs
+from benchmarks.harness import Case, Contender, cached
+from benchmarks.samplers import repeat
+
+SIZE = 46_000
+
+
+def small_enough():
+    def write(path):
+        indptr, indices = graphs.community_graph(SIZE, 2_000_000, np.random.default_rng(0))
+        np.savez(path, indptr=indptr, indices=indices.astype(np.int64))
+
+    return cached("contrib-csr.npz", write)
+
+
+def operators(csr, operator, options, engine=None, **work):
+    indptr, indices = graphs.load_csr(csr)
+    parts = np.arange(len(indices)), indices, indptr
+    weights = np.random.default_rng(1).random(SIZE, np.float32)
+    if engine:
+        os.environ["MXNET_ENGINE_TYPE"] = engine
+        os.environ["OMP_NUM_THREADS"] = "1"
+        from mxnet import nd
+
+        contrib, wait = nd.contrib, nd.waitall
+        graph = nd.sparse.csr_matrix(parts, shape=(SIZE, SIZE), dtype=np.int64)
+        weights = nd.array(weights)
+    else:
+        from scipy.sparse import csr_array
+
+        from ndload import contrib
+
+        graph, wait = csr_array(parts, (SIZE, SIZE)), int
+    function = getattr(contrib, operator)
+
+    def convert(ids):
+        ids = np.sort(ids) if operator == "dgl_subgraph" else ids
+        return nd.array(ids, dtype=np.int64) if engine else ids
+
+    def call(ids):
+        first = (graph, weights) if "non_uniform" in operator else (graph,)
+        function(*first, *[ids] * (2 if operator == "edge_id" else 1), **options)
+        wait()
+        return 1
+
+    return repeat(call, indptr, convert=convert, **work)
+
+
+CONTENDERS = [Contender("ndload", "ndload", operators)] + [
+    Contender("MXNet", "mxnet", operators, {"engine": engine}, "mxnet")
+    for engine in ("ThreadedEnginePerDevice", "NaiveEngine")
+]
+
+
+def case(title, operator, batch_size, count, target=None, **options):
+    work = {"operator": operator, "batch_size": batch_size, "count": count, "options": options}
+    targets = {"MXNet": target} if target else {}
+    return Case(title, CONTENDERS, lambda: {"csr": small_enough()} | work, targets)
+
+
+def cases():
+    for kind in "uniform", "non_uniform":
+        operator = f"dgl_csr_neighbor_{kind}_sample"
+        for seeds, count, limit in (1024, 4, SIZE), (32, 60, 4000):
+            title = f"`{operator}`, {seeds:,} seeds, 2 hops of 10"
+            options = {"num_hops": 2, "num_neighbor": 10, "max_num_vertices": limit}
+            yield case(title, operator, seeds, count, 4, **options)
+        yield case(f"`{operator}`, 5 seeds, 1 hop of 2", operator, 5, 500, 4)
+    title = "`dgl_subgraph`, 4% of the vertices, with the mapping"
+    yield case(title, "dgl_subgraph", SIZE // 25, 20, return_mapping=True)
+    yield case("`edge_id`, 10,000 pairs", "edge_id", 10_000, 4)

@@ -1,0 +1,302 @@
+"""MXNet's graph operators, with its arguments and its output layout.
+
+A graph is a `Graph`, or a SciPy csr array whose row v lists v's neighbours and whose values are
+edge ids. 0 is a valid edge id, so read results by `indptr`, `indices` and `data`, never densely.
+With several inputs, the outputs are grouped by kind. `num_args` is accepted and ignored.
+"""
+
+from __future__ import annotations
+
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.arguments import whole_number
+from ndload._core.csr import Csr
+from ndload._core.numbering import Numbering
+from ndload.graph.base import MAX_FANOUT, Settings
+from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector, check_range
+from ndload.graph.edges import as_weights
+from ndload.graph.matrices import Matrix, as_matrix, checked, ids_at, make_csr, structure
+
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from numpy.typing import ArrayLike, NDArray
+
+    from ndload.graph.checks import Rng
+    from ndload.graph.subgraph import Subgraph
+
+    Ids = NDArray[np.int64]
+
+__all__ = [
+    "TruncationWarning",
+    "dgl_adjacency",
+    "dgl_csr_neighbor_non_uniform_sample",
+    "dgl_csr_neighbor_uniform_sample",
+    "dgl_graph_compact",
+    "dgl_subgraph",
+    "edge_id",
+]
+
+
+class TruncationWarning(RuntimeWarning):
+    """A sample reached more vertices than `max_num_vertices`, and some were left out."""
+
+
+def dgl_csr_neighbor_uniform_sample(
+    csr_matrix: Any,
+    *seed_arrays: ArrayLike,
+    num_hops: int = 1,
+    num_neighbor: int = 2,
+    max_num_vertices: int = 100,
+    rng: Rng = None,
+    num_args: int | None = None,
+) -> list[Any]:
+    """Sample breadth-first from each seed array, taking up to `num_neighbor` edges of a vertex.
+
+    With M = `max_num_vertices` and k vertices found, each seed array gives:
+
+    - vertices, (M + 1,): the k ids in ascending order, then -1; the last entry is k.
+    - edges, an (M, N) csr array: row i has the chosen edges of `vertices[i]`, in stored order,
+      with the graph's own vertex ids and edge ids.
+    - layers, (M,): the hop at which each vertex was first reached, then -1.
+
+    Vertices after the first M to be reached are left out, along with the edges to them, and a
+    `TruncationWarning` says so. `rng` is None, an integer or a `numpy.random.Generator`.
+    """
+    return _sample(csr_matrix, None, seed_arrays, num_hops, num_neighbor, max_num_vertices, rng)
+
+
+def dgl_csr_neighbor_non_uniform_sample(
+    csr_matrix: Any,
+    probability: ArrayLike,
+    *seed_arrays: ArrayLike,
+    num_hops: int = 1,
+    num_neighbor: int = 2,
+    max_num_vertices: int = 100,
+    rng: Rng = None,
+    num_args: int | None = None,
+) -> list[Any]:
+    """Like the uniform sampler, with a weight for each vertex in `probability`.
+
+    A vertex with at most `num_neighbor` edges keeps them all. Any other draws its neighbours one
+    after another by weight, never one of weight 0, and lists them by id. The outputs are vertices,
+    edges, probability and layers; the third is float32 `probability[vertices[:k]]`, then 0.
+    """
+    weights = as_vector(probability, "probability")
+    return _sample(csr_matrix, weights, seed_arrays, num_hops, num_neighbor, max_num_vertices, rng)
+
+
+def dgl_subgraph(
+    graph: Any, *vertex_arrays: ArrayLike, return_mapping: bool, num_args: int | None = None
+) -> Any:
+    """Return the subgraph that each strictly ascending vertex array induces, as a csr array.
+
+    Vertices are numbered by position, and edges from 0. With `return_mapping`, a second group of
+    arrays holds the graph's own edge ids. A single output is not put in a list.
+    """
+    matrix = as_matrix(graph, with_ids=True)
+    bare = structure(graph, matrix)
+    parts = []
+    for array in _at_least_one(vertex_arrays, "vertex array"):
+        vertices = as_ids(array, "vertices")
+        if (falls := vertices[1:] <= vertices[:-1]).any():
+            i = int(falls.argmax()) + 1
+            raise ValueError(
+                f"vertices[{i}] is {vertices[i]} after {vertices[i - 1]}, but they must ascend "
+                "without repeats. Use numpy.unique, or Graph.subgraph for any order."
+            )
+        found = bare.subgraph(vertices)
+        sources, targets = found.edge_index
+        indptr = _offsets(np.bincount(targets, minlength=len(vertices)), len(vertices))
+        parts.append((indptr, sources, ids_at(matrix, found.edge_ids) if return_mapping else None))
+    return _renumbered(parts)
+
+
+def dgl_graph_compact(
+    *graph_data: Any,
+    graph_sizes: int | Sequence[int],
+    return_mapping: bool,
+    num_args: int | None = None,
+) -> Any:
+    """Turn a sampler's edges into (k, k) csr arrays, with vertices numbered by position.
+
+    The arguments are the samples' edges and then their vertices, and `graph_sizes` is each k.
+    Edge ids and outputs are as for `dgl_subgraph`.
+    """
+    sizes = as_ids(np.atleast_1d(graph_sizes), "graph_sizes").tolist()
+    if len(_at_least_one(graph_data, "graph")) != 2 * len(sizes):
+        raise ValueError(
+            f"{len(sizes)} graph_sizes need {len(sizes)} csr arrays and then {len(sizes)} vertex "
+            f"arrays, but there are {len(graph_data)} arguments"
+        )
+    parts = []
+    for edges, listed, size in zip(graph_data, graph_data[len(sizes) :], sizes, strict=False):
+        matrix = checked(as_matrix(edges, with_ids=True))
+        vertices = as_ids(listed, "the vertex array of a sample", matrix.shape[0] + 1)
+        if size != vertices[-1]:
+            raise ValueError(f"graph_sizes has {size}, but the vertex array counts {vertices[-1]}")
+        if not 0 <= size < len(vertices) or matrix.indptr[size] != len(matrix.indices):
+            raise ValueError(f"the rows of the sample do not fit a count of {size} vertices")
+        ids = ids_at(matrix, np.arange(len(matrix.indices))) if return_mapping else None
+        columns = _places(matrix.indices, vertices[:size])
+        parts.append((matrix.indptr[: size + 1].astype(np.int64), columns, ids))
+    return _renumbered(parts)
+
+
+def edge_id(data: Any, u: ArrayLike, v: ArrayLike) -> NDArray[Any]:
+    """Return the value stored at each `(u[i], v[i])`, or -1. Of parallel edges the first counts.
+
+    The result has the dtype of the values, widened to a signed one if that cannot hold -1.
+    """
+    matrix = as_matrix(data)
+    rows, columns = _truncated(u, "u"), _truncated(v, "v")
+    if len(rows) != len(columns):
+        raise ValueError(f"u has {len(rows)} entries, but v has {len(columns)}")
+    check_range(rows, "u", matrix.shape[0])
+    positions = Csr(matrix.indptr, matrix.indices, matrix.shape[1]).find_edges(columns, rows)
+    if matrix.values is None:
+        return positions
+    present = positions >= 0
+    values = matrix.values[positions[present]]
+    if values.dtype == np.uint64:
+        values = as_ids(values, "data")
+    result = np.full(len(rows), -1, np.promote_types(values.dtype, np.int8))
+    result[present] = values
+    return result
+
+
+def dgl_adjacency(data: Any) -> Any:
+    """Return a csr array with the same entries, in which each value is float32 1."""
+    indptr, indices, _, shape = checked(as_matrix(data))
+    return make_csr(indptr.copy(), indices.copy(), np.ones(len(indices), np.float32), shape)
+
+
+def _sample(
+    source: Any,
+    probability: NDArray[Any] | None,
+    seed_arrays: Sequence[ArrayLike],
+    num_hops: int,
+    num_neighbor: int,
+    max_num_vertices: int,
+    rng: Rng,
+) -> list[Any]:
+    matrix = as_matrix(source, with_ids=True)
+    if getattr(source, "_clock", None) is not None:
+        raise ValueError("the graph has times, which MXNet's samplers ignore; use sample_neighbors")
+    graph = structure(source, matrix)
+    limit = whole_number("max_num_vertices", max_num_vertices, 0, (1 << 31) - 1)
+    hops = min(whole_number("num_hops", num_hops), limit, graph.num_nodes)
+    fanout = min(whole_number("num_neighbor", num_neighbor), MAX_FANOUT)
+    settings = Settings(np.full((hops, 1), fanout, np.int64), False, False, False, "uniform")
+    settings.max_expanded = limit
+    if probability is not None:
+        probability = as_vector(probability, "probability", graph.num_nodes)
+        settings.node_weights = as_weights(probability, graph.num_nodes)
+    if len(_at_least_one(seed_arrays, "seed array")) > 1:
+        rng = np.random.default_rng(as_seed(rng))  # Each array gets a stream of its own.
+    samples = []
+    for array in seed_arrays:
+        seeds = as_nodes(array, graph.num_nodes, "seeds")
+        if len(distinct := dict.fromkeys(seeds.tolist())) < len(seeds):
+            seeds = np.array(list(distinct), np.int64)
+        if len(seeds) > limit:
+            raise ValueError(f"there are {len(seeds)} seeds, but max_num_vertices is {limit}")
+        found = graph._sample(((0, seeds),), settings, as_seed(rng), None)
+        samples.append(_lay_out(found, matrix, limit, fanout, settings.node_weights))
+    return [output for kind in zip(*samples, strict=True) for output in kind]
+
+
+def _lay_out(
+    found: Subgraph, matrix: Matrix, limit: int, fanout: int, weights: NDArray[Any] | None
+) -> list[Any]:
+    """Return a sample as MXNet does. `found.edge_ids` are CSR positions in `matrix`."""
+    positions, targets = found.edge_ids, found.edge_index[1]
+    if found.num_nodes > limit:
+        warnings.warn(
+            f"the sample has more than max_num_vertices={limit} vertices; "
+            "those reached last were left out, along with the edges to them",
+            TruncationWarning,
+            stacklevel=4,
+        )
+        kept = found.edge_index[0] < limit
+        positions, targets = positions[kept], targets[kept]
+    order = found.nodes[:limit].argsort()
+    ids = found.nodes[order]
+    degrees = np.bincount(targets, minlength=len(ids))[order]
+    positions.sort()  # By vertex, and in stored order within each.
+    columns = matrix.indices[positions].astype(np.int64, copy=False)
+    if weights is not None:
+        drawn = matrix.indptr[ids + 1] - matrix.indptr[ids] > fanout
+        keys = np.arange(len(ids)).repeat(degrees) * matrix.shape[1] + columns * drawn.repeat(degrees)
+        by_id = keys.argsort(kind="stable")
+        positions, columns = positions[by_id], columns[by_id]
+    shape = limit, matrix.shape[1]
+    edges = make_csr(_offsets(degrees, limit), columns, ids_at(matrix, positions), shape)
+    vertices = _padded(ids, limit + 1, -1)
+    vertices[limit] = len(ids)
+    hops = np.arange(len(found.nodes_per_hop), dtype=np.int64).repeat(found.nodes_per_hop)
+    layers = _padded(hops[order], limit, -1)
+    if weights is None:
+        return [vertices, edges, layers]
+    own = weights[ids]
+    if not (valid := (own >= 0) & (own < np.inf)).all():
+        vertex = ids[valid.argmin()]
+        raise ValueError(f"probability[{vertex}] is {weights[vertex]}, not finite and at least 0")
+    return [vertices, edges, _padded(own.astype(np.float32), limit, 0), layers]
+
+
+def _padded(values: NDArray[Any], length: int, fill: int) -> NDArray[Any]:
+    padded = np.empty(length, values.dtype)
+    padded[: len(values)] = values
+    padded[len(values) :] = fill
+    return padded
+
+
+def _offsets(degrees: NDArray[Any], num_rows: int) -> Ids:
+    """The indptr of rows that are empty after those in `degrees`."""
+    indptr = np.zeros(num_rows + 1, np.int64)
+    degrees.cumsum(out=indptr[1 : len(degrees) + 1])
+    indptr[len(degrees) + 1 :] = indptr[len(degrees)]
+    return indptr
+
+
+def _places(columns: NDArray[Any], vertices: NDArray[Any]) -> Ids:
+    """The position of each of `columns` in `vertices`."""
+    numbers, places = Numbering(), columns.astype(np.int64)
+    numbers.add_integers(vertices.astype(np.int64))
+    if len(numbers.integers()) < len(vertices):
+        raise ValueError("the vertex array has repeats")
+    numbers.add_integers(places)
+    if places.size and places.max() >= len(vertices):
+        raise ValueError(f"an edge leads to {columns[places.argmax()]}, which is not a listed vertex")
+    return places
+
+
+def _renumbered(parts: list[tuple[Ids, Ids, Ids | None]]) -> Any:
+    """Return square csr arrays with new edge ids, then those for which parent ids are given."""
+    new, mappings = [], []
+    for indptr, indices, parent_ids in parts:
+        shape = len(indptr) - 1, len(indptr) - 1
+        new.append(make_csr(indptr, indices, np.arange(len(indices), dtype=np.int64), shape))
+        if parent_ids is not None:  # SciPy sorts rows in place, so the two share nothing.
+            mappings.append(make_csr(indptr.copy(), indices.copy(), parent_ids, shape))
+    return new + mappings if mappings or len(new) > 1 else new[0]
+
+
+def _truncated(values: ArrayLike, name: str) -> Ids:
+    """Return ids as int64. MXNet's arrays are float32 by default, and it truncates them."""
+    array = as_vector(values, name)
+    if array.dtype.kind == "f":
+        if not (fits := np.abs(array) < np.float64(2**63)).all():
+            raise ValueError(f"{name}[{fits.argmin()}] is {array[fits.argmin()]}, not a vertex id")
+        return array.astype(np.int64)
+    return as_ids(array, name).astype(np.int64)
+
+
+def _at_least_one(arrays: Sequence[Any], name: str) -> Sequence[Any]:
+    if not arrays:
+        raise TypeError(f"at least one {name} is needed")
+    return arrays
