@@ -230,7 +230,9 @@ def _lay_out(
     columns = matrix.indices[positions].astype(np.int64, copy=False)
     if weights is not None:
         drawn = matrix.indptr[ids + 1] - matrix.indptr[ids] > fanout
-        keys = np.arange(len(ids)).repeat(degrees) * matrix.shape[1] + columns * drawn.repeat(degrees)
+        keys = np.arange(len(ids)).repeat(degrees) * matrix.shape[1] + columns * drawn.repeat(
+            degrees
+        )
         by_id = keys.argsort(kind="stable")
         positions, columns = positions[by_id], columns[by_id]
     shape = limit, matrix.shape[1]
@@ -271,7 +273,9 @@ def _places(columns: NDArray[Any], vertices: NDArray[Any]) -> Ids:
         raise ValueError("the vertex array has repeats")
     numbers.add_integers(places)
     if places.size and places.max() >= len(vertices):
-        raise ValueError(f"an edge leads to {columns[places.argmax()]}, which is not a listed vertex")
+        raise ValueError(
+            f"an edge leads to {columns[places.argmax()]}, which is not a listed vertex"
+        )
     return places
 
 
