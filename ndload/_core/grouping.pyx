@@ -5,7 +5,8 @@ from libc.stdint cimport int64_t, uint64_t
 import numpy as np
 
 cdef enum:
-    TABLE = 1 << 16  # Lengths below this are looked up, and longer ones searched for.
+    # Lengths below this, or below the number of groups, are looked up. Others are searched for.
+    TABLE = 1 << 16
 
 
 cdef inline int64_t _group(int64_t length, const int64_t *table, int64_t tabled,
@@ -27,7 +28,8 @@ def group_by_length(const int64_t[::1] lengths not None, const int64_t[::1] limi
     Nothing else may write to `lengths` meanwhile.
     """
     cdef int64_t i, group, count = limits.shape[0] + 1
-    cdef int64_t tabled = min(<int64_t>TABLE, limits[count - 2] + 1) if count > 1 else 0
+    cdef int64_t tabled = max(<int64_t>TABLE, count)
+    tabled = min(tabled, limits[count - 2] + 1) if count > 1 else 0
     cdef const int64_t[::1] table = np.searchsorted(limits, np.arange(tabled + 1)).astype(np.int64)
     cdef const int64_t *bounds = &limits[0] if count > 1 else NULL
     members, starts = np.empty(lengths.shape[0], np.int64), np.zeros(count + 2, np.int64)

@@ -1,0 +1,6 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+def flatten_integers(rows: list[Any], total: int) -> NDArray[np.int64] | None: ...

@@ -1,0 +1,22 @@
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .pool import Pool
+
+@final
+class Padder:
+    def __new__(
+        cls,
+        values: NDArray[Any],
+        offsets: NDArray[np.int64],
+        pad_value: NDArray[Any],
+        time_major: bool,
+        skip: int,
+        name: str,
+        pool: Pool,
+    ) -> Padder: ...
+    def take(
+        self, index: NDArray[np.int64], width: int, pad: int
+    ) -> tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]: ...

@@ -1,0 +1,121 @@
+"""Takes a batch's padded rows from a Ragged."""
+
+from __future__ import annotations
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.padding import Padder
+from ndload._core.pool import Pool
+from ndload.formats.ragged import Ragged
+from ndload.iterators.batch import DataBatch
+from ndload.iterators.desc import DataDesc
+from ndload.iterators.indexed import IndexedIter
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Padded = tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]
+
+_TRAILING_LETTERS = {1: "C", 2: "HW", 3: "CHW"}
+
+
+class _Planned(threading.local):
+    step: tuple[Any, int, int | None] = None, 0, None
+
+
+_planned = _Planned()
+
+
+class PaddingIter(IndexedIter):
+    """An iterator whose `load` needs the step's bucket and filler, which it is not passed.
+
+    Finishing the batch after `load` would undo the work of a subclass that extends `load`.
+    """
+
+    def _load_batch(
+        self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
+    ) -> DataBatch:
+        _planned.step = index, pad, bucket_key
+        return IndexedIter._load_batch(self, index, seed, pad, bucket_key)
+
+    @staticmethod
+    def _step_of(index: Any) -> tuple[NDArray[np.int64], int, int | None]:
+        """Return `index` as int64, with its filler count and bucket if the plan made it."""
+        step = _planned.step
+        if step[0] is index:
+            return step
+        given = np.asarray(index)
+        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
+            raise TypeError(f"index must be a vector of sample numbers, not {index!r:.80}")
+        return given.astype(np.int64), 0, None
+
+
+def scalar(value: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
+    """Return `value` as a 0-d array of `dtype`, or raise if that would make it another number."""
+    given = np.asarray(value)
+    if given.ndim or given.dtype.kind in "OSU":
+        raise TypeError(f"{what} must be one number, not {value!r:.80}")
+    with np.errstate(all="ignore"):
+        result = given.astype(dtype)
+    exact = dtype.kind in "biu"
+    if result.item() != given.item() if exact else np.isfinite(given) != np.isfinite(result):
+        raise ValueError(f"{what} is {value}, which {dtype} cannot hold")
+    return result
+
+
+def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """Return the dtype for tokens and a marker among them: their own, or int64 if need be."""
+    fits = dtype.kind not in "iu" or np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    return dtype if fits or dtype == np.uint64 else np.dtype(np.int64)
+
+
+class PaddedRows:
+    """The sequences of a Ragged from step `skip` on, as rows of `dtype`.
+
+    `take(index, width, pad)` returns the rows, their lengths and their mask.
+    """
+
+    def __init__(
+        self,
+        source: Ragged,
+        name: str,
+        pool: Pool,
+        pad_value: NDArray[Any],
+        layout: str | None,
+        skip: int = 0,
+    ) -> None:
+        if layout not in (None, "NT", "TN", "NTC", "TNC"):
+            raise ValueError(
+                f"the layout of {name!r} must be 'NT', 'TN', 'NTC' or 'TNC', not {layout!r}"
+            )
+        self.arguments = source, name, pool, pad_value, layout, skip
+        self.source, self.name, self.pad_value, self.skip = source, name, pad_value, skip
+        self.trailing = source.values.shape[1:]
+        rank = len(self.trailing)
+        self.layout = (layout or "NT")[:2] + _TRAILING_LETTERS.get(rank, "C" * rank)
+        converts = pad_value.dtype != source.dtype
+        own_padding = np.zeros((), source.dtype) if converts else pad_value
+        self._padder = Padder(
+            source.values, source.offsets, own_padding, self.layout[0] == "T", skip, name, pool
+        )
+        self.take = self._take_converted if converts else self._padder.take
+
+    def __len__(self) -> int:
+        return len(self.source)
+
+    def describe(self, rows: int | None, width: int | None) -> DataDesc:
+        """Return the descriptor of batches of `rows` sequences, padded to `width`."""
+        sizes = (width, rows) if self.layout[0] == "T" else (rows, width)
+        return DataDesc(self.name, sizes + self.trailing, self.pad_value.dtype, self.layout)
+
+    def _take_converted(self, index: NDArray[np.int64], width: int, pad: int) -> Padded:
+        rows, lengths, mask = self._padder.take(index, width, pad)
+        rows = rows.astype(self.pad_value.dtype)
+        rows[~mask] = self.pad_value
+        return rows, lengths, mask
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PaddedRows, self.arguments

@@ -1,0 +1,149 @@
+import pickle
+from itertools import pairwise
+
+import numpy as np
+import pytest
+
+from ndload import PackedIter, Ragged
+from ndload.testing import check_iterator
+
+
+def numbered(lengths, dtype=np.int64):
+    """Sequences in which every token is different, and none is 0."""
+    offsets = np.cumsum([0, *lengths])
+    return Ragged(np.arange(1, offsets[-1] + 1).astype(dtype), offsets)
+
+
+def random_lengths(count, longest, seed=0):
+    return np.random.default_rng(seed).integers(0, longest, count)
+
+
+def segments_of(batch):
+    """Return a batch's segments, after checking each of its arrays against them."""
+    data, label = batch
+    segments, bounds = [], [0]
+    for row, ids in enumerate(batch.segment_ids):
+        assert ids.tolist() == sorted(ids, key=lambda number: number or np.inf)
+        for number in range(1, ids.max() + 1):
+            tokens = data[row, ids == number].tolist()
+            assert label[row, ids == number].tolist() == [*tokens[1:], -100]
+            assert batch.position_ids[row, ids == number].tolist() == list(range(len(tokens)))
+            segments.append(tokens)
+            bounds.append(bounds[-1] + len(tokens))
+        bounds += [(row + 1) * len(ids)] * int(ids[-1] == 0)
+    padding = batch.segment_ids == 0
+    assert (label[padding] == -100).all() and not data[padding].any()
+    assert not batch.position_ids[padding].any() and padding[~batch.valid].all()
+    assert batch.cu_seqlens.tolist() == bounds and batch.cu_seqlens.dtype == np.int32
+    assert batch.max_seqlen == np.diff(bounds).max()
+    return segments
+
+
+def all_segments(batches):
+    return sorted(segment for batch in batches for segment in segments_of(batch))
+
+
+@pytest.mark.parametrize("handle", ["keep", "pad", "discard"])
+def test_promises(handle):
+    data = numbered(random_lengths(80, 25))
+    check_iterator(lambda **o: PackedIter(data, 16, 4, last_batch_handle=handle, **o))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int16, np.uint16])
+@pytest.mark.parametrize("length", [1, 7, 32])
+def test_every_token_once_across_ranks(dtype, length):
+    data = numbered(random_lengths(60, 40), dtype)
+    pieces = [each[at : at + length].tolist() for each in data for at in range(0, len(each), length)]
+    ranks = [
+        PackedIter(data, length, 16, last_batch_handle="pad", num_parts=3, part_index=rank)
+        for rank in range(3)
+    ]
+    for _ in range(2):
+        assert all_segments(batch for it in ranks for batch in it) == pieces
+    assert ranks[0].num_split == (data.lengths > length).sum()
+    data, label = ranks[0].load([0], 0)
+    assert (data.dtype, label.dtype) == (dtype, np.int64 if dtype == np.uint16 else dtype)
+
+
+def test_too_long():
+    data = numbered([2, 5, 0, 1])
+    it = PackedIter(data, 3, 2, too_long="truncate")
+    assert all_segments(it) == [[1, 2], [3, 4, 5], [8]] and it.num_truncated == 1
+    it = PackedIter(data, 3, 2, too_long="drop")
+    assert all_segments(it) == [[1, 2], [8]] and it.num_dropped_sequences == 1
+    assert "too long (drop): 1" in it.summary()
+    with pytest.raises(ValueError, match=r"sample 1 has length 5, beyond length=3.*too_long"):
+        PackedIter(data, 3, 2, too_long="error")
+
+
+def test_no_more_rows_than_plain_best_fit():
+    rng = np.random.default_rng(1)
+    for _ in range(100):
+        lengths, rooms = rng.integers(rng.integers(1, 20), rng.integers(20, 51), 60), []
+        for length in sorted(lengths, reverse=True):
+            room = min((room for room in rooms if room >= length), default=None)
+            if room is not None:
+                rooms.remove(room)
+            rooms.append((room or 50) - length)
+        it = PackedIter(data := numbered(lengths), 50, 64)
+        assert it.num_samples <= len(rooms)
+        assert all_segments(it) == [each.tolist() for each in data]
+
+
+def test_rows_are_over_99_percent_full():
+    rng = np.random.default_rng(2)
+    # Best fit alone leaves 4% of the second empty.
+    for lengths in (rng.lognormal(3, 0.6, 20_000).astype(int), rng.integers(30, 70, 20_000)):
+        it = PackedIter(numbered(lengths), 512, 32)
+        full = np.concatenate([batch.segment_ids > 0 for batch in it]).mean()
+        assert full > 0.99 and it.padding_fraction == pytest.approx(1 - full)
+
+
+def test_sequences_get_new_neighbours_each_epoch():
+    it = PackedIter(numbered(random_lengths(2000, 20)), 64, 8)
+    first, second = (
+        {pair for batch in it for pair in pairwise(each[0] for each in segments_of(batch))}
+        for _ in range(2)
+    )
+    assert len(first & second) < 0.05 * len(first)
+
+
+def test_rows_that_roll_over_keep_their_tokens():
+    data = numbered([2] * 20)
+    it = PackedIter(data, 4, 4, last_batch_handle="roll_over")
+    assert all_segments([*it, *it]) == sorted([each.tolist() for each in data] * 2)
+
+
+def test_states_and_pickles():
+    it = PackedIter(numbered(random_lengths(99, 9)), 12, 4)
+    it.set_epoch(3)
+    next(it)
+    assert all_segments([next(pickle.loads(pickle.dumps(it)))]) == all_segments([next(it)])
+    with pytest.raises(ValueError, match="saved with lengths="):
+        PackedIter(numbered(random_lengths(99, 9)[::-1]), 12, 4).load_state_dict(it.state_dict())
+
+
+def test_the_rows_are_pinned():
+    """Saved states depend on them."""
+    it = PackedIter(numbered([3, 2, 2, 3, 1, 2, 3]), 8, 2, seed=5)
+    assert next(it)["data"].tolist() == [[11, 12, 13, 6, 7, 14, 15, 16], [4, 5, 1, 2, 3, 8, 9, 10]]
+    it = PackedIter(numbered([3, 2, 2, 3, 2, 2]), 7, 2, seed=5)  # Best fit needs three rows.
+    assert next(it)["data"].tolist() == [[4, 5, 11, 12, 1, 2, 3], [13, 14, 6, 7, 8, 9, 10]]
+
+
+def test_nothing_to_pack():
+    assert list(PackedIter([[], []], 4, 2)) == list(PackedIter([], 4, 2)) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"length": 0}, "length must be at least 1"),
+        ({"data": [np.ones((2, 3))]}, "only tokens"),
+        ({"too_long": "wrap"}, "too_long must be one of"),
+        ({"data": [np.ones(2, np.uint8)], "pad_value": 256}, "uint8 cannot hold"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        PackedIter(**{"data": [[1]], "length": 4, "batch_size": 2} | arguments)
