@@ -184,7 +184,9 @@ def _first_fault(rows: list[Any]) -> Exception | None:
 def _from_arrow(column: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
     import pyarrow.compute as compute
 
-    levels: list[NDArray[np.int64]] = []  # the offsets of the sequences, then of each trailing dimension
+    levels: list[
+        NDArray[np.int64]
+    ] = []  # the offsets of the sequences, then of each trailing dimension
     while True:
         if column.null_count:
             at = compute.index(column.is_null(), True).as_py()

@@ -65,7 +65,9 @@ class BucketIter(PaddingIter):
             raise ValueError(f"data and label both have a field named {shared.pop()!r}")
         sources = data | label
         pads, layouts = by_name("pad_value", pad_value, sources), by_name("layout", layout, sources)
-        self._fields = [self._field(name, sources[name], pads[name], layouts[name]) for name in sources]
+        self._fields = [
+            self._field(name, sources[name], pads[name], layouts[name]) for name in sources
+        ]
         self._num_inputs, first = len(data), self._sequence_fields()
         if not first:
             raise ValueError(

@@ -191,11 +191,10 @@ class LengthPlan(Plan):
             )
         return _LengthSchedule(self, steps, epoch, len(legs))
 
-    def extremes(self) -> list[int]:
-        """Return a shortest and a longest sample of those that are served, if there are any."""
+    def probes(self) -> list[Ints]:
         groups = self.steps.groups
         ends = [(groups[0], np.argmin), (groups[-1], np.argmax)] if groups else []
-        return [int(members[pick(self.lengths[members])]) for members, pick in ends]
+        return [members[[pick(self.lengths[members])]] for members, pick in ends]
 
     def rows(self, buckets: Ints, settings: Settings) -> Ints:
         """Return the rows in a full batch of each of `buckets`."""

@@ -68,7 +68,15 @@ def test_several_fields(layout):
 @pytest.mark.parametrize("layout", ["NT", "TN"])
 @pytest.mark.parametrize(
     ("dtype", "trailing"),
-    [("u1", ()), ("i2", ()), ("f4", ()), ("i8", ()), ("c16", (2, 3)), ("f4", (1500,)), ("i4", (0,))],
+    [
+        ("u1", ()),
+        ("i2", ()),
+        ("f4", ()),
+        ("i8", ()),
+        ("c16", (2, 3)),
+        ("f4", (1500,)),
+        ("i4", (0,)),
+    ],
 )
 def test_items_of_any_size(layout, dtype, trailing):
     data = sequences(150, 0, trailing, dtype)

@@ -90,7 +90,9 @@ def test_real_text_comes_back_whole(real_data):
     with gzip.open(real_data / "text" / "tinyshakespeare.txt.gz", "rt") as file:
         sentences, _ = encode_sentences(line.split() for line in file)
     it = BucketSentenceIter(sentences, 64)
-    found = {i: row[row >= 0].tolist() for b in it for i, row in zip(b.index, b["data"], strict=True)}
+    found = {
+        i: row[row >= 0].tolist() for b in it for i, row in zip(b.index, b["data"], strict=True)
+    }
     assert found == dict(enumerate(sentences)) and it.padding_fraction < 0.05
 
 

@@ -68,7 +68,9 @@ def test_random_epochs(handle):
         assert len(set(served)) == len(served) == len(lengths) - ranks[0].num_dropped
         assert handle == "discard" or ranks[0].num_dropped == 0
         for batch in batches:
-            full = min(settings.get("batch_size", 99), settings.get("max_tokens", 9999) // batch.bucket_key)
+            full = min(
+                settings.get("batch_size", 99), settings.get("max_tokens", 9999) // batch.bucket_key
+            )
             assert 0 < len(batch.index) <= full and lengths[batch.index].max() <= batch.bucket_key
             assert handle == "keep" or len(batch.index) == full
         if handle == "discard":
@@ -115,7 +117,8 @@ def test_resuming_twice_with_other_settings(too_long):
 
 
 @pytest.mark.parametrize(
-    "change", [{"lengths": [2, 1, 3]}, {"buckets": [3]}, {"pad_to_multiple": 2}, {"too_long": "drop"}]
+    "change",
+    [{"lengths": [2, 1, 3]}, {"buckets": [3]}, {"pad_to_multiple": 2}, {"too_long": "drop"}],
 )
 def test_a_state_of_other_data_is_refused(change):
     state = Lazy([1, 2, 3], 2).state_dict()
@@ -149,9 +152,35 @@ def test_the_order_is_pinned():
     lengths = [(7 * i) % 11 + 1 for i in range(20)]
     it = BucketSampler(lengths, 4, seed=5)
     it.set_epoch(1)
-    assert (it.buckets, list(it)) == ([2, 4, 8, 11], [[13, 2, 16, 5], [7, 12, 18], [3, 17, 6, 14], [1, 4, 15, 10], [0, 19, 11, 8], [9]])
+    assert (it.buckets, list(it)) == (
+        [2, 4, 8, 11],
+        [[13, 2, 16, 5], [7, 12, 18], [3, 17, 6, 14], [1, 4, 15, 10], [0, 19, 11, 8], [9]],
+    )
     it = BucketSampler(lengths, max_tokens=24, seed=5, num_parts=2, part_index=1)
-    it.load_state_dict({'version': 1, 'plan': 'by length', 'num_samples': 20, 'seed': 5, 'shuffle': True, 'lengths': 'crc32:a89af421', 'buckets': None, 'pad_to_multiple': 1, 'too_long': 'error', 'epoch': 1, 'legs': [{'epoch': 1, 'steps': 2, 'num_parts': 1, 'batch_size': 4, 'max_tokens': None, 'last_batch_handle': 'keep'}]})
+    it.load_state_dict(
+        {
+            "version": 1,
+            "plan": "by length",
+            "num_samples": 20,
+            "seed": 5,
+            "shuffle": True,
+            "lengths": "crc32:a89af421",
+            "buckets": None,
+            "pad_to_multiple": 1,
+            "too_long": "error",
+            "epoch": 1,
+            "legs": [
+                {
+                    "epoch": 1,
+                    "steps": 2,
+                    "num_parts": 1,
+                    "batch_size": 4,
+                    "max_tokens": None,
+                    "last_batch_handle": "keep",
+                }
+            ],
+        }
+    )
     assert list(it) == [[15], [6], [11, 0], [14], [1]]
 
 

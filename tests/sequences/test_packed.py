@@ -53,7 +53,9 @@ def test_promises(handle):
 @pytest.mark.parametrize("length", [1, 7, 32])
 def test_every_token_once_across_ranks(dtype, length):
     data = numbered(random_lengths(60, 40), dtype)
-    pieces = [each[at : at + length].tolist() for each in data for at in range(0, len(each), length)]
+    pieces = [
+        each[at : at + length].tolist() for each in data for at in range(0, len(each), length)
+    ]
     ranks = [
         PackedIter(data, length, 16, last_batch_handle="pad", num_parts=3, part_index=rank)
         for rank in range(3)
