@@ -16,9 +16,7 @@ class IRHeader(NamedTuple):
 
 @final
 class Reader:
-    def __new__(
-        cls, data: NDArray[np.uint8], name: str, mapping: mmap | None = None
-    ) -> Reader: ...
+    def __new__(cls, data: NDArray[np.uint8], name: str, mapping: mmap | None = None) -> Reader: ...
     @property
     def size(self) -> int: ...
     @property

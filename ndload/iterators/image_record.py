@@ -155,9 +155,7 @@ class ImageRecordIter(IndexedIter):
         elif label_width is None:
             first, _ = self.images.records.unpack(self.images.positions(0))
             label_width = np.size(self.images.label_of(first))
-        self._label_width = (
-            whole_number("label_width", label_width, 1)
-        )
+        self._label_width = whole_number("label_width", label_width, 1)
         self._label_shape = () if self._label_width == 1 else (self._label_width,)
         super().__init__(len(self.images), batch_size, **options)
 
