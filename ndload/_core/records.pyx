@@ -33,10 +33,11 @@ cdef enum:
     FIRST_PREFETCH = 1024  # Bytes fetched before the record's size is known.
     MOST_PREFETCH = 8192
     WORTH_THE_GIL = 1 << 16  # A shorter copy takes less time than getting the GIL back may.
-    # A system call costs as much as reading a cached record, so a loop that is quicker than this
-    # goes without most of them. A read from a disk is always slower.
-    SLOW_NS = 30000
-    CAREFUL_READS = 16  # How many reads after a slow one ask for their pages.
+    # A system call costs as much as reading a cached record, so quick loops go without most.
+    SIZE_CHECK_NS = 30000
+    CACHED_NS = 4000  # A request that takes longer had to go to the disk.
+    ALERT_REQUESTS = 128  # After that, this many are all made,
+    SAMPLED_REQUESTS = 32  # and then one in this many.
     FIRST_REQUEST = 4096  # Bytes asked for before the record's size is known.
 
 cdef enum Fault:
@@ -128,7 +129,7 @@ cdef class Reader:
     cdef const uint8_t *start
     cdef object view, mapping
     # These only decide when to make system calls, so threads may race on them.
-    cdef int64_t checked_at, read_at, read_to, careful
+    cdef int64_t checked_at, read_to, cached_requests
     cdef readonly int64_t size
     cdef readonly str name
 
@@ -159,23 +160,29 @@ cdef class Reader:
             reason = "no record starts here. This is not a RecordIO file"
         raise FormatError(f"{self.place(offset, key)}: {reason}.")
 
-    cdef int64_t check_size(self, int64_t offset, key) except? -1:
-        """Touching a mapped page that has been cut off would kill the process. Returns the time."""
+    cdef check_size(self, int64_t offset, key):
+        """Touching a mapped page that has been cut off would kill the process."""
         cdef int64_t now = PyTime_PerfCounterRaw()
-        if self.mapping is not None and now - self.checked_at > SLOW_NS:
+        if self.mapping is not None and now - self.checked_at > SIZE_CHECK_NS:
             if self.mapping.size() < self.size:
                 raise FormatError(f"{self.place(offset, key)}: the file was truncated from "
                                   f"{self.size} to {self.mapping.size()} bytes while it was open.")
             self.checked_at = now
-        return now
 
     cpdef request(self, int64_t offset, int64_t size):
         """Start reading these bytes from the disk, if they are not cached.
 
         Left to itself, the system reads up to megabytes around each page that a random read misses.
         """
-        if self.mapping is not None and WILL_NEED is not None and 0 <= offset < self.size:
-            self.mapping.madvise(WILL_NEED, offset - offset % PAGE_SIZE, size + offset % PAGE_SIZE)
+        if self.mapping is None or WILL_NEED is None or not 0 <= offset < self.size:
+            return
+        self.cached_requests += 1
+        if self.cached_requests > ALERT_REQUESTS and self.cached_requests % SAMPLED_REQUESTS:
+            return
+        cdef int64_t began = PyTime_PerfCounterRaw()
+        self.mapping.madvise(WILL_NEED, offset - offset % PAGE_SIZE, size + offset % PAGE_SIZE)
+        if PyTime_PerfCounterRaw() - began > CACHED_NS:
+            self.cached_requests = 0
 
     cdef inline measure(self, int64_t offset, key, Extent *extent):
         cdef Fault fault = parse(self.start, self.size, offset, extent, NULL, 0)
@@ -201,18 +208,14 @@ cdef class Reader:
         cdef Extent extent
         # Records of a few kilobytes are too short for the processor's own prefetcher.
         prefetch_span(self.start, offset, 0, FIRST_PREFETCH)
-        cdef int64_t now = self.check_size(offset, key)
-        if now - self.read_at > SLOW_NS:
-            self.careful = CAREFUL_READS
-        # Reading in order is best left to the system's read-ahead.
-        cdef bint careful = self.careful > 0 and offset != self.read_to
-        if careful:
-            self.careful -= 1
+        self.check_size(offset, key)
+        cdef bint jumped = offset != self.read_to  # Reading in order is best left to the system.
+        if jumped:
             self.request(offset, FIRST_REQUEST)
         self.measure(offset, key, &extent)
-        if careful and extent.end - offset > FIRST_REQUEST:
+        if jumped and extent.end - offset > FIRST_REQUEST:
             self.request(offset, extent.end - offset)
-        self.read_at, self.read_to = now, extent.end
+        self.read_to = extent.end
         prefetch_span(self.start, offset, FIRST_PREFETCH, min(extent.size + 8, MOST_PREFETCH))
         return self.copy(offset, key, &extent), extent.end
 

@@ -67,9 +67,9 @@ class Decoder:
                 if re.search(DAMAGED, str(error)):
                     raise FormatError(f"the image is damaged or cut short ({error})") from None
         cv2 = opencv()
-        mode = cv2.IMREAD_GRAYSCALE if self._grey else cv2.IMREAD_COLOR
+        mode = cv2.IMREAD_GRAYSCALE if self._grey else cv2.IMREAD_COLOR_RGB
         image = _imdecode(data, mode | cv2.IMREAD_IGNORE_ORIENTATION, kind)
-        return image[:, :, None] if self._grey else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)
+        return image[:, :, None] if self._grey else image
 
     def _decode_jpeg(self, data: bytes | memoryview, height: int, width: int) -> Image:
         if len(self._scratch) < height * width * 3:

@@ -60,8 +60,7 @@ class Geometry(NamedTuple):
 
     def rescale(self, image: Image, draw: Draw) -> Image:
         """Apply `shorter_edge`."""
-        if not self.shorter_edge:
-            return image
+        assert self.shorter_edge
         rows, columns, _ = image.shape
         return self._resize(image, *with_shorter_edge(rows, columns, self.shorter_edge), draw)
 

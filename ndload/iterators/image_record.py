@@ -140,7 +140,9 @@ class ImageRecordIter(IndexedIter):
         )
         self._geometry.validate()
         means, stds = (mean_r, mean_g, mean_b)[:channels], (std_r, std_g, std_b)[:channels]
-        self._values = _value_table(means, stds, scale, np.dtype(dtype or np.float32))
+        self._dtype, self._channels = np.dtype(dtype or np.float32), channels
+        _check_values(means, stds, scale, self._dtype)
+        self._means, self._gains = list(means), [scale / std for std in stds]
         self._shrink_on_load = shrink_on_load
         self._seed_aug = whole_number("seed_aug", seed_aug or 0)
         self._transform = transform
@@ -164,7 +166,7 @@ class ImageRecordIter(IndexedIter):
 
     def _describe(self) -> Descriptors:
         rows = self.batch_size
-        data = DataDesc(self._data_name, (rows, *self._shape), self._values.dtype, self._layout)
+        data = DataDesc(self._data_name, (rows, *self._shape), self._dtype, self._layout)
         label = DataDesc(self._label_name, (rows, *self._label_shape), self.images.label_dtype)
         return [data], [label]
 
@@ -177,7 +179,7 @@ class ImageRecordIter(IndexedIter):
             raise IndexError(f"{images.records.path} has images 0 to {len(images) - 1} only")
         positions = images.positions(samples).tolist() if images.is_faces else samples
         images.records.request(positions)
-        data = self._pool.empty((len(index), *self._shape), self._values.dtype)
+        data = self._pool.empty((len(index), *self._shape), self._dtype)
         headers = self._fill(data, positions, int(seed) + (self._seed_aug << 64))
         ids = np.array([header.id for header in headers], np.uint64)
         labels = self._labels(headers, ids, positions).reshape(len(index), *self._label_shape)
@@ -191,11 +193,11 @@ class ImageRecordIter(IndexedIter):
         images, geometry = self.images, self._geometry
         draw = random.Random(seed).random
         extras = {"rng": np.random.default_rng(seed)} if self._wants_rng else {}
-        canvas = Canvas(data, self._values, self._layout == "NCHW")
+        canvas = Canvas(data, self._means, self._gains, self._layout == "NCHW")
         shrink = geometry.spare_scale if self._shrink_on_load else None
         # Each call that gives up the GIL may have to wait for it afterwards, so small images go to
         # the canvas in groups. Each in a group needs a decoder, whose memory it is in.
-        decoders = [Decoder(len(self._values), shrink) for _ in positions[:MAX_CROPS]]
+        decoders = [Decoder(self._channels, shrink) for _ in positions[:MAX_CROPS]]
         group: list[tuple[Image, int, int, bool]] = []
         headers, group_bytes = [], 0
         for position in positions:
@@ -203,7 +205,8 @@ class ImageRecordIter(IndexedIter):
             headers.append(header)
             group_bytes += image.size
             try:
-                image = geometry.rescale(image, draw)
+                if geometry.shorter_edge:
+                    image = geometry.rescale(image, draw)
                 if self._transform is not None:
                     image = self._transformed(image, extras)
                 group.append(geometry.crop(image, draw))
@@ -239,7 +242,7 @@ class ImageRecordIter(IndexedIter):
         assert self._transform is not None
         # Both copies are needed: a transform may keep its argument, and may reuse its result.
         result = self._transform(image.copy(), **extras)
-        image, channels = np.array(result, order="C"), len(self._values)
+        image, channels = np.array(result, order="C"), self._channels
         if image.ndim == 2:
             image = image[:, :, None]
         if image.dtype != np.uint8 or image.shape[2:] != (channels,) or not image.size:
@@ -284,18 +287,15 @@ def _ratios(low: float | None, high: float | None) -> tuple[float, float]:
     return (1 - high, 1 + high) if low is None else (low, high)  # As MXNet reads a lone maximum.
 
 
-def _value_table(
+def _check_values(
     means: Sequence[float], stds: Sequence[float], scale: float, dtype: np.dtype[Any]
-) -> NDArray[Any]:
-    """What each of the 256 pixel values becomes, in each channel."""
+) -> None:
     if dtype not in (np.float32, np.uint8):
         raise ValueError(f"dtype must be float32 or uint8, not {dtype}")
     if dtype == np.uint8 and (any(means) or set(stds) != {1} or scale != 1):
         raise ValueError("uint8 cannot hold normalised values; drop mean, std and scale")
     if not all(stds) or not np.isfinite([*means, *stds, scale]).all():
         raise ValueError("mean, std and scale must be finite, and std must not be 0")
-    table: NDArray[Any] = (np.arange(256) - np.c_[list(means)]) / np.c_[list(stds)] * scale
-    return table.astype(dtype)
 
 
 def _has_rng_parameter(transform: Callable[..., Any]) -> bool:

@@ -234,3 +234,12 @@ def test_mxnets_keywords_that_change_nothing(files):
 def test_an_empty_file_is_not_an_empty_epoch(write):
     with pytest.raises(FormatError, match="no images"):
         ImageRecordIter(write([]), (3, 4, 4), 2)
+
+
+@pytest.mark.parametrize("width", [1, 256, 257, 600])
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("dtype", ["uint8", "float32"])
+def test_rows_of_any_width(write_images, picture, width, mirror, dtype):
+    image = picture(2, width)
+    (batch,) = ImageRecordIter(write_images([image]), (3, 2, width), 1, mirror=mirror, dtype=dtype)
+    assert np.array_equal(batch.data[0][0].transpose(1, 2, 0), image[:, :: -1 if mirror else 1])
