@@ -18,7 +18,6 @@ cdef enum:
     ROUNDS = 6
     # Up to this many rows, the rounds' hashes are worked out once: a look-up is thrice as fast.
     MAX_TABULATED = 1 << 14
-    BLOCK = 64
 
 cdef object empty = np.empty
 cdef object INT64 = np.dtype(np.int64)
@@ -35,14 +34,8 @@ cdef inline uint64_t _hash(uint64_t source, uint64_t key, uint64_t modulus) noex
     return multiply_high(mix(source ^ key), modulus)
 
 
-cdef inline void _round(uint64_t *target, const uint64_t *source, int64_t count, uint64_t key,
-                        uint64_t modulus, const uint16_t *table) noexcept nogil:
-    """One Feistel round: add a hash of each source, from `table` if there is one."""
-    cdef int64_t i
-    cdef uint64_t total
-    for i in range(count):
-        total = target[i] + (table[source[i]] if table else _hash(source[i], key, modulus))
-        target[i] = total - (modulus & (0 - <uint64_t>(total >= modulus)))  # without a branch
+cdef inline uint64_t _add(uint64_t a, uint64_t b, uint64_t modulus) noexcept nogil:
+    return min(a + b, a + b - modulus)  # The difference wraps round unless it is the answer.
 
 
 @cython.final
@@ -114,6 +107,7 @@ cdef class Permutation:
 
     cdef void fill(self, int64_t start, int64_t count, int64_t *out) noexcept nogil:
         cdef int64_t i
+        cdef uint64_t row, column
         if not self.shuffled:
             for i in range(count):
                 out[i] = start + i
@@ -121,29 +115,27 @@ cdef class Permutation:
             for i in range(count):
                 out[i] = self.stored[start + i]
         else:
-            i = 0
-            while i < count:
-                self.scramble(start + i, min(<int64_t>BLOCK, count - i), out + i)
-                i += BLOCK
+            row, column = start // self.columns, start % self.columns
+            for i in range(count):
+                out[i] = self.scramble(row, column)
+                column += 1
+                if column == self.columns:
+                    row, column = row + 1, 0
             for i in range(count):
                 # Cycle walking: the grid's few spare cells are sent round again.
                 while out[i] >= self.size:
-                    self.scramble(out[i], 1, out + i)
+                    out[i] = self.scramble(out[i] // self.columns, out[i] % self.columns)
 
-    cdef void scramble(self, uint64_t start, int64_t count, int64_t *out) noexcept nogil:
-        """Permute consecutive cells, a round at a time so that their multiplications overlap."""
-        cdef uint64_t row[BLOCK]
-        cdef uint64_t column[BLOCK]
+    cdef inline int64_t scramble(self, uint64_t row, uint64_t column) noexcept nogil:
+        """A Feistel network: each round adds a hash of one coordinate to the other."""
         cdef uint64_t rows = self.rows, columns = self.columns
-        cdef uint64_t r = start // columns, c = start % columns
-        cdef int64_t i
-        for i in range(count):
-            row[i], column[i] = r, c
-            c += 1
-            if c == columns:
-                r, c = r + 1, 0
-        for i in range(0, ROUNDS, 2):
-            _round(row, column, count, self.keys[i], rows, self.tables[i])
-            _round(column, row, count, self.keys[i + 1], columns, self.tables[i + 1])
-        for i in range(count):
-            out[i] = row[i] * columns + column[i]
+        cdef int i
+        if self.tables[0]:
+            for i in range(0, ROUNDS, 2):
+                row = _add(row, self.tables[i][column], rows)
+                column = _add(column, self.tables[i + 1][row], columns)
+        else:
+            for i in range(0, ROUNDS, 2):
+                row = _add(row, _hash(column, self.keys[i], rows), rows)
+                column = _add(column, _hash(row, self.keys[i + 1], columns), columns)
+        return row * columns + column

@@ -9,6 +9,7 @@ from functools import partial
 from time import perf_counter
 from typing import Any
 
+from ndload._core.cores import usable_cores
 from ndload.iterators.workers import Task, Workers
 
 # Handing a load to a thread and back costs tens of microseconds; quicker loads stay in the caller.
@@ -22,11 +23,9 @@ LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_P
 
 def default_threads() -> int:
     """Return how many threads this rank's share of the cores can keep busy."""
-    cores = os.cpu_count() or 1
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else cores
     counts = (os.environ.get(name, "") for name in LOCAL_RANKS)
     ranks = next((int(count) for count in counts if count.isdecimal()), 1)
-    share = min(allowed // max(ranks, 1), MAX_DEFAULT_THREADS)
+    share = min(usable_cores() // max(ranks, 1), MAX_DEFAULT_THREADS)
     return share if share > 1 else 0
 
 
