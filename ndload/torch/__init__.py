@@ -1,0 +1,10 @@
+"""Batches as PyTorch tensors. This needs the `torch` extra."""
+
+from ndload.formats.extras import require
+
+require("torch", "torch")
+
+from ndload.torch.loader import Loader  # noqa: E402
+from ndload.torch.tensors import TensorBatch  # noqa: E402
+
+__all__ = ["Loader", "TensorBatch"]

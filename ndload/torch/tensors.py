@@ -1,0 +1,136 @@
+"""Turns the arrays in a batch into tensors, and moves those."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+
+from ndload.formats.arrays import is_sparse
+from ndload.graph.subgraph import HeteroSubgraph, Subgraph
+from ndload.iterators.batch import DataBatch
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Change = Callable[[Any], Any]
+_SCALARS = frozenset({type(None), bool, int, float, str})
+
+
+class TensorBatch(DataBatch):
+    """A `DataBatch` of tensors."""
+
+    @property
+    def valid(self) -> Any:
+        """True for each row that is a real sample, and False for filler."""
+        tensors = (value for value in (self.index, *self) if isinstance(value, torch.Tensor))
+        return torch.as_tensor(super().valid, device=getattr(next(tensors, None), "device", None))
+
+    def to(self, device: Any, non_blocking: bool = False) -> Self:
+        """Return the batch with every tensor on `device`. Lightning calls this."""
+        moved: Self = replace(self, partial(move, torch.device(device), non_blocking))
+        return moved
+
+
+def as_tensor(array: NDArray[Any]) -> Any:
+    """Return a tensor that shares the array's memory if PyTorch can, or else a copy.
+
+    An array of a type that PyTorch lacks, such as strings or dates, is returned as it is.
+    """
+    if not array.flags.behaved:  # read-only or unaligned
+        array = array.copy()
+    try:
+        return torch.from_numpy(array)
+    except ValueError:  # negative strides or a foreign byte order
+        return as_tensor(np.array(array, array.dtype.newbyteorder("=")))
+    except TypeError:
+        dtype = getattr(torch, array.dtype.name, None)  # bfloat16 and the 8-bit floats
+        if not isinstance(dtype, torch.dtype) or dtype.itemsize != array.itemsize:
+            return array
+        return torch.from_numpy(array.view(f"i{array.itemsize}")).view(dtype)
+
+
+def to_tensors(batch: Any) -> Any:
+    """Return a batch with a tensor for each dense or sparse array in it."""
+    return replace(batch, _convert)
+
+
+def _convert(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        return as_tensor(value)
+    if not is_sparse(value):
+        return value
+    matrix = value.tocsr()
+    if not matrix.has_canonical_format:  # PyTorch assumes sorted columns and no repeats.
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    kind = np.promote_types(matrix.indptr.dtype, matrix.indices.dtype)
+    structure = (np.asarray(part, kind) for part in (matrix.indptr, matrix.indices))
+    return _csr(as_tensor, (*structure, matrix.data), matrix.shape)
+
+
+def _csr(change: Change, parts: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
+    indptr, indices, values = map(change, parts)
+    return torch.sparse_csr_tensor(
+        indptr, indices, values, shape, device=values.device, check_invariants=False
+    )
+
+
+def on_tensors(change: Change, value: Any) -> Any:
+    """Apply `change` to a dense tensor, or to those that make up a csr tensor."""
+    if not isinstance(value, torch.Tensor):
+        return value
+    if value.layout != torch.sparse_csr:
+        return change(value)
+    return _csr(change, (value.crow_indices(), value.col_indices(), value.values()), value.shape)
+
+
+def move(device: Any, non_blocking: bool, value: Any) -> Any:
+    """Return `value` on `device` if it is a tensor."""
+    return value.to(device, non_blocking=non_blocking) if isinstance(value, torch.Tensor) else value
+
+
+def replace(value: Any, change: Change, later: Change | None = None) -> Any:
+    """Return a copy of a batch, or of any nesting of containers, with `change` applied to the rest.
+
+    A subgraph looks its edge ids up on first use. `later`, if given, is then applied instead.
+    """
+    kind = type(value)
+    if kind is np.ndarray:
+        return change(value)
+    if kind in _SCALARS:
+        return value
+    if kind is list:
+        return [replace(item, change, later) for item in value]
+    if isinstance(value, DataBatch | Subgraph | HeteroSubgraph):
+        result = object.__new__(TensorBatch if kind is DataBatch else kind)
+        attributes = vars(result)
+        for name, item in vars(value).items():
+            if item is None or name[0] != "_":
+                attributes[name] = item if item is None else replace(item, change, later)
+            else:
+                attributes[name] = _edge_ids(item, change, later) if name == "_edge_ids" else item
+        return result
+    if isinstance(value, dict):
+        result = copy.copy(value)
+        result.update({key: replace(item, change, later) for key, item in value.items()})
+        return result
+    if isinstance(value, tuple):
+        items = [replace(item, change, later) for item in value]
+        return kind._make(items) if hasattr(kind, "_make") else tuple(items)
+    if hasattr(kind, "node_stores"):  # PyG's Data and HeteroData
+        result = copy.copy(value)
+        for store in result.stores:
+            store.update({key: replace(item, change, later) for key, item in store.items()})
+        return result
+    return change(value)
+
+
+def _edge_ids(ids: Any, change: Change, later: Change | None) -> Any:
+    if isinstance(ids, dict):
+        return {relation: _edge_ids(own, change, later) for relation, own in ids.items()}
+    return (lambda: (later or change)(ids())) if callable(ids) else change(ids)

@@ -1,0 +1,130 @@
+import pickle
+import subprocess
+import sys
+from collections import namedtuple
+
+import ml_dtypes
+import numpy as np
+import pytest
+import scipy.sparse
+import torch
+
+import ndload
+from ndload.torch import Loader
+
+pytestmark = pytest.mark.filterwarnings("error:The given NumPy", "ignore:Sparse")
+X = np.arange(60, dtype=np.float32).reshape(20, 3)
+RING = np.arange(20), (np.arange(20) + 1) % 20
+
+
+def arrays(**options):
+    return ndload.NDArrayIter(X, np.arange(20), 6, shuffle=True, **options)
+
+
+def test_importing_ndload_imports_no_framework():
+    code = "import sys, ndload; sys.exit(bool({'torch', 'jax', 'lightning'} & set(sys.modules)))"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("threads", [None, 2])
+def test_the_same_batches_as_tensors(threads):
+    loader, plain = Loader(arrays(num_threads=threads)), arrays()
+    for _ in range(2):
+        for batch, expected in zip(loader, plain, strict=True):
+            x, y = batch
+            assert torch.equal(x, torch.tensor(expected.data[0])) and y is batch["softmax_label"]
+            assert torch.equal(batch.index, y) and batch.seed == expected.seed
+            assert batch.provide_data == expected.provide_data
+    assert (len(loader), loader.epoch, loader.provide_data) == (4, 1, plain.provide_data)
+
+
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int16", "uint32", "float16", "bfloat16", "float8_e4m3fn"]
+)
+def test_tensors_share_the_arrays_memory(dtype):
+    made = []
+    source = (X % 2).astype(getattr(ml_dtypes, dtype, dtype))
+    it = ndload.NDArrayIter(source, batch_size=20).map(lambda b: made.append(b.data[0]) or b)
+    (tensor,) = next(Loader(it))
+    assert tensor.dtype == getattr(torch, dtype) and tensor.data_ptr() == made[0].ctypes.data
+    assert tensor.float().tolist() == (X % 2).tolist()
+
+
+def test_a_tensor_outlives_its_batch():
+    x = np.random.default_rng(0).random((64, 8192), np.float32)
+    kept = [batch.data[0][1:] for batch in Loader(ndload.NDArrayIter(x, batch_size=4))]
+    assert np.array_equal(torch.stack(kept), x.reshape(16, 4, -1)[:, 1:])
+
+
+def test_arrays_that_pytorch_cannot_share():
+    Pair = namedtuple("Pair", "first second")
+    frozen, words = np.broadcast_to(np.arange(3), (2, 3)), np.array(["a", "b"])
+    batch = {"pair": Pair(X[::-1], X.astype(">f4")), "rest": [frozen, words, "text", None]}
+    found = next(Loader([batch]))
+    assert found["pair"].first.tolist() == X[::-1].tolist()
+    assert found["pair"].second.tolist() == X.tolist()
+    assert found["rest"][0].add_(1).tolist() == [[1, 2, 3]] * 2 and frozen[0, 0] == 0
+    assert found["rest"][1] is words and found["rest"][2:] == ["text", None]
+
+
+def test_sparse_batches():
+    matrix, made = scipy.sparse.csr_array(X % 3), []
+    it = ndload.NDArrayIter(matrix, batch_size=8).map(lambda b: made.append(b.data[0]) or b)
+    for batch in Loader(it):
+        (x,) = batch
+        assert x.layout == torch.sparse_csr and x.values().data_ptr() == made[-1].data.ctypes.data
+        assert (x @ torch.eye(3)).tolist() == (X % 3)[batch.index].tolist()
+
+
+def test_sparse_rows_are_put_in_the_order_that_pytorch_assumes():
+    parts = np.float32([1, 2, 3, 4]), np.array([0, 2, 0, 2]), np.array([0, 1, 4])
+    it = ndload.NDArrayIter(scipy.sparse.csr_array(parts, (2, 3)), batch_size=1)
+    _, x = (batch.data[0] for batch in Loader(it))
+    assert (x.col_indices().tolist(), x.values().tolist()) == ([0, 2], [3, 6])
+
+
+def test_subgraphs():
+    graph = ndload.Graph.from_edges(*RING)
+    it = ndload.LinkIter(graph, *RING, [2, 2], 4, features=X)
+    expected, batch = it.peek(), next(Loader(it))
+    for name in "nodes", "edge_index", "edge_ids":
+        found = getattr(batch.subgraph, name)
+        assert torch.equal(found, torch.tensor(getattr(expected.subgraph, name)))
+    assert torch.equal(batch.pairs, torch.tensor(expected.pairs))
+    assert batch.subgraph.nodes_per_hop == expected.subgraph.nodes_per_hop
+    assert pickle.loads(pickle.dumps(batch)).subgraph.num_edges == expected.subgraph.num_edges
+
+
+@pytest.mark.parametrize("by_method", [False, True])
+def test_every_tensor_moves(by_method):
+    relation = "a", "to", "b"
+    graph = ndload.HeteroGraph.from_edges({relation: RING})
+    it = ndload.NeighborIter(graph, "b", [1], 4, features={"a": X}, disjoint=True)
+    batch = next(Loader(it)).to("meta") if by_method else next(Loader(it, device="meta"))
+    sub = batch.subgraph
+    found = [*batch, batch.index, batch.valid, sub.nodes["a"], sub.batch["b"]]
+    assert all(tensor.is_meta for tensor in [*found, sub.edge_index[relation]])
+    assert sub.edge_ids[relation].is_meta
+
+
+def test_sequences_and_filler():
+    it = ndload.BucketIter([[1, 2], [3], [4, 5]], batch_size=4, buckets=1, last_batch_handle="pad")
+    loader = Loader(it)
+    batch = next(loader)
+    assert batch.valid.tolist() == [True, True, True, False]
+    assert torch.equal(batch.masks["data"].sum(1), batch.lengths["data"])
+    assert loader.buckets == it.buckets
+
+
+def test_state_and_epochs_pass_through():
+    first, second, plain = Loader(arrays()), Loader(arrays()), arrays()
+    first.sampler.set_epoch(3)
+    plain.set_epoch(3)
+    next(first)
+    second.load_state_dict(first.state_dict())
+    second.sampler.set_epoch(3)
+    second = pickle.loads(pickle.dumps(second))
+    assert [b.index.tolist() for b in second] == [b.index.tolist() for b in plain][1:]
+    second.load_state_dict(first.state_dict())
+    second.sampler.set_epoch(7)
+    assert (second.epoch, second.remaining) == (7, 4)
