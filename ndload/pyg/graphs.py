@@ -1,0 +1,104 @@
+"""Builds the graph of a PyG `Data` or `HeteroData`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.sampler import NumNeighbors
+
+from ndload.formats.arrays import as_array
+from ndload.graph.base import PLAIN
+from ndload.graph.graph import Graph
+from ndload.graph.hetero import HeteroGraph
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.graph.base import Relation
+
+NO_EDGES = np.empty((2, 0), np.int64)
+
+
+def on_host(value: Any) -> NDArray[Any]:
+    """Return an array-like, or a tensor on any device, as an array."""
+    if hasattr(value, "as_tensor"):  # PyG's EdgeIndex and Index
+        value = value.as_tensor()
+    return as_array(value.cpu() if isinstance(value, torch.Tensor) else value)
+
+
+def as_pairs(value: Any, name: str) -> NDArray[Any]:
+    """Return an array of shape (2, n)."""
+    pairs = on_host(value)
+    if pairs.ndim != 2 or len(pairs) != 2:
+        raise ValueError(f"{name} must have shape (2, n), not {pairs.shape}")
+    return pairs
+
+
+def stores(data: Any) -> tuple[dict[str, Any], dict[Relation, Any]]:
+    """Return the node stores and the edge stores, under the names that our graphs give them."""
+    if isinstance(data, HeteroData):
+        return dict(data.node_items()), dict(data.edge_items())
+    if not isinstance(data, Data):
+        raise TypeError(
+            f"data must be a Data or a HeteroData, not a {type(data).__name__}. "
+            "Feature stores and graph stores are not supported"
+        )
+    return {"": data.stores[0]}, {PLAIN: data.stores[0]}
+
+
+def build(
+    data: Any, time_attr: str | None, weight_attr: str | None, extra: Relation | None = None
+) -> Graph | HeteroGraph:
+    """Return the graph of `data`. `extra` is a relation that it must have, if only empty."""
+    node_stores, edge_stores = stores(data)
+    edges = {relation: _edge_index(store) for relation, store in edge_stores.items()}
+    sizes = {kind: n for kind, store in node_stores.items() if (n := store.num_nodes) is not None}
+    node_times = _collect(node_stores, time_attr, "is_node_attr")
+    edge_times = _collect(edge_stores, time_attr, "is_edge_attr")
+    weights = _collect(edge_stores, weight_attr, "is_edge_attr")
+    if time_attr is not None and not (node_times or edge_times):
+        raise ValueError(f"time_attr={time_attr!r} is not an attribute of the nodes or the edges")
+    if weight_attr is not None and not weights:
+        raise ValueError(f"weight_attr={weight_attr!r} is not an attribute of the edges")
+    if isinstance(data, Data):
+        return Graph.from_edges(
+            *edges[PLAIN],
+            num_nodes=sizes.get(""),
+            weights=weights.get(PLAIN),
+            edge_times=edge_times.get(PLAIN),
+            node_times=node_times.get(""),
+        )
+    if extra is not None:
+        edges.setdefault(extra, NO_EDGES)
+    return HeteroGraph.from_edges(
+        edges, num_nodes=sizes, weights=weights, edge_times=edge_times, node_times=node_times
+    )
+
+
+def fanouts(num_neighbors: Any, data: Any, graph: Graph | HeteroGraph) -> Any:
+    """Return PyG's `num_neighbors` as our fanouts."""
+    if not isinstance(num_neighbors, NumNeighbors):
+        num_neighbors = NumNeighbors(num_neighbors)
+    if isinstance(graph, Graph) or not isinstance(num_neighbors.values, dict):
+        return num_neighbors.values
+    nothing = dict.fromkeys(graph.edge_types, [0] * num_neighbors.num_hops)
+    # PyG remembers the first answer, whichever relations it was for, so ask a new object.
+    given = NumNeighbors(num_neighbors.values, num_neighbors.default).get_values(data.edge_types)
+    return nothing | dict(given)
+
+
+def _edge_index(store: Any) -> NDArray[Any]:
+    if "adj" in store or "adj_t" in store:
+        raise TypeError("the edges must be in edge_index; adj and adj_t are not supported")
+    return as_pairs(store.get("edge_index", NO_EDGES), "edge_index")
+
+
+def _collect(by_key: dict[Any, Any], name: str | None, test: str) -> dict[Any, NDArray[Any]]:
+    return {
+        key: on_host(store[name]).copy()
+        for key, store in by_key.items()
+        if name in store and getattr(store, test)(name)
+    }

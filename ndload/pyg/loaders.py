@@ -1,0 +1,283 @@
+"""Loaders that take PyG's arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from torch_geometric.data import HeteroData
+from torch_geometric.sampler import NegativeSampling
+from torch_geometric.sampler.base import SubgraphType
+
+from ndload.graph.base import PLAIN
+from ndload.graph.checks import as_ids, as_nodes, check_range
+from ndload.graph.hetero import find_type
+from ndload.iterators.epochs import Descriptors
+from ndload.iterators.plan import Options
+from ndload.pyg import graphs
+from ndload.pyg.iterators import Links, Nodes, PygIter, TorchSeed
+from ndload.torch.trainers import TrainerIter
+
+Transform = Callable[[Any], Any]
+
+# These say how PyG's worker processes run, and change no batch. We use threads.
+WITHOUT_EFFECT = (
+    "filter_per_worker",
+    "in_order",
+    "is_sorted",
+    "multiprocessing_context",
+    "num_workers",
+    "persistent_workers",
+    "prefetch_factor",
+    "timeout",
+)
+# These are accepted as None, their default.
+UNSUPPORTED = (
+    "batch_sampler",
+    "collate_fn",
+    "custom_cls",
+    "neighbor_sampler",
+    "sampler",
+    "transform_sampler_output",
+    "worker_init_fn",
+)
+
+
+class _Arguments:
+    """The arguments that both loaders have, checked and put in our terms."""
+
+    def __init__(
+        self,
+        owner: str,
+        /,
+        subgraph_type: Any = "directional",
+        directed: bool = True,
+        transform: Transform | None = None,
+        input_id: Any = None,
+        drop_last: bool = False,
+        pin_memory: bool = False,
+        generator: Any = None,
+        **rest: Any,
+    ) -> None:
+        for name in UNSUPPORTED:
+            if rest.pop(name, None) is not None:
+                raise TypeError(f"ndload's {owner} does not support {name}")
+        self.options = options = {key: rest[key] for key in rest if key not in WITHOUT_EFFECT}
+        if unknown := [name for name in options if name not in Options._fields]:
+            raise TypeError(f"ndload's {owner} has no argument {unknown[0]!r}")
+        if drop_last and options.setdefault("last_batch_handle", "discard") != "discard":
+            raise ValueError("drop_last=True means last_batch_handle='discard'; pass only one")
+        options["shuffle"] = options["shuffle"] or False  # DataLoader takes None.
+        if options.get("num_parts") is None:
+            options["num_parts"] = 1
+        self.torch_seed = None
+        if options.get("seed") is None:
+            options["seed"] = 0  # Ranks must agree, and scripts often seed each rank differently.
+            if options["num_parts"] == 1:
+                self.torch_seed = TorchSeed(generator)
+                options["seed"] = self.torch_seed.draw()
+            elif generator is not None:
+                raise ValueError("with num_parts, pass the same seed on every rank, not generator")
+        self.subgraph_type = SubgraphType(subgraph_type).value if directed else "induced"
+        self.transform, self.pin_memory = transform, pin_memory
+        self.input_id = None if input_id is None else graphs.on_host(input_id).copy()
+
+
+class _Loader(TrainerIter):
+    _inner: PygIter
+
+    def __init__(self, inner: PygIter, data: Any, given: _Arguments) -> None:
+        inner.configure(
+            data,
+            given.input_id,
+            given.subgraph_type,
+            given.transform,
+            given.pin_memory,
+            given.torch_seed,
+        )
+        super().__init__(inner, (inner.finish,))
+
+    @property
+    def data(self) -> Any:
+        """The graph. Later batches follow changes to its attributes, but not to its edges."""
+        return self._inner.data
+
+    @property
+    def transform(self) -> Transform | None:
+        """The function that is applied to each batch."""
+        return self._inner.transform
+
+    @property
+    def dataset(self) -> range:
+        """The numbers of the inputs."""
+        return range(self._inner.num_samples)
+
+    def __call__(self, index: Any) -> Any:
+        """Return a fresh sample around the inputs that `index` numbers."""
+        numbers = as_ids(graphs.on_host(index), "index").astype(np.int64)
+        check_range(numbers, "index", self._inner.num_samples)
+        return self._inner.finish(self._inner.load(numbers, TorchSeed(None).draw()))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
+    def _describe(self) -> Descriptors:
+        return [], []
+
+
+class NeighborLoader(_Loader):
+    """Batches of seed nodes with their sampled neighbourhoods, as PyG's `NeighborLoader` gives.
+
+    It takes PyG's arguments, and raises for one that it cannot honour. It also takes `seed`,
+    `num_parts`, `part_index`, `num_threads` and `last_batch_handle`, and has `set_epoch`,
+    `state_dict` and `load_state_dict`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        input_nodes: Any = None,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        *,
+        input_time: Any = None,
+        replace: bool = False,
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        given = _Arguments("NeighborLoader", shuffle=shuffle, **arguments)
+        if input_time is not None and time_attr is None:
+            raise ValueError("input_time needs time_attr, the name of the graph's times")
+        graph = graphs.build(data, time_attr, weight_attr)
+        kind, nodes = _typed_nodes(input_nodes) if graph._is_typed() else ("", input_nodes)
+        nodes = None if nodes is None else graphs.on_host(nodes)
+        seeds = as_nodes(nodes, graph._sizes[find_type(kind, graph._sizes)], "input_nodes")
+        if nodes is not None and nodes.dtype == bool and given.input_id is None:
+            given.input_id = seeds
+        times = None if input_time is None else graphs.on_host(input_time)
+        if times is None and time_attr is not None:
+            if kind not in graph._node_times:
+                raise ValueError(f"the input nodes have no {time_attr!r}, so pass input_time")
+            times = graph._node_times[kind][seeds]
+        inner = Nodes(
+            graph,
+            (kind, seeds) if kind else seeds,
+            graphs.fanouts(num_neighbors, data, graph),
+            batch_size,
+            replace=replace,
+            disjoint=disjoint,
+            times=times,
+            strategy=temporal_strategy,
+            has_input_time=input_time is not None,
+            **given.options,
+        )
+        super().__init__(inner, data, given)
+        self.input_nodes, self.input_time = input_nodes, input_time
+
+
+class LinkNeighborLoader(_Loader):
+    """Batches of links with their sampled neighbourhoods, as PyG's `LinkNeighborLoader` gives.
+
+    Its arguments go as those of `NeighborLoader` do. Unlike PyG's, it draws no edge of the graph as
+    a negative, and it leaves a batch's own links and their reverses out of that batch's subgraph
+    unless `hide_targets` is False. `known_edges` and `reverse_relations` are as for `LinkIter`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        num_neighbors: Any,
+        edge_label_index: Any = None,
+        edge_label: Any = None,
+        edge_label_time: Any = None,
+        *,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        replace: bool = False,
+        disjoint: bool = False,
+        temporal_strategy: str = "uniform",
+        neg_sampling: Any = None,
+        neg_sampling_ratio: float | None = None,
+        time_attr: str | None = None,
+        weight_attr: str | None = None,
+        hide_targets: bool = True,
+        known_edges: Any = None,
+        reverse_relations: Any = None,
+        **arguments: Any,
+    ) -> None:
+        given = _Arguments("LinkNeighborLoader", shuffle=shuffle, **arguments)
+        if (edge_label_time is None) != (time_attr is None):
+            raise ValueError("temporal sampling needs both edge_label_time and time_attr")
+        if neg_sampling_ratio:
+            neg_sampling = NegativeSampling("binary", neg_sampling_ratio)
+        self.neg_sampling = negatives = NegativeSampling.cast(neg_sampling)
+        relation, pairs = _typed_pairs(data, edge_label_index)
+        graph = graphs.build(data, time_attr, weight_attr, relation)
+        inner = Links(
+            graph,
+            *pairs,
+            graphs.fanouts(num_neighbors, data, graph),
+            batch_size,
+            amount=0 if negatives is None else negatives.amount,
+            triplet=negatives is not None and negatives.is_triplet(),
+            labels=_labels(edge_label, negatives),
+            times=None if edge_label_time is None else graphs.on_host(edge_label_time),
+            replace=replace,
+            disjoint=disjoint,
+            strategy=temporal_strategy,
+            hide_targets=hide_targets,
+            known_edges=known_edges,
+            relation=relation,
+            reverse_relations=reverse_relations,
+            **given.options,
+        )
+        super().__init__(inner, data, given)
+        self.edge_label_index = edge_label_index
+
+
+def _typed_nodes(input_nodes: Any) -> tuple[str, Any]:
+    match input_nodes:
+        case str(kind):
+            return kind, None
+        case (str(kind), nodes):
+            return kind, nodes
+    raise TypeError("for HeteroData, input_nodes must be a node type or (node type, nodes)")
+
+
+def _typed_pairs(data: Any, edge_label_index: Any) -> tuple[Any, Any]:
+    """Return the relation, which is None for `Data`, and the pairs as an array."""
+    relation, pairs = None, edge_label_index
+    if isinstance(data, HeteroData):
+        match edge_label_index:
+            case (str(), *_, str()):
+                relation, pairs = data._to_canonical(*edge_label_index), None
+            case (tuple() | list() as given, pairs):
+                relation = data._to_canonical(*given)
+            case _:
+                raise TypeError(
+                    "for HeteroData, edge_label_index must be an edge type or (edge type, pairs)"
+                )
+    if pairs is None:
+        store = graphs.stores(data)[1].get(relation or PLAIN, {})
+        if "edge_index" not in store:
+            raise ValueError(f"{relation or 'data'} has no edge_index to take the links from")
+        pairs = store["edge_index"]
+    return relation, graphs.as_pairs(pairs, "edge_label_index")
+
+
+def _labels(edge_label: Any, negatives: Any) -> Any:
+    if negatives is not None and not (negatives.src_weight is negatives.dst_weight is None):
+        raise TypeError("ndload's LinkNeighborLoader does not support src_weight and dst_weight")
+    if edge_label is None:
+        return None
+    if negatives is not None and negatives.is_triplet():
+        raise ValueError("triplets have no edge_label: src_index and dst_pos_index are the links")
+    labels = graphs.on_host(edge_label)
+    if negatives is not None and labels.size and labels.min() == 0:
+        return labels + 1  # As in PyG, 0 is kept for the negatives.
+    return labels.copy()
