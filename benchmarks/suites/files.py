@@ -5,11 +5,16 @@ cache. Each library reads the same arrays in its own format, into memory that th
 MXNet until `waitall` returns, and safetensors into NumPy arrays, with the faster of its two back
 ends. (Its PyTorch loader maps the file and defers the reading; compare that with `mmap=True`.)
 Saves go to a new file. Memory is the growth of the peak resident set during the call.
+
+A virtual machine may hand idle memory back to its host, and then pays to fetch it again, most of
+all for the huge pages that ndload uses. So just before each call, every library's process fills
+and frees 768 MiB. The row "into idle memory" leaves that out, and varies widely between runs.
 """
 
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -66,20 +71,20 @@ def huge_file():
     return {"params": cached("5GiB.params", write)}
 
 
-def keep(call):
-    """Keep the result, so that freeing it is not timed."""
-    results = []
-    return lambda: results.append(call())
-
-
 def resident(field):
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
-def measured(call, memory):
-    if not memory:
-        return keep(call)
+def measured(call, measure):
+    results = []  # kept, so that freeing them is not timed
+
+    def seconds():
+        if measure != "idle":
+            np.ones(768 << 20, np.uint8)
+        start = time.perf_counter()
+        results.append(call())
+        return time.perf_counter() - start
 
     def growth():
         Path("/proc/self/clear_refs").write_text("5")  # resets the peak
@@ -87,65 +92,67 @@ def measured(call, memory):
         call()
         return max(resident("VmHWM") - before, 1) / 2**20
 
-    return growth
+    return growth if measure == "memory" else seconds
 
 
-def load_ndload(params, buffer=False, memory=False, **_):
+def load_ndload(params, buffer=False, measure="time", **_):
     from ndload import load, load_frombuffer
 
     data = Path(params).read_bytes() if buffer else None
-    return measured(lambda: load_frombuffer(data) if buffer else load(params), memory)
+    return measured(lambda: load_frombuffer(data) if buffer else load(params), measure)
 
 
-def load_mxnet(params, buffer=False, memory=False, **_):
+def load_mxnet(params, buffer=False, measure="time", **_):
     from mxnet import nd
 
     data = Path(params).read_bytes() if buffer else None
     nd.zeros(1).wait_to_read()  # starts the engine
     return measured(
-        lambda: (nd.load_frombuffer(data) if buffer else nd.load(params), nd.waitall()), memory
+        lambda: (nd.load_frombuffer(data) if buffer else nd.load(params), nd.waitall()), measure
     )
 
 
-def load_safetensors(tensors, backend, buffer=False, memory=False, **_):
+def load_safetensors(tensors, backend, buffer=False, measure="time", **_):
     from safetensors.numpy import load, load_file
 
     data = Path(tensors).read_bytes() if buffer else None
-    return measured(lambda: load(data) if buffer else load_file(tensors, backend=backend), memory)
+    return measured(lambda: load(data) if buffer else load_file(tensors, backend=backend), measure)
 
 
-def saving(save, arrays, beside, memory):
+def saving(save, arrays, beside, measure):
     import atexit
 
     path = f"{beside}.{os.getpid()}"
     atexit.register(os.unlink, path)
-    return measured(lambda: save(path, arrays), memory)
+    return measured(lambda: save(path, arrays), measure)
 
 
-def save_ndload(model, params, memory=False, **_):
+def save_ndload(model, params, measure="time", **_):
     from ndload import save
 
-    return saving(save, make_arrays(model), params, memory)
+    return saving(save, make_arrays(model), params, measure)
 
 
-def save_mxnet(model, params, memory=False, **_):
+def save_mxnet(model, params, measure="time", **_):
     from mxnet import nd
 
     arrays = {name: nd.array(array) for name, array in make_arrays(model).items()}
     nd.waitall()
-    return saving(nd.save, arrays, params, memory)
+    return saving(nd.save, arrays, params, measure)
 
 
-def save_safetensors(model, params, memory=False, **_):
+def save_safetensors(model, params, measure="time", **_):
     from safetensors.numpy import save_file
 
-    return saving(lambda path, arrays: save_file(arrays, path), make_arrays(model), params, memory)
+    return saving(lambda path, arrays: save_file(arrays, path), make_arrays(model), params, measure)
 
 
 def open_lazily(params, call, **_):
     from ndload import inspect, load
 
-    return keep(lambda: inspect(params) if call == "inspect" else load(params, mmap=True))
+    return measured(
+        lambda: inspect(params) if call == "inspect" else load(params, mmap=True), "idle"
+    )
 
 
 def importing(statement):
@@ -154,8 +161,8 @@ def importing(statement):
     return lambda: float(subprocess.check_output([sys.executable, "-c", code]))
 
 
-def loaders(buffer=False, memory=False):
-    settings = {"buffer": buffer, "memory": memory}
+def loaders(buffer=False, measure="time"):
+    settings = {"buffer": buffer, "measure": measure}
     return [
         Contender("ndload", "ndload", load_ndload, settings),
         Contender("MXNet", "mxnet", load_mxnet, settings, "mxnet"),
@@ -168,8 +175,8 @@ def loaders(buffer=False, memory=False):
     ]
 
 
-def savers(memory=False):
-    settings = {"memory": memory}
+def savers(measure="time"):
+    settings = {"measure": measure}
     return [
         Contender("ndload", "ndload", save_ndload, settings),
         Contender("MXNet", "mxnet", save_mxnet, settings, "mxnet"),
@@ -181,24 +188,27 @@ def cases():
     def case(verb, model, contenders, target=None, **options):
         targets = {"MXNet": target, "safetensors": target} if target else {}
         title = verb.format(MODELS[model][0])
-        return Case(title, contenders, lambda: files(model), targets, fresh=True, **options)
+        return Case(
+            title, contenders, lambda: files(model), targets, fresh=True, timed=False, **options
+        )
 
     yield case("load {}", "large", loaders(), 2)
-    yield case("load {} from a buffer", "large", loaders(buffer=True), 2)
+    yield case("load {}, into idle memory", "large", loaders(measure="idle"), 2, rounds=3)
+    yield case("load {} from a buffer", "large", loaders(buffer=True), 2, rounds=3)
     yield case("load {}", "tiny", loaders(), 6)
     yield case("load {}", "middling", loaders(), rounds=3)
     yield case("load {}", "resnet", loaders(), rounds=3)
     yield case("save {}", "large", savers(), rounds=3)
     yield case("save {}", "tiny", savers(), rounds=3)
-    memory = {"timed": False, "unit": "MiB", "rounds": 1}
-    yield case("peak memory to load {}", "large", loaders(memory=True), **memory)
-    yield case("extra memory to save {}", "large", savers(memory=True)[:1], **memory)
+    memory = {"unit": "MiB", "rounds": 1}
+    yield case("peak memory to load {}", "large", loaders(measure="memory"), **memory)
+    yield case("extra memory to save {}", "large", savers(measure="memory")[:1], **memory)
     for call in "inspect", "mmap=True":
         lazy = [Contender("ndload", "ndload", open_lazily, {"call": call})]
         yield case(f"`{call}`, {{}}", "large", lazy)
-        yield Case(f"`{call}`, 5 GiB in 20 arrays", lazy, huge_file, fresh=True)
+        yield Case(f"`{call}`, 5 GiB in 20 arrays", lazy, huge_file, fresh=True, timed=False)
     imports = [
         Contender("ndload", "ndload", importing, {"statement": "from ndload import load"}),
         Contender("NumPy", "ndload", importing, {"statement": "import numpy"}, "numpy"),
     ]
-    yield Case("`import`", imports, targets={"NumPy": 1 / 1.5}, rounds=15, timed=False)
+    yield Case("`import`", imports, targets={"NumPy": 1 / 1.5}, rounds=9, timed=False)
