@@ -22,44 +22,36 @@ cdef struct Crop:
     Py_ssize_t step  # The signed distance to the next pixel.
 
 
-cdef inline void convert(const uint8_t *pixel, const float *table, int channel,
-                         value_t *value) noexcept nogil:
-    if value_t is float:
-        value[0] = table[256 * channel + pixel[channel]]
-    else:
-        value[0] = pixel[channel]
-
-
-cdef void fill(Crop crop, const float *table, value_t *out, Py_ssize_t height, Py_ssize_t width,
-               Py_ssize_t channels, bint planar) noexcept nogil:
-    """Any layout. Floats come from `table`, which has 256 for each channel."""
-    cdef Py_ssize_t _x, y, to_channel = height * width if planar else 1
-    cdef Py_ssize_t to_pixel = 1 if planar else channels
+cdef void fill_pixels(Crop crop, const float *table, value_t *out, Py_ssize_t height,
+                      Py_ssize_t width, Py_ssize_t channels) noexcept nogil:
+    """Grey or NHWC. Floats come from `table`, which has 256 for each channel."""
+    cdef Py_ssize_t _x, y
     cdef const uint8_t *pixel
-    cdef value_t[3] values
     for y in range(height):
         pixel = crop.corner + y * crop.row_stride
         for _x in range(width):
-            convert(pixel, table, 0, &values[0])
-            if channels == 3:  # All loads come first, since the stores might alias them.
-                convert(pixel, table, 1, &values[1])
-                convert(pixel, table, 2, &values[2])
-                out[to_channel], out[2 * to_channel] = values[1], values[2]
-            out[0] = values[0]
-            out += to_pixel
+            if value_t is float:
+                out[0] = table[pixel[0]]
+                if channels == 3:
+                    out[1], out[2] = table[256 + pixel[1]], table[512 + pixel[2]]
+            elif channels == 3:
+                memcpy(out, pixel, 3)
+            else:
+                out[0] = pixel[0]
+            out += channels
             pixel += crop.step
 
 
-cdef void fill_planes(Crop crop, const float *means, const float *gains, float *out,
+cdef void fill_planes(Crop crop, const float *means, const float *gains, value_t *out,
                       Py_ssize_t height, Py_ssize_t width) noexcept nogil:
-    """The usual case, RGB to NCHW floats. Pixels are staged as words, which vectorises."""
+    """RGB to NCHW. Pixels are staged as words, which vectorises."""
     cdef int32_t[RUN] words
     cdef Py_ssize_t x, y, run, start, count, last, plane = height * width, mirrored = crop.step < 0
     cdef const uint8_t *pixel
     cdef const uint8_t *source
-    cdef float *red
-    cdef float *green
-    cdef float *blue
+    cdef value_t *red
+    cdef value_t *green
+    cdef value_t *blue
     cdef float mean_r = means[0], mean_g = means[1], mean_b = means[2]
     cdef float gain_r = gains[0], gain_g = gains[1], gain_b = gains[2]
     cdef int32_t word
@@ -78,9 +70,12 @@ cdef void fill_planes(Crop crop, const float *means, const float *gains, float *
             green, blue = red + plane, red + 2 * plane
             for x in range(count):
                 word = words[x]
-                red[x] = (<float>(word & 255) - mean_r) * gain_r
-                green[x] = (<float>(word >> 8 & 255) - mean_g) * gain_g
-                blue[x] = (<float>(word >> 16 & 255) - mean_b) * gain_b
+                if value_t is float:
+                    red[x] = (<float>(word & 255) - mean_r) * gain_r
+                    green[x] = (<float>(word >> 8 & 255) - mean_g) * gain_g
+                    blue[x] = (<float>(word >> 16 & 255) - mean_b) * gain_b
+                else:
+                    red[x], green[x], blue[x] = word & 255, word >> 8 & 255, word >> 16 & 255
 
 
 @cython.final
@@ -125,7 +120,6 @@ cdef class Canvas:
     def add(self, crops):
         """Fill the next rows from up to MAX_CROPS tuples of (HWC image, top, left, mirror)."""
         cdef Crop[MOST_CROPS] located
-        cdef uint8_t *out
         cdef tuple held = tuple(crops)  # Keeps the images alive.
         cdef Py_ssize_t i, first = self.filled, count = len(held)
         if count > min(MOST_CROPS, self.rows.shape[0] - first):
@@ -136,12 +130,14 @@ cdef class Canvas:
         self.filled = first + count
         with nogil:
             for i in range(count):
-                out = &self.rows[first + i, 0]
-                if not self.floats:
-                    fill(located[i], NULL, out, self.height, self.width, self.channels, self.planar)
-                elif self.planar and self.channels == 3:
-                    fill_planes(located[i], self.means, self.gains, <float *>out, self.height,
-                                self.width)
+                if self.floats:
+                    fill(self, located[i], <float *>&self.rows[first + i, 0])
                 else:
-                    fill(located[i], self.table, <float *>out, self.height, self.width,
-                         self.channels, self.planar)
+                    fill(self, located[i], &self.rows[first + i, 0])
+
+
+cdef void fill(Canvas canvas, Crop crop, value_t *out) noexcept nogil:
+    if canvas.planar and canvas.channels == 3:
+        fill_planes(crop, canvas.means, canvas.gains, out, canvas.height, canvas.width)
+    else:
+        fill_pixels(crop, canvas.table, out, canvas.height, canvas.width, canvas.channels)
