@@ -15,10 +15,11 @@ import numpy as np
 from ndload._core.arguments import whole_number
 from ndload._core.csr import Csr
 from ndload._core.numbering import Numbering
+from ndload._core.sample_layout import lay_out
 from ndload.graph.base import MAX_FANOUT, Settings
 from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector, check_range
 from ndload.graph.edges import as_weights
-from ndload.graph.matrices import Matrix, as_matrix, checked, ids_at, make_csr, structure
+from ndload.graph.matrices import as_matrix, checked, ids_at, make_csr, structure
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
     from ndload.graph.checks import Rng
-    from ndload.graph.subgraph import Subgraph
 
     Ids = NDArray[np.int64]
 
@@ -110,7 +110,7 @@ def dgl_subgraph(
             )
         found = bare.subgraph(vertices)
         sources, targets = found.edge_index
-        indptr = _offsets(np.bincount(targets, minlength=len(vertices)), len(vertices))
+        indptr = np.bincount(targets + 1, minlength=len(vertices) + 1).cumsum()
         parts.append((indptr, sources, ids_at(matrix, found.edge_ids) if return_mapping else None))
     return _renumbered(parts)
 
@@ -176,7 +176,7 @@ def dgl_adjacency(data: Any) -> Any:
 
 def _sample(
     source: Any,
-    probability: NDArray[Any] | None,
+    weights: NDArray[Any] | None,
     seed_arrays: Sequence[ArrayLike],
     num_hops: int,
     num_neighbor: int,
@@ -192,77 +192,52 @@ def _sample(
     fanout = min(whole_number("num_neighbor", num_neighbor), MAX_FANOUT)
     settings = Settings(np.full((hops, 1), fanout, np.int64), False, False, False, "uniform")
     settings.max_expanded = limit
-    if probability is not None:
-        probability = as_vector(probability, "probability", graph.num_nodes)
-        settings.node_weights = as_weights(probability, graph.num_nodes)
+    if weights is not None:
+        weights = as_vector(weights, "probability", graph.num_nodes)
+        weights = settings.node_weights = as_weights(weights, graph.num_nodes)
     if len(_at_least_one(seed_arrays, "seed array")) > 1:
         rng = np.random.default_rng(as_seed(rng))  # Each array gets a stream of its own.
     samples = []
     for array in seed_arrays:
-        seeds = as_nodes(array, graph.num_nodes, "seeds")
+        seeds = as_nodes(array, graph.num_nodes, "seeds", check=False)
         if len(distinct := dict.fromkeys(seeds.tolist())) < len(seeds):
+            check_range(seeds, "seeds", graph.num_nodes)  # While their places are the caller's.
             seeds = np.array(list(distinct), np.int64)
         if len(seeds) > limit:
             raise ValueError(f"there are {len(seeds)} seeds, but max_num_vertices is {limit}")
         found = graph._sample(((0, seeds),), settings, as_seed(rng), None)
-        samples.append(_lay_out(found, matrix, limit, fanout, settings.node_weights))
+        if len(found.nodes) > limit:
+            warnings.warn(
+                f"the sample has more than max_num_vertices={limit} vertices; "
+                "those reached last were left out, along with the edges to them",
+                TruncationWarning,
+                stacklevel=3,
+            )
+        vertices, layers, indptr, columns, positions = lay_out(
+            graph._edges.csr,
+            found.nodes,
+            found.edge_index,
+            found.edge_ids,
+            found.nodes_per_hop,
+            limit,
+            1 << 62 if weights is None else fanout,
+            graph._pool,
+        )
+        edges = make_csr(indptr, columns, ids_at(matrix, positions), (limit, matrix.shape[1]))
+        extra = [] if weights is None else [_weights_of(vertices, weights)]
+        samples.append([vertices, edges, *extra, layers])
     return [output for kind in zip(*samples, strict=True) for output in kind]
 
 
-def _lay_out(
-    found: Subgraph, matrix: Matrix, limit: int, fanout: int, weights: NDArray[Any] | None
-) -> list[Any]:
-    """Return a sample as MXNet does. `found.edge_ids` are CSR positions in `matrix`."""
-    positions, targets = found.edge_ids, found.edge_index[1]
-    if found.num_nodes > limit:
-        warnings.warn(
-            f"the sample has more than max_num_vertices={limit} vertices; "
-            "those reached last were left out, along with the edges to them",
-            TruncationWarning,
-            stacklevel=4,
-        )
-        kept = found.edge_index[0] < limit
-        positions, targets = positions[kept], targets[kept]
-    order = found.nodes[:limit].argsort()
-    ids = found.nodes[order]
-    degrees = np.bincount(targets, minlength=len(ids))[order]
-    positions.sort()  # By vertex, and in stored order within each.
-    columns = matrix.indices[positions].astype(np.int64, copy=False)
-    if weights is not None:
-        drawn = matrix.indptr[ids + 1] - matrix.indptr[ids] > fanout
-        keys = np.arange(len(ids)).repeat(degrees) * matrix.shape[1] + columns * drawn.repeat(
-            degrees
-        )
-        by_id = keys.argsort(kind="stable")
-        positions, columns = positions[by_id], columns[by_id]
-    shape = limit, matrix.shape[1]
-    edges = make_csr(_offsets(degrees, limit), columns, ids_at(matrix, positions), shape)
-    vertices = _padded(ids, limit + 1, -1)
-    vertices[limit] = len(ids)
-    hops = np.arange(len(found.nodes_per_hop), dtype=np.int64).repeat(found.nodes_per_hop)
-    layers = _padded(hops[order], limit, -1)
-    if weights is None:
-        return [vertices, edges, layers]
-    own = weights[ids]
-    if not (valid := (own >= 0) & (own < np.inf)).all():
-        vertex = ids[valid.argmin()]
+def _weights_of(vertices: Ids, weights: NDArray[Any]) -> NDArray[np.float32]:
+    """The non-uniform sampler's third output."""
+    own = weights[vertices[: vertices[-1]]]
+    if len(own) and not (own.min() >= 0 and own.max() < np.inf):
+        vertex = vertices[((own >= 0) & (own < np.inf)).argmin()]
         raise ValueError(f"probability[{vertex}] is {weights[vertex]}, not finite and at least 0")
-    return [vertices, edges, _padded(own.astype(np.float32), limit, 0), layers]
-
-
-def _padded(values: NDArray[Any], length: int, fill: int) -> NDArray[Any]:
-    padded = np.empty(length, values.dtype)
-    padded[: len(values)] = values
-    padded[len(values) :] = fill
+    padded = np.zeros(len(vertices) - 1, np.float32)
+    padded[: len(own)] = own
     return padded
-
-
-def _offsets(degrees: NDArray[Any], num_rows: int) -> Ids:
-    """The indptr of rows that are empty after those in `degrees`."""
-    indptr = np.zeros(num_rows + 1, np.int64)
-    degrees.cumsum(out=indptr[1 : len(degrees) + 1])
-    indptr[len(degrees) + 1 :] = indptr[len(degrees)]
-    return indptr
 
 
 def _places(columns: NDArray[Any], vertices: NDArray[Any]) -> Ids:

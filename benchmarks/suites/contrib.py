@@ -2,7 +2,7 @@
 
 One thread, with new vertices for every call, on a SciPy csr array of 46,000 vertices and 2M edges:
 about the most vertices that MXNet accepts. `max_num_vertices` is large enough for every sample.
-MXNet runs with its default engine and with `NaiveEngine`, and its faster time counts.
+MXNet runs with `NaiveEngine`, which spares it the hand-over to another thread.
 """
 
 import os
@@ -57,9 +57,9 @@ def operators(csr, operator, options, engine=None, **work):
     return repeat(call, indptr, convert=convert, **work)
 
 
-CONTENDERS = [Contender("ndload", "ndload", operators)] + [
-    Contender("MXNet", "mxnet", operators, {"engine": engine}, "mxnet")
-    for engine in ("ThreadedEnginePerDevice", "NaiveEngine")
+CONTENDERS = [
+    Contender("ndload", "ndload", operators),
+    Contender("MXNet", "mxnet", operators, {"engine": "NaiveEngine"}, "mxnet"),
 ]
 
 

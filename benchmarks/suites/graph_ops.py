@@ -94,12 +94,11 @@ def cases():
         yield Case(title, everyone, inputs, {"pyg-lib": 4, "DGL": 4})
     for name, ratio in ("large", 6), ("small", 3), ("R-MAT", 3):
         inputs = work(name, batch_size=1024, length=80, count=8)
-        yield Case(f"1,024 walks of 80 steps, {name}", everyone, inputs, {"pyg-lib": ratio})
+        yield Case(f"1,024 walks of 80 steps, {name}", NDLOAD + PYG_LIB, inputs, {"pyg-lib": ratio})
     inputs = work("small", batch_size=32, length=10, count=500)
-    yield Case("32 walks of 10 steps, small", everyone, inputs)
+    yield Case("32 walks of 10 steps, small", NDLOAD + PYG_LIB, inputs)
     for name in "large", "small":
         walks = {"batch_size": 1024, "length": 80, "count": 2}
         yield Case(f"1,024 weighted walks, {name}", NDLOAD + DGL, work(name, True, **walks))
-        for p, q in (0.25, 4), (4, 0.25):
-            inputs = work(name, bias={"p": p, "q": q}, **walks)
-            yield Case(f"1,024 node2vec walks, p={p}, q={q}, {name}", NDLOAD + DGL, inputs)
+        inputs = work(name, bias={"p": 0.25, "q": 4}, **walks)
+        yield Case(f"1,024 node2vec walks, p=0.25, q=4, {name}", NDLOAD + DGL, inputs)

@@ -8,14 +8,15 @@ from .types cimport id_t
 cdef inline int64_t find_in_row(Ids indices, Span row, int64_t node) noexcept nogil:
     """The first position of `node` in a row, or -1."""
     if indices.wide:
-        return search(<const int64_t *>indices.data, row, node)
-    return search(<const int32_t *>indices.data, row, <int32_t>node)
+        return search(<const int64_t *>indices.data, indices.size, row, node)
+    return search(<const int32_t *>indices.data, indices.size, row, <int32_t>node)
 
 
-cdef inline int64_t search(const id_t *ids, Span row, id_t node) noexcept nogil:
+cdef inline int64_t search(const id_t *ids, int64_t size, Span row, id_t node) noexcept nogil:
     cdef int64_t i, start = row.start
     cdef int32_t matches
-    while start + 32 <= row.end:  # A loop with no exit in it compiles to vector instructions.
+    # A loop of fixed length compiles to vector instructions. It may read into the next row.
+    while start < row.end and start + 32 <= size:
         matches = 0
         for i in range(start, start + 32):
             matches += <int32_t>ids[i] == <int32_t>node

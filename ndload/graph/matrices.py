@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -83,6 +84,17 @@ def make_csr(
     indptr: NDArray[Any], indices: NDArray[Any], values: NDArray[Any], shape: tuple[int, int]
 ) -> Any:
     """Return a csr array that keeps the order of entries, repeats and zeros."""
+    if indptr.dtype != indices.dtype:
+        indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
+    kind, attributes = _blank(shape)
+    matrix = kind.__new__(kind)
+    vars(matrix).update(attributes, indptr=indptr, indices=indices, data=values)
+    return matrix
+
+
+@functools.lru_cache(16)
+def _blank(shape: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
+    """What SciPy's constructor sets besides the arrays. It takes longer than a small sample."""
     from scipy.sparse import csr_array
 
-    return csr_array((values, indices, indptr), shape)
+    return csr_array, vars(csr_array(shape)) | {"indptr": None}

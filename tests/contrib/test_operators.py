@@ -85,13 +85,34 @@ def test_samples_of_random_graphs(seed):
     for vertex, own in chosen.items():
         stored = [edge for edge in row(graph, vertex) if edge in own]
         by_id = seed % 2 == 0 and len(rows[vertex]) > fanout
-        assert own == (sorted(stored, key=lambda edge: edge[0]) if by_id else stored)
+        assert sorted(own) == sorted(stored)
+        assert [v for v, _ in own] == sorted(v for v, _ in own) if by_id else own == stored
         wanted = min(fanout, len(rows[vertex])) if reached[vertex] < hops else 0
         assert len(own) <= wanted if cut else len(own) == wanted
 
     _, mapping = dgl_graph_compact(edges, vertices, graph_sizes=len(listed), return_mapping=True)
     for i, vertex in enumerate(listed):
         assert [(listed[place], number) for place, number in row(mapping, i)] == chosen[vertex]
+
+
+def test_long_rows_are_in_order_and_scipy_accepts_the_result():
+    stored = np.random.default_rng(0).permutation(70_000)
+    graph, options = (
+        from_rows([stored], size=70_000),
+        {"num_neighbor": 500, "max_num_vertices": 600},
+    )
+    vertices, edges, _ = uniform(graph, [0], **options)
+    assert (np.diff(edges.data) > 0).all()
+    assert np.array_equal(edges.indices, stored[edges.data])
+    assert vertices[: vertices[-1]].tolist() == sorted({0, *edges.indices})
+    edges.check_format()
+    assert not edges.has_sorted_indices
+    edges = non_uniform(graph, np.arange(70_000) % 2, [0], **options)[1]
+    assert edges.nnz == 500
+    assert (np.diff(edges.indices) > 0).all()
+    assert (stored[edges.data] == edges.indices).all()
+    assert (edges.indices % 2 == 1).all()
+    assert (pickle.loads(pickle.dumps(edges)).T != edges.T).nnz == 0
 
 
 def test_vertices_draw_uniformly_and_independently():
@@ -207,8 +228,8 @@ def compacted(size=3, listed=(0, 1, 2, -1, 3)):
         (lambda g: uniform(g, range(5), max_num_vertices=4), ValueError, "there are 5 seeds"),
         (lambda g: uniform(g.astype(float), [0]), TypeError, "must be integers, not float64"),
         (lambda g: uniform(g, [0.0]), TypeError, "seeds must hold integers"),
-        (lambda g: uniform(g, [-1]), IndexError, r"seeds\[0\] is -1"),
-        (lambda g: uniform(g, [0, 10**8]), IndexError, r"seeds\[1\] is 100000000"),
+        (lambda g: uniform(g, [-1]), IndexError, r"\[0\] is -1"),
+        (lambda g: uniform(g, [0, 0, 10**8]), IndexError, r"seeds\[2\] is 100000000"),
         (lambda g: uniform(g), TypeError, "at least one seed array"),
         (lambda g: uniform(g, [0], num_hops=-1), ValueError, "num_hops"),
         (lambda g: uniform(g, [0], num_neighbor=-1), ValueError, "num_neighbor"),
