@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # stubtest and cython-lint run other tools by name.
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build demo test test-integration lint fuzz bench clean
+.PHONY: build demo test test-integration test-versions lint docs fuzz bench clean
 
 build: $(VENV)/.base
 	$(BIN)/python setup.py --quiet build_ext --inplace
@@ -20,10 +20,17 @@ test: build $(VENV)/.test
 test-integration: build $(VENV)/.test $(VENV)/.integration
 	$(BIN)/python -m pytest tests/integration
 
+test-versions:
+	.ci/versions
+
+docs: build $(VENV)/.docs
+	$(BIN)/mkdocs build --strict
+
 lint: build $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint ndload/_core/*.pyx ndload/_core/*.pxd
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest ndload._core --allowlist .ci/stubtest-allowlist
 
@@ -47,6 +54,6 @@ $(VENV)/.test: $(VENV)/.base
 	$(PIP) --no-build-isolation --group test --editable '.[csv,images,plot,safetensors,url]'
 	touch $@
 
-$(VENV)/.lint $(VENV)/.integration: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.lint $(VENV)/.integration $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base
 	$(PIP) --group $*
 	touch $@

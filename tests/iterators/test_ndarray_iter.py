@@ -2,7 +2,6 @@ import copy
 import json
 import pickle
 
-import h5py
 import ml_dtypes
 import numpy as np
 import pandas as pd
@@ -162,6 +161,7 @@ def test_row_sparse_gives_dense_batches():
 
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_stored_and_tabular_arrays_keep_their_labels(tmp_path, shuffle):
+    h5py = pytest.importorskip("h5py")  # Its wheels lag behind new versions of Python.
     with h5py.File(tmp_path / "x.h5", "w") as file:
         data = {
             "h5py": file.create_dataset("x", data=X),
