@@ -123,6 +123,34 @@ def inherit(batch: DataBatch, original: DataBatch) -> DataBatch:
     return batch
 
 
+def generalise(
+    batches: list[DataBatch], batch_size: int | None, known: list[Any]
+) -> tuple[list[DataDesc], list[DataDesc]]:
+    """Return an iterator's descriptors of data and of labels, from some of its batches.
+
+    A size varies if it differs between them, or varies in `known` under the same name and rank.
+    So does the batch axis of an array that has not one row for each sample, as with subgraphs.
+    """
+    priors = dict(known)
+
+    def general(desc: DataDesc, *others: DataDesc) -> DataDesc:
+        shape = list(desc.shape)
+        for other in others:
+            shape = [a if a == b else None for a, b in zip(shape, other.shape, strict=True)]
+        if shape:
+            index = batches[0].index
+            per_sample = index is None or desc.shape[desc.batch_axis] == len(index)
+            shape[desc.batch_axis] = batch_size if per_sample else None
+        if len(prior := priors.get(desc.name, ())) == len(shape):
+            shape = [None if b is None else a for a, b in zip(shape, prior, strict=True)]
+        return desc._replace(shape=shape)
+
+    return (
+        list(map(general, *(batch.provide_data for batch in batches))),
+        list(map(general, *(batch.provide_label for batch in batches))),
+    )
+
+
 def _listed(arrays: Any, fields: Sequence[Any] | None) -> tuple[list[Any], Sequence[Any] | None]:
     if arrays is None:
         return [], fields

@@ -130,27 +130,6 @@ def describe(name: str, array: Any, layout: str | None) -> DataDesc:
     return DataDesc(name, shape, getattr(array, "dtype", object), layout if fits else None)
 
 
-def generalise(
-    exact: list[list[DataDesc]], batch_size: int | None, known: Iterable[Any] = ()
-) -> list[DataDesc]:
-    """Return an iterator's descriptors from those of some of its batches.
-
-    A size varies if it differs between them, or varies in `known` under the same name and rank.
-    """
-    shapes = dict(known)
-    result = []
-    for desc, *others in zip(*exact, strict=True):
-        shape = list(desc.shape)
-        for other in others:
-            shape = [a if a == b else None for a, b in zip(shape, other.shape, strict=True)]
-        if shape:
-            shape[desc.batch_axis] = batch_size
-        if len(prior := shapes.get(desc.name, ())) == len(shape):
-            shape = [None if b is None else a for a, b in zip(shape, prior, strict=True)]
-        result.append(desc._replace(shape=shape))
-    return result
-
-
 def default_names(name: str, count: int) -> list[str]:
     """Return MXNet's names for arrays that were given without any."""
     return [name] if count == 1 else [f"_{i}_{name}" for i in range(count)]

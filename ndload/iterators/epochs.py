@@ -9,8 +9,8 @@ from typing import Any, Self
 
 from ndload._core.arguments import whole_number
 from ndload.iterators.base import DataIter
-from ndload.iterators.batch import DataBatch, inherit
-from ndload.iterators.desc import DataDesc, generalise
+from ndload.iterators.batch import DataBatch, generalise, inherit
+from ndload.iterators.desc import DataDesc
 
 Descriptors = tuple[list[DataDesc], list[DataDesc]]
 Functions = tuple[Callable[[Any], Any], ...]
@@ -297,10 +297,7 @@ class MapIter(EpochIter):
             return inner.provide_data, inner.provide_label
         if not isinstance(batch, DataBatch):
             return [], []
-        return (
-            generalise([batch.provide_data], self.batch_size, inner.provide_data),
-            generalise([batch.provide_label], self.batch_size, inner.provide_label),
-        )
+        return generalise([batch], self.batch_size, [*inner.provide_data, *inner.provide_label])
 
     @property
     def epoch(self) -> int:

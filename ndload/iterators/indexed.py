@@ -11,9 +11,9 @@ import numpy as np
 
 from ndload._core.pool import Pool
 from ndload.formats.mapped import by_path
-from ndload.iterators.batch import DataBatch
+from ndload.iterators.batch import DataBatch, generalise
 from ndload.iterators.count_plan import plan_by_count
-from ndload.iterators.desc import DataDesc, generalise
+from ndload.iterators.desc import DataDesc
 from ndload.iterators.engine import Engine
 from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply
 from ndload.iterators.length_plan import plan_by_length
@@ -236,7 +236,15 @@ class IndexedIter(EpochIter, LengthReport):
     def _load_batch(
         self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
     ) -> DataBatch:
-        """Call `load` and complete its batch. Extend this to act on `pad` or `bucket_key`."""
+        batch = self._call_load(index, seed)
+        batch.pad = pad
+        if bucket_key is not None:
+            batch.bucket_key = bucket_key
+        batch._data_fields = self._with_declared("provide_data", batch._data_fields)
+        batch._label_fields = self._with_declared("provide_label", batch._label_fields)
+        return batch
+
+    def _call_load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
         try:
             batch = self.load(index, seed)
         except StopIteration as error:  # It would pass for the end of the epoch.
@@ -245,11 +253,7 @@ class IndexedIter(EpochIter, LengthReport):
             raise TypeError(
                 f"{type(self).__name__}.load must return a DataBatch, not {type(batch).__name__}"
             )
-        batch.index, batch.seed, batch.pad = index, seed, pad
-        if bucket_key is not None:
-            batch.bucket_key = bucket_key
-        batch._data_fields = self._with_declared("provide_data", batch._data_fields)
-        batch._label_fields = self._with_declared("provide_label", batch._label_fields)
+        batch.index, batch.seed = index, seed
         return batch
 
     # Descriptors.
@@ -276,11 +280,8 @@ class IndexedIter(EpochIter, LengthReport):
             return data, label
         # A user's load may return anything, so look at what it returns.
         self._stop()
-        batches = [self.load(index, 0) for index in self._plan.probes()]
-        return (
-            generalise([batch.provide_data for batch in batches], self.batch_size, data),
-            generalise([batch.provide_label for batch in batches], self.batch_size, label),
-        )
+        batches = [self._call_load(index, 0) for index in self._plan.probes()]
+        return generalise(batches, self.batch_size, data + label)
 
     # Position.
 

@@ -101,6 +101,15 @@ def test_a_load_alone_gives_everything():
     assert it.provide_label == [DataDesc("y", (3,), np.int64)]
 
 
+def test_arrays_without_a_row_for_each_sample_are_described_as_varying():
+    class Expanding(IndexedIter):
+        def load(self, index, seed):
+            return DataBatch(np.zeros((index.sum() + 9, 2)), index)
+
+    check_iterator(lambda **options: Expanding(10, 3, **options))
+    assert Expanding(10, 3).provide_data == [DataDesc("data", (None, 2), np.float64)]
+
+
 def test_declared_descriptors_name_the_arrays_and_give_their_layouts():
     class Varying(IndexedIter):
         provide_data = (DataDesc("steps", (None, 3), np.float64, "TN"),)
