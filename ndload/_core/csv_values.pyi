@@ -12,6 +12,7 @@ def read_plain_rows(
     point: int,
     places: NDArray[np.int64],
     allow_nan: bool,
+    exact: bool,
     out: NDArray[Any],
 ) -> int: ...
 def read_fields(
@@ -19,5 +20,6 @@ def read_fields(
     point: int,
     places: NDArray[np.int64],
     fill_value: float | None,
+    exact: bool,
     out: NDArray[Any],
 ) -> tuple[int, int | None]: ...

@@ -1,6 +1,7 @@
 """Turns the fields of a CSV file into rows of numbers.
 
-`places[c]` is where the file's column c goes in a row of `out`, or SKIP, or BLANK.
+`places[c]` is where the file's column c goes in a row of `out`, or SKIP, or BLANK. With `exact`, a
+number whose whole part float32 would change counts as unreadable.
 """
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
@@ -8,7 +9,7 @@ from libc.math cimport isnan
 from libc.stdint cimport int32_t, int64_t
 
 from .lines cimport ends_line, is_blank, separates, skip_blanks, whole_lines
-from .numerals cimport after_word, is_digit, number_t, read_number, text_t
+from .numerals cimport after_word, is_digit, lost_digits, number_t, read_number, text_t
 
 import numpy as np
 
@@ -27,13 +28,13 @@ cdef struct Column:
 
 
 def read_plain_rows(bytes text not None, unsigned char delimiter, unsigned char point,
-                    const int64_t[::1] places not None, bint allow_nan,
+                    const int64_t[::1] places not None, bint allow_nan, bint exact,
                     number_t[:, ::1] out not None):
     """Read lines whose wanted fields are bare numbers. Return their count, or -1 otherwise.
 
     Delimiter 0 means runs of blanks.
     """
-    cdef text_t p = whole_lines(text), end = p + len(text)
+    cdef text_t p = whole_lines(text), end = p + len(text), field
     cdef Py_ssize_t rows = 0, column, width = places.shape[0]
     cdef number_t value = 0
     cdef number_t *row
@@ -50,8 +51,11 @@ def read_plain_rows(bytes text not None, unsigned char delimiter, unsigned char 
             row = &out[rows, 0]
             for column in range(width):
                 if places[column] >= 0:
-                    p = read_number(skip_blanks(p, delimiter), end, point, &value)
-                    if p == NULL or (not allow_nan and isnan(<double>value)):
+                    field = skip_blanks(p, delimiter)
+                    p = read_number(field, end, point, &value)
+                    if p == NULL or (not allow_nan and isnan(<double>value)) or (
+                        exact and lost_digits(field, p, <double>value)
+                    ):
                         plain = False
                         break
                     row[places[column]] = value
@@ -82,7 +86,7 @@ cdef inline text_t _skip_simple_field(text_t p, unsigned char delimiter) noexcep
 
 
 def read_fields(list buffers not None, unsigned char point, const int64_t[::1] places not None,
-                fill_value, number_t[:, ::1] out not None):
+                fill_value, bint exact, number_t[:, ::1] out not None):
     """Read `len(out)` rows from Arrow's binary columns: an (offsets, text) pair for each.
 
     Blank rows are left out. Return how many rows were stored, and the first column of the next row
@@ -114,6 +118,8 @@ def read_fields(list buffers not None, unsigned char point, const int64_t[::1] p
                     if start < stop:
                         bad = c
                 elif not _read_field(start, stop, point, fill, filler, &out[rows, places[c]]):
+                    bad = c
+                elif exact and lost_digits(start, stop, <double>out[rows, places[c]]):
                     bad = c
                 if bad >= 0:
                     break

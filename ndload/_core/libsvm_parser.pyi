@@ -7,6 +7,8 @@ def parse_libsvm(
     text: bytes,
     lowest: int,
     highest: int,
+    weighted: bool,
+    exact: bool,
     labels: NDArray[Any],
     ends: NDArray[np.int64],
     indices: NDArray[np.int64],

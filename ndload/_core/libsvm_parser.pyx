@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from libc.stdlib cimport free, malloc, qsort
 
 from .lines cimport ends_line, is_blank, line_end, skip_blanks, whole_lines
-from .numerals cimport read_integer, read_real, real_t, text_t
+from .numerals cimport lost_digits, read_integer, read_real, real_t, text_t
 
 
 cdef struct Entry:
@@ -42,15 +42,17 @@ cdef inline bint _ends_row(unsigned char c) noexcept nogil:
     return ends_line(c) or c == c"#"
 
 
-def parse_libsvm(bytes text not None, int64_t lowest, int64_t highest,
+def parse_libsvm(bytes text not None, int64_t lowest, int64_t highest, bint weighted, bint exact,
                  real_t[::1] labels not None, int64_t[::1] ends not None,
                  int64_t[::1] indices not None, real_t[::1] values not None):
     """Fill the arrays with sorted rows; `ends` is the CSR's indptr without its leading 0.
 
     Indices must be in [lowest, highest], and are stored less `lowest`. Return the numbers of rows
     and entries, and None or the first fault: its kind and the offset of the item at fault.
+    With `exact`, it is a fault if float32 changes the whole part of a number.
     """
     cdef text_t start = whole_lines(text), end = start + len(text), p = start, item = start, row
+    cdef text_t number
     cdef Py_ssize_t rows = 0, count = 0, first, capacity = min(indices.shape[0], values.shape[0])
     cdef int64_t index = 0, previous
     cdef real_t value
@@ -66,7 +68,10 @@ def parse_libsvm(bytes text not None, int64_t lowest, int64_t highest,
                 p = line_end(row) + 1
                 continue
             p = read_real(row, end, c".", &labels[rows])
-            if p != NULL and p[0] == c":":
+            if p != NULL and exact and lost_digits(row, p, labels[rows]):
+                fault = "rounded"
+                break
+            if p != NULL and p[0] == c":" and weighted:
                 p = read_real(p + 1, end, c".", &value)
             if not _ends_item(p):
                 fault = "label"
@@ -88,9 +93,13 @@ def parse_libsvm(bytes text not None, int64_t lowest, int64_t highest,
                 if not lowest <= index <= highest:
                     fault = "index"
                     break
-                p = read_real(p + 1, end, c".", &value)
+                number = p + 1
+                p = read_real(number, end, c".", &value)
                 if not _ends_item(p):
                     fault = "value"
+                    break
+                if exact and lost_digits(number, p, value):
+                    fault = "rounded"
                     break
                 indices[count], values[count] = index - lowest, value
                 ascending &= index > previous

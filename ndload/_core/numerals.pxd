@@ -1,5 +1,6 @@
 # Numbers from text, correctly rounded and in any locale. Each reader takes the text [p, end) and
 # returns the position after the number, or NULL if none starts at p or it is out of range.
+from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -144,6 +145,16 @@ cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
         p = read_slowly(start, end, point, real_t is float, &value)
     out[0] = <real_t>value
     return p
+
+
+cdef inline bint lost_digits(text_t p, text_t stop, double value) noexcept nogil:
+    """Whether `value`, a float32 read from this text, changed the digits before the point."""
+    cdef int64_t whole = 0
+    if not 2.0**24 <= abs(value) < INFINITY:
+        return False
+    if read_integer(p, stop, &whole) == NULL:
+        return stop - p >= 19 and is_digit(p[1]) and p[0] != c"."  # Beyond int64, unlike .5e9.
+    return <double>whole != value and abs(<double>whole) > 2.0**24
 
 
 cdef inline text_t read_number(text_t p, text_t end, unsigned char point,

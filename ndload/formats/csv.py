@@ -19,7 +19,7 @@ from ndload._core.errors import FormatError
 from ndload._core.pool import Pool
 from ndload.formats.extras import require
 from ndload.formats.spill import collect
-from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
+from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, rounding_problem, show
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -40,6 +40,7 @@ class CSVOptions(NamedTuple):
     skip_rows: int = 0
     fill_value: float | None = None
     memory_limit: int | None = None
+    exact: bool = False  # Whether it is an error if float32 changes the whole part of a number.
 
 
 def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -105,7 +106,9 @@ def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> 
     point, fill = ord(options.decimal), options.fill_value
     if not options.classes:
         delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
-        count = read_plain_rows(chunk.text, delimiter, point, layout.places, fill is None, out)
+        count = read_plain_rows(
+            chunk.text, delimiter, point, layout.places, fill is None, options.exact, out
+        )
         if count >= 0:
             return out[:count]
 
@@ -115,7 +118,9 @@ def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> 
     if fill is not None and options.dtype.kind == "i":
         fill = int(fill)
     buffers = [tuple(column.buffers()[1:]) for column in columns]
-    count, bad = read_fields(buffers, point, layout.places, fill, out[: len(columns[0])])
+    count, bad = read_fields(
+        buffers, point, layout.places, fill, options.exact, out[: len(columns[0])]
+    )
     if bad is not None:
         raise _value_error(chunk, layout, options, count, bad)
     return out[:count]
@@ -187,6 +192,8 @@ def _value_error(
         problem = f"{show(field)} is not one of the classes"
     elif field.lower() in csv_layout.MISSING:
         problem = f"the value is missing ({show(field)}). Pass fill_value to stand in for it."
+    elif options.exact and re.fullmatch(rf"[-+]?\d{{8,}}[\d{options.decimal}eE+-]*", field):
+        problem = rounding_problem(field)
     else:
         problem = f"{show(field)} cannot be read as {options.dtype}."
         if sniff.is_number(field) and "," in field:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -117,7 +118,9 @@ def _find_header(
             continue
         # A row of words is a header, unless all are mistyped numbers, such as 5x.
         wordy = not has_values and any(field and not field[0].isdigit() for field in fields)
-        if wordy or (options.header and not comment) or _numbers_columns(path, row, rows[i + 1 :]):
+        if wordy or (options.header and not comment):
+            return i + 1, row
+        if options.header is None and _has_odd_names(path, row, rows[i + 1 :], options):
             return i + 1, row
         return i, comment
     return len(rows), None
@@ -134,20 +137,44 @@ def _is_title(fields: list[str], below: list[sniff.Row], width: int, options: CS
     return named and (len(fields) != width or (width == 1 and " " in fields[0]))
 
 
-def _numbers_columns(path: str, row: sniff.Row, below: list[sniff.Row]) -> bool:
-    """Whether this is the header 0, 1, 2, ... of a data frame without column names."""
-    if not below or not sniff.counts_columns(row.fields):
+def _has_odd_names(path: str, row: sniff.Row, below: list[sniff.Row], options: CSVOptions) -> bool:
+    """Whether a row with values in it is a header all the same. Raise if it could be either."""
+    fields = row.fields
+    if not below:
         return False
-    if not row.fields[0]:
-        return below[0].fields[0] == "0"  # The row index.
-    # Data frames write every float with a point or an exponent.
-    rest = [field for other in below for field in other.fields[:32] if field]
-    if len(rest) > 1 and not any(field.lstrip("-").isdigit() for field in rest):
+    if sniff.counts_columns(fields):  # A data frame without column names.
+        if not fields[0]:
+            return below[0].fields[0] == "0"  # The row index.
+        # Data frames write every float with a point or an exponent.
+        rest = [field for other in below for field in other.fields[:32] if field]
+        doubtful = len(rest) > 1 and not any(field.lstrip("-").isdigit() for field in rest)
+    else:
+        doubtful = any(
+            field[:1].isalpha() and not _is_value(field, options) and _holds_numbers(below, column)
+            for column, field in enumerate(fields)
+        )
+        if doubtful and not any(map(sniff.is_number, fields)):
+            return True  # One name reads as a value, such as Na for sodium.
+        doubtful |= _counts_years(fields) and not _counts_years(below[0].fields)
+    if doubtful:
         raise FormatError(
-            f"{path}, line {row.line}: 0, 1, ... may be data or the names of the columns. "
-            "Pass header=False or header=True."
+            f"{path}, line {row.line}: {show(', '.join(fields[:20]))} may be data or the names of "
+            "the columns. Pass header=False or header=True."
         )
     return False
+
+
+def _holds_numbers(rows: list[sniff.Row], column: int) -> bool:
+    fields = [field for row in rows for field in row.fields[column : column + 1]]
+    present = [field for field in fields if field.lower() not in MISSING]
+    return bool(present) and all(map(sniff.is_number, present))
+
+
+def _counts_years(fields: list[str]) -> bool:
+    numbers = [field for field in fields[:32] if sniff.is_number(field)]
+    if len(numbers) < 2 or not re.fullmatch(r"(19|20)[0-9][0-9]", numbers[0]):
+        return False
+    return all(number == str(year) for year, number in enumerate(numbers, int(numbers[0])))
 
 
 def _name(field: str) -> str:

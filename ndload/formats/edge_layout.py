@@ -1,12 +1,13 @@
 """Works out from its first lines how an edge list is written."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ndload._core.errors import FormatError
+from ndload._core.lines import is_comment
 from ndload.formats import sniff
-from ndload.formats.text import Chunk
+from ndload.formats.text import Chunk, show
 
 SOURCE = re.compile(r"(source|src|from|head|start|subject)[ _]?(node|n)?[ _]?(id)?|u", re.I)
 TARGET = re.compile(
@@ -25,6 +26,7 @@ class EdgeLayout(NamedTuple):
     source: int
     target: int
     words: bool
+    maybe_header: bool = False  # Whether the first edge is unlike those just below it.
 
 
 def find_layout(
@@ -32,10 +34,11 @@ def find_layout(
     delimiter: str | None,
     header: bool | None,
     columns: Sequence[int | str] | None,
-    comments: bool,
+    comments: bool | None,
 ) -> EdgeLayout | None:
     """Return None if the chunk has only comments and blank lines."""
-    lines = [(n, TRAILER.sub("", line)) for n, line in sniff.first_lines(chunk, comments)]
+    skips = comments is None or bool(comments)
+    lines = [(n, TRAILER.sub("", line)) for n, line in sniff.first_lines(chunk, skips)]
     if chunk.text.startswith(b"%%MatrixMarket"):
         lines = lines[1:]  # The matrix's size.
         if not lines:
@@ -46,7 +49,7 @@ def find_layout(
         return None
 
     named = [column for column in columns or () if isinstance(column, str)]
-    start = _count_headings(rows, header, named)
+    start = _count_headings(chunk.path, rows, header, named)
     names = rows[start - 1].fields if start else []
     source, target = _find_columns(chunk.path, names, columns)
     edges = rows[start:]
@@ -61,15 +64,34 @@ def find_layout(
             f"{min(widths)}. If every line is one edge that starts with its two ids, pass "
             "columns=(0, 1)."
         )
+    marked = [field for field in ids if is_comment(field.encode())]
+    if comments is None and words and marked:
+        raise FormatError(
+            f"{chunk.path}: there are ids such as {show(marked[0])}, so a line that starts that "
+            "way may be a comment or an edge. Pass comments=True or comments=False."
+        )
     first_line = edges[0].line if edges else rows[-1].line + 1
-    return EdgeLayout(first_line, delimiter, comments, source, target, words)
+    unlike = header is None and not start and not _shapes(ids[:2]) & _shapes(ids[2:])
+    return EdgeLayout(first_line, delimiter, skips, source, target, words, unlike and words)
+
+
+def header_or_edge(path: object, line: int, names: Sequence[str]) -> FormatError:
+    """The error for a first row that could be either."""
+    return FormatError(
+        f"{path}, line {line}: {' and '.join(map(show, names))} may be the names of the columns or "
+        "an edge. Pass header=True or header=False."
+    )
+
+
+def _shapes(fields: Iterable[str]) -> set[str]:
+    return {re.sub(r"\d+", "0", field) for field in fields if field}
 
 
 def _is_integer(field: str) -> bool:
     return bool(INTEGER.fullmatch(field)) and ("+" not in field[1:] or float(field).is_integer())
 
 
-def _count_headings(rows: list[sniff.Row], header: bool | None, named: list[str]) -> int:
+def _count_headings(path: str, rows: list[sniff.Row], header: bool | None, named: list[str]) -> int:
     """How many rows of titles and column names come before the first edge."""
     if header is False:
         return 0
@@ -92,7 +114,14 @@ def _count_headings(rows: list[sniff.Row], header: bool | None, named: list[str]
         and 10 * sum(numeric) >= 9 * len(numeric)
     ):
         return start
-    return titles + _names_columns(rows[titles].fields, [row.fields for row in rows[titles + 1 :]])
+    if _names_columns(path, rows[titles], [row.fields for row in rows[titles + 1 :]]):
+        return titles + 1
+    if titles and any(rows[titles - 1].fields[1:]):
+        raise FormatError(
+            f"{path}, line {rows[titles - 1].line}: this may be a title or an edge with further "
+            "columns. Start a title with #, or pass header=False."
+        )
+    return titles
 
 
 def _is_title(fields: list[str], width: int) -> bool:
@@ -100,13 +129,14 @@ def _is_title(fields: list[str], width: int) -> bool:
     return alone or (len(fields) > max(width, 2) and not any(map(sniff.is_number, fields[:2])))
 
 
-def _names_columns(first: list[str], rest: list[list[str]]) -> bool:
+def _names_columns(path: str, row: sniff.Row, rest: list[list[str]]) -> bool:
     """Whether a row above textual ids is a header."""
-
-    def shapes(fields: list[str]) -> set[str]:
-        return {re.sub(r"\d+", "0", field) for field in fields if field}
-
-    if any(map(sniff.is_number, first)) or shapes(first) & shapes([f for r in rest for f in r]):
+    first = row.fields
+    if any(map(sniff.is_number, first)):
+        return False
+    if _shapes(first) & _shapes(field for fields in rest for field in fields):
+        if ends := _named_ends(first):
+            raise header_or_edge(path, row.line, [first[end] for end in ends])
         return False
     if sum(any(word.fullmatch(field) for word in (SOURCE, TARGET, NODE)) for field in first) > 1:
         return True
@@ -117,12 +147,20 @@ def _names_columns(first: list[str], rest: list[list[str]]) -> bool:
     )
 
 
+def _named_ends(names: list[str]) -> list[int]:
+    """The positions of the first source's and the first target's name, if both are there."""
+    found = [[i for i, name in enumerate(names) if end.fullmatch(name)] for end in (SOURCE, TARGET)]
+    return [positions[0] for positions in found] if all(found) else []
+
+
 def _find_columns(path: str, names: list[str], columns: Sequence[int | str] | None) -> list[int]:
     if columns is None:
-        sources = [i for i, name in enumerate(names) if SOURCE.fullmatch(name)]
-        targets = [i for i, name in enumerate(names) if TARGET.fullmatch(name)]
-        if sources and targets:
-            return [sources[0], targets[0]]
+        if ends := _named_ends(names):
+            return ends
+        # Beside two columns of nodes, a bare "id" numbers the edges.
+        nodes = [i for i, name in enumerate(names) if NODE.fullmatch(name) and name.lower() != "id"]
+        if len(nodes) == 2:
+            return nodes
         return [1, 2] if len(names) > 2 and not names[0] else [0, 1]  # Skip a data frame's index.
     for column in columns:
         if isinstance(column, str) and column not in names:

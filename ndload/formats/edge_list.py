@@ -38,13 +38,13 @@ def read_edge_list(
     header: bool | None = None,
     columns: Sequence[int | str] | None = None,
     id_type: type[int] | type[str] | None = None,
-    comments: bool = True,
+    comments: bool | None = None,
 ) -> tuple[Ids, Ids, NDArray[Any]]:
     """Read a file with one edge on each line, plain or gzip. Return `(src, dst, node_ids)`.
 
     `src` and `dst` number the nodes from 0, and `node_ids[i]` is node i's id in the file. Integer
-    ids are numbered in ascending order, and words in order of first appearance. Lines that start
-    with `#` or `%` are skipped unless `comments` is false. Further columns are ignored.
+    ids are numbered in ascending order, and words in order of first appearance. Further columns
+    are ignored.
 
     What is left as None is found from the first lines:
 
@@ -52,8 +52,9 @@ def read_edge_list(
     - `header`: whether the first row names the columns.
     - `columns`: the positions or names of the source and the target column.
     - `id_type`: `int` or `str`.
+    - `comments`: whether lines that start with `#` or `%` are skipped.
     """
-    from ndload.formats.edge_layout import find_layout
+    from ndload.formats.edge_layout import find_layout, header_or_edge
 
     if id_type not in (None, int, str):
         raise ValueError(f"id_type must be int, str or None, not {id_type!r}")
@@ -67,7 +68,11 @@ def read_edge_list(
         raise FormatError(f"{path}: the file has no edges")
     rest = itertools.chain([first.from_line(layout.first_line)], chunks)
     if id_type is str or (id_type is None and layout.words):
-        return _read_words(path, rest, layout)
+        src, dst, ids = _read_words(path, rest, layout)
+        # A header that was not recognised leaves two nodes that are in no other edge.
+        if layout.maybe_header and len(src) > 1 and min(src[1:].min(), dst[1:].min()) > 1:
+            raise header_or_edge(path, layout.first_line, ids[:2].tolist())
+        return src, dst, ids
     try:
         return _read_integers(path, rest, layout)
     except _NeedsWords as error:

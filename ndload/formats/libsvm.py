@@ -14,7 +14,7 @@ from ndload._core.errors import FormatError
 from ndload._core.libsvm_parser import parse_libsvm
 from ndload._core.pool import Pool
 from ndload.formats.spill import collect
-from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
+from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, rounding_problem, show
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -30,16 +30,19 @@ def read_libsvm(
     width: int | None = None,
     *,
     zero_based: bool = True,
-    dtype: DTypeLike = np.float32,
+    drop_weights: bool = False,
+    dtype: DTypeLike | None = None,
     memory_limit: int | None = None,
 ) -> tuple[csr_array[Any], NDArray[Any]]:
     """Return the rows of a file or folder as a csr array with sorted indices, and their labels.
 
-    Without `width`, the array is as wide as the largest index needs.
+    Without `width`, the array is as wide as the largest index needs. Without `dtype`, it is
+    float32, and a number whose whole part that would change is an error.
     """
     from scipy.sparse import csr_array
 
-    dtype = np.dtype(dtype)
+    exact = dtype is None
+    dtype = np.dtype(np.float32 if dtype is None else dtype)
     if dtype not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}")
     if width is not None and not 0 < operator.index(width) <= MAX_WIDTH:
@@ -53,7 +56,7 @@ def read_libsvm(
         labels, ends = (pool.empty((chunk.num_lines,), each) for each in (dtype, np.int64))
         indices, values = (pool.empty((len(chunk.text) // 4,), each) for each in (np.int64, dtype))
         rows, count, fault = parse_libsvm(
-            chunk.text, lowest, highest, labels, ends, indices, values
+            chunk.text, lowest, highest, drop_weights, exact, labels, ends, indices, values
         )
         if fault:
             raise _explain(chunk, *fault, lowest, highest, dtype)
@@ -82,6 +85,10 @@ def _explain(
     item = show(items[0])
     if fault == "label":
         problem = f"the line starts with {item}, but needs one {dtype} number as its label"
+        if b":" in items[0]:
+            problem += ". If that is label:weight, pass drop_weights=True."
+    elif fault == "rounded":
+        problem = rounding_problem(items[0])
     elif fault == "entry":
         problem = f"{item} is not of the form index:value, with an integer index"
     elif fault == "value":

@@ -60,6 +60,14 @@ def show(value: bytes | str) -> str:
     return repr(text if len(text) <= 40 else text[:37] + "...")
 
 
+def rounding_problem(value: bytes | str) -> str:
+    """What to say of a number that the default dtype would change."""
+    return (
+        f"float32 would round {show(value)}, since it holds whole numbers only up to 2**24. "
+        "Pass a wider dtype, such as 'float64', to keep it, or dtype='float32' to round it."
+    )
+
+
 @contextmanager
 def open_binary(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file for reading, and decompress it if its content is gzip."""

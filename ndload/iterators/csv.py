@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +13,14 @@ from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
 from ndload.formats.csv import CSVOptions, read_csv
 from ndload.formats.text import Path
-from ndload.iterators.ndarray import NDArrayIter
-from ndload.iterators.parsed import Shape, as_shape, check_paired, iterator_options, split_path
+from ndload.iterators.parsed import (
+    ParsedIter,
+    Shape,
+    as_shape,
+    check_paired,
+    iterator_options,
+    split_path,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -21,7 +28,7 @@ if TYPE_CHECKING:
 Columns = int | str | Iterable[int | str]
 
 
-class CSVIter(NDArrayIter):
+class CSVIter(ParsedIter):
     """Batches of the rows of a CSV file, which is parsed once.
 
     Args:
@@ -33,7 +40,8 @@ class CSVIter(NDArrayIter):
         columns: The data columns, by name or position. By default, all but the labels.
         label_column: The label's column or columns, in `label_csv` if that is given.
         classes: The names in the label column, which become 0, 1, ... in this order.
-        dtype: float32, float64, int32 or int64, for data and labels.
+        dtype: float32, float64, int32 or int64, for data and labels. By default float32, but a
+            number that would lose digits before its point is an error.
         delimiter: One character; " " stands for any run of blanks. By default it is detected.
         decimal: The decimal mark, "." or ",".
         header: Whether a row names the columns. By default it is detected.
@@ -67,40 +75,54 @@ class CSVIter(NDArrayIter):
         **options: Any,
     ) -> None:
         options = iterator_options(self, round_batch, options)
-        data_shape = as_shape("data_shape", data_shape)
-        label_shape = as_shape("label_shape", label_shape)
-        if label_csv == "NULL":  # MXNet's None.
-            label_csv = None
-        if classes is not None and label_csv is None and label_column is None:
+        data_file, data_delimiter = split_path(data_csv, "delimiter")
+        label_file, label_delimiter = split_path(label_csv, "delimiter")
+        if classes is not None and label_file is None and label_column is None:
             raise ValueError("classes needs label_column or label_csv")
-        common = CSVOptions(
+        reading = CSVOptions(
             dtype=np.dtype(np.float32 if dtype is None else dtype),
             columns=_as_list(columns),
-            delimiter=delimiter,
+            label_columns=_as_list(label_column),
+            classes=None if classes is None else [str(name) for name in classes],
+            delimiter=data_delimiter or delimiter,
             decimal=decimal,
             header=header,
             skip_rows=whole_number("skip_rows", skip_rows, 0),
             fill_value=fill_value,
             memory_limit=memory_limit,
+            exact=dtype is None,
         )
-        labelled = common._replace(
-            label_columns=_as_list(label_column) or (),
-            classes=None if classes is None else [str(name) for name in classes],
+        parse = partial(
+            _parse,
+            reading,
+            label_delimiter or delimiter,
+            as_shape("data_shape", data_shape),
+            as_shape("label_shape", label_shape),
         )
-        if label_csv is None:
-            data, label = _read(data_csv, labelled)
-            if label_column is None:
-                label = np.zeros((len(data), math.prod(label_shape or ())), data.dtype)
-        else:
-            data, _ = _read(data_csv, common)
-            labelled = labelled._replace(columns=(), label_columns=_as_list(label_column))
-            _, label = _read(label_csv, labelled)
-            check_paired(data_csv, data, label_csv, label)
-        data = _shaped(data_csv, data, "data_shape", data_shape)
-        label = _shaped(label_csv or data_csv, label, "label_shape", label_shape)
-        super().__init__(
-            data, label[:, 0] if label.shape[1:] == (1,) else label, batch_size, **options
+        super().__init__(parse, (data_file, label_file), batch_size, **options)
+
+
+def _parse(
+    options: CSVOptions,
+    label_delimiter: str | None,
+    data_shape: tuple[int, ...] | None,
+    label_shape: tuple[int, ...] | None,
+    data_csv: Path,
+    label_csv: Path | None,
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    if label_csv is None:
+        data, label = read_csv(
+            data_csv, options._replace(label_columns=options.label_columns or ())
         )
+        if options.label_columns is None:
+            label = np.zeros((len(data), math.prod(label_shape or ())), data.dtype)
+    else:
+        data, _ = read_csv(data_csv, options._replace(label_columns=(), classes=None))
+        _, label = read_csv(label_csv, options._replace(columns=(), delimiter=label_delimiter))
+        check_paired(data_csv, data, label_csv, label)
+    data = _shaped(data_csv, data, "data_shape", data_shape)
+    label = _shaped(label_csv or data_csv, label, "label_shape", label_shape)
+    return data, label[:, 0] if label.shape[1:] == (1,) else label
 
 
 def _as_list(columns: Columns | None) -> list[int | str] | None:
@@ -109,11 +131,6 @@ def _as_list(columns: Columns | None) -> list[int | str] | None:
     return (
         [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else [*columns]
     )
-
-
-def _read(path: Path, options: CSVOptions) -> tuple[NDArray[Any], NDArray[Any]]:
-    path, delimiter = split_path(path, "delimiter")
-    return read_csv(path, options._replace(delimiter=delimiter or options.delimiter))
 
 
 def _shaped(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,14 +14,13 @@ from ndload.formats.idx import read_idx
 from ndload.formats.text import Path
 from ndload.iterators.batch import DataBatch
 from ndload.iterators.indexed import releases_gil
-from ndload.iterators.ndarray import NDArrayIter
-from ndload.iterators.parsed import check_paired, iterator_options
+from ndload.iterators.parsed import ParsedIter, check_paired, iterator_options
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
 
-class MNISTIter(NDArrayIter):
+class MNISTIter(ParsedIter):
     """Batches of images and labels from a pair of IDX files, such as MNIST or Fashion-MNIST.
 
     Args:
@@ -53,23 +53,10 @@ class MNISTIter(NDArrayIter):
     ) -> None:
         options = iterator_options(self, round_batch, options)
         dtype = np.dtype(np.float32 if dtype is None else dtype)
-        images, labels = _read(image, memory_limit), _read(label, memory_limit)
-        if images.ndim != 3 or images.dtype != np.uint8:
-            raise FormatError(
-                f"{image}: images must be uint8 of shape (count, rows, columns), "
-                f"not {images.dtype} of shape {images.shape}"
-            )
-        if labels.ndim != 1:
-            raise FormatError(f"{label}: labels must have shape (count,), not {labels.shape}")
-        check_paired(image, images, label, labels)
-        if not np.can_cast(np.uint8, dtype) or (labels.astype(dtype) != labels).any():
-            raise ValueError(f"dtype {dtype} cannot hold every pixel and label")
-        if flat:
-            images = images.reshape(len(images), math.prod(images.shape[1:]))
-        else:
-            images, options = images[:, np.newaxis], {"layout": "NCHW"} | options
-        # The images stay bytes until they are in a batch, which takes a quarter of the memory.
-        super().__init__(images, labels.astype(dtype), batch_size, shuffle, dtype=dtype, **options)
+        if not flat:
+            options = {"layout": "NCHW"} | options
+        parse, paths = partial(_parse, flat, dtype, memory_limit), map(_find, (image, label))
+        super().__init__(parse, paths, batch_size, shuffle=shuffle, dtype=dtype, **options)
         self._scale = None if dtype.kind in "iu" else np.array(1 / 256, dtype)
 
     @releases_gil
@@ -81,7 +68,25 @@ class MNISTIter(NDArrayIter):
         return batch
 
 
-def _read(path: Path, memory_limit: int | None) -> NDArray[Any]:
+def _find(path: Path) -> Path:
     packed = f"{os.fspath(path)}.gz"
-    use_packed = not os.path.exists(path) and os.path.exists(packed)
-    return read_idx(packed if use_packed else path, memory_limit=memory_limit)
+    return packed if not os.path.exists(path) and os.path.exists(packed) else path
+
+
+def _parse(
+    flat: bool, dtype: np.dtype[Any], memory_limit: int | None, image: Path, label: Path
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    images, labels = (read_idx(path, memory_limit=memory_limit) for path in (image, label))
+    if images.ndim != 3 or images.dtype != np.uint8:
+        raise FormatError(
+            f"{image}: images must be uint8 of shape (count, rows, columns), "
+            f"not {images.dtype} of shape {images.shape}"
+        )
+    if labels.ndim != 1:
+        raise FormatError(f"{label}: labels must have shape (count,), not {labels.shape}")
+    check_paired(image, images, label, labels)
+    if not np.can_cast(np.uint8, dtype) or (labels.astype(dtype) != labels).any():
+        raise ValueError(f"dtype {dtype} cannot hold every pixel and label")
+    shape = [math.prod(images.shape[1:])] if flat else [1, *images.shape[1:]]
+    # The images stay bytes until they are in a batch, which takes a quarter of the memory.
+    return images.reshape(len(images), *shape), labels.astype(dtype)

@@ -3,16 +3,70 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
-from ndload.formats.text import Path
+from ndload.formats.mapped import Stamp
+from ndload.formats.text import Path, list_files
 from ndload.iterators.indexed import last_batch_option
+from ndload.iterators.ndarray import NDArrayIter
 from ndload.iterators.plan import check_options
+from ndload.iterators.rows import Rows
 
 Shape = int | Sequence[int]
+
+
+class ParsedIter(NDArrayIter):
+    """Batches of the data and the labels that `parse(*paths)` returns. A path may be None.
+
+    A pickle holds `parse` and the paths, not the arrays, unless the files can no longer give them.
+    """
+
+    def __init__(
+        self,
+        parse: Callable[..., tuple[Any, Any]],
+        paths: Iterable[Path | None],
+        batch_size: int,
+        **options: Any,
+    ) -> None:
+        paths = list(paths)
+        self._parse = parse
+        self._paths = [None if path is None else os.path.join(os.getcwd(), path) for path in paths]
+        self._stamps = _stamps(self._paths)
+        super().__init__(*parse(*paths), batch_size, **options)
+
+    def __getstate__(self) -> Any:
+        state = super().__getstate__()
+        if self._stamps and self._stamps == _stamps(self._paths):
+            state["_fields"] = [(rows.name, rows.axis, rows.dtype) for rows in state.pop("_rows")]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        fields = state.pop("_fields", None)
+        vars(self).update(state)
+        if fields is None:
+            return
+        if self._stamps != _stamps(self._paths):
+            raise FormatError(
+                f"{' or '.join(filter(None, self._paths))} has changed or gone since this "
+                f"{type(self).__name__} was pickled; make a new one"
+            )
+        self._rows = [
+            Rows(array, name, self._pool, axis, dtype)
+            for array, (name, axis, dtype) in zip(self._parse(*self._paths), fields, strict=True)
+        ]
+
+
+def _stamps(paths: Iterable[Path | None]) -> dict[str, Stamp] | None:
+    """The size and time of each file, or None if one cannot be read again, as a pipe cannot."""
+    with suppress(OSError, FormatError):
+        files = [file for path in paths if path for file in list_files(path)]
+        if all(map(os.path.isfile, files)):
+            return {file: (os.path.getsize(file), os.stat(file).st_mtime_ns) for file in files}
+    return None
 
 
 def iterator_options(
@@ -26,8 +80,10 @@ def iterator_options(
     return options
 
 
-def split_path(path: Path, option: str) -> tuple[Path, str | None]:
-    """Take MXNet's `?option=value` off the end of a path."""
+def split_path(path: Path | None, option: str) -> tuple[Path | None, str | None]:
+    """Take MXNet's `?option=value` off the end of a path. "NULL" is MXNet's None."""
+    if path is None or path == "NULL":
+        return None, None
     name, found, value = os.fspath(path).rpartition(f"?{option}=")
     return (name, value) if found and not os.path.exists(path) else (path, None)
 

@@ -57,6 +57,7 @@ def lines(row, edges=EDGES):
         ",a,b\n" + lines("0,{},{}\n"),
         ",0,1\n" + lines("0,{},{}\n"),
         "id,u,v\n" + lines("0,{},{}\n"),
+        "id,node1,node2\n" + lines("0,{},{}\n"),
         "%%MatrixMarket matrix coordinate real general\n%\n300 300 4\n" + lines("{} {} 1.5\n"),
         gzip.compress(lines("{} {}\n").encode()),
     ],
@@ -80,8 +81,8 @@ def test_words(read, heading):
         [("root", "n1"), ("n1", "n2"), ("n1", "n3")],
         [("root", "1"), ("1", "2"), ("1", "3")],
         [("a", "b")],
-        [("a", "b"), ("c", "d"), ("1", "2")],
-        [("a", "b"), ("c", "d")],
+        [("a", "b"), ("c", "d"), ("1", "2"), ("2", "a")],
+        [("a", "b"), *[("c", "d")] * 200, ("d", "b")],
         [("007", "7"), ("7", "8")],
         [("3.000", "3"), ("7", "8")],
         [("1", "2")] * 200 + [("116374117927631468606", "2")],
@@ -93,14 +94,34 @@ def test_first_row_and_spelling_of_ids_are_kept(read, edges):
 
 
 def test_quotes_and_options(read):
-    assert read('"Doe, J","a ""b"""\nx,y\n') == [("Doe, J", 'a "b"'), ("x", "y")]
-    assert read("Route 66\tRoute 1\nA\tB\n") == [("Route 66", "Route 1"), ("A", "B")]
+    assert read('"Doe, J","a ""b"""\nx,"Doe, J"\n') == [("Doe, J", 'a "b"'), ("x", "Doe, J")]
+    assert read("Route 66\tRoute 1\nA\tRoute 1\n") == [("Route 66", "Route 1"), ("A", "Route 1")]
     assert read("paris in france\n", columns=(2, 0)) == [("france", "paris")]
     assert read("w,b,a\n1,2,3\n", columns=("a", "b")) == [(3, 2)]
     assert read("who,whom\nann,bob\n", header=True) == [("ann", "bob")]
     assert read("from,to\n", header=False) == [("from", "to")]
     assert read("#a,#b\n#b,%c\n", comments=False) == [("#a", "#b"), ("#b", "%c")]
     assert read("1:2\n", delimiter=":", id_type=str) == [("1", "2")]
+
+
+@pytest.mark.parametrize("first", [("follower", "followee"), ("0", "1"), ("from", "to")])
+def test_a_first_row_that_may_be_a_header_needs_a_choice(read, first):
+    edges = [("ann", "to"), ("to", "bob")]
+    content = lines("{},{}\n", [first, *edges])
+    with pytest.raises(FormatError, match=r"line 1: .*header=True or header=False"):
+        read(content)
+    assert read(content, header=True) == edges
+    assert read(content, header=False) == [first, *edges]
+
+
+def test_edges_are_not_taken_for_titles_or_comments(read):
+    wide, tags = "a,b,friend\nc,d\nd,a\n", "#a,#b\nc,#a\n"
+    with pytest.raises(FormatError, match="line 1: this may be a title or an edge"):
+        read(wide)
+    assert read(wide, header=False) == [("a", "b"), ("c", "d"), ("d", "a")]
+    with pytest.raises(FormatError, match="comments=True or comments=False"):
+        read(tags)
+    assert read(tags, comments=True) == [("c", "#a")]
 
 
 def test_order_of_nodes(tmp_path):

@@ -9,7 +9,7 @@ from ndload.formats import csv
 
 WORDS = [b",", b";", b"\t", b" ", b'"', b"\r", b"\n", b"#", b"NA", b"e-", b".", b"9" * 19]
 OPTIONS = [
-    csv.CSVOptions(columns=[-1]),
+    csv.CSVOptions(columns=[-1], exact=True),
     csv.CSVOptions(np.dtype("int32"), fill_value=0),
     csv.CSVOptions(np.dtype("float64"), columns=[-1], label_columns=[0], classes=["a", "1"]),
 ]

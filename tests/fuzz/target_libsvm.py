@@ -17,7 +17,7 @@ def seeds():
 
 
 def run(data, path):
-    matrix, labels = read_libsvm(path, dtype=np.float64)
+    matrix, labels = read_libsvm(path, dtype=np.float64, drop_weights=True)
     matrix.check_format()
     lines = data.removeprefix(b"\xef\xbb\xbf").splitlines()
     rows = [items for line in lines if (items := re.findall(rb"[^ \t]+", line.split(b"#")[0]))]

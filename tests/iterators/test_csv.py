@@ -55,6 +55,7 @@ PLAIN = lines("{},{},{}\n")
         lines('"{}","{}"," {}"\n'),
         "a,b,c\n" + PLAIN,
         "a,b,c,\n" + PLAIN,
+        "RI,Na,true\n" + PLAIN,
         "a,b,c\n" + lines("{},{},{},\n"),
         '"a, first","b\nsecond","c ""third"""\n' + PLAIN,
         "größe,b,2nd\n".encode("latin-1") + PLAIN.encode(),
@@ -109,8 +110,29 @@ def test_fill_value(read):
     assert np.isnan(read("1,nan\n")[0][0][1])
 
 
+def test_header_that_looks_like_data_is_not_filled(read):
+    options = {"label_column": 1, "classes": ["cat", "dog"], "fill_value": 0}
+    assert read("mass,cat\n4,dog\n", **options) == ([[4]], [1])
+
+
+@pytest.mark.parametrize("row", ["1,{}\n", '"1", {}\n'])
+def test_the_default_dtype_keeps_whole_numbers_or_refuses(read, row):
+    for number in ["16777217", "-16777217.0", "1700000001.25", "9" * 19, "-" + "9" * 30]:
+        with pytest.raises(FormatError, match=r"line 2, column 2: float32 would round.*float64"):
+            read("1,2\n" + row.format(number), fill_value=0)
+        for dtype in (np.float32, np.float64):
+            assert read(row.format(number), dtype=dtype)[0] == [[1, dtype(number)]]
+    for number in ["16777216", "-16777218", str(2**40), "1.2345678e12", ".1234567890123456789e9"]:
+        assert read(row.format(number))[0] == [[1, np.float32(number)]]
+    assert read(row.format("NA") + row.format("-inf"), fill_value=2**30)[0] == [
+        [1, 2**30],
+        [1, -np.inf],
+    ]
+
+
 def test_numbers_that_mxnet_misreads(read):
-    assert read("123456789012345678901234")[0] == [[float(np.float32(1.23456789012345678e23))]]
+    huge = float(np.float32(1.23456789012345678e23))
+    assert read("123456789012345678901234", dtype="float32")[0] == [[huge]]
     assert read("010,3.0,-2147483648", dtype="int32")[0] == [[10, 3, -(2**31)]]
     assert read("9223372036854775807", dtype="int64")[0] == [[2**63 - 1]]
     assert read("0.1", dtype="float64")[0] == [[0.1]]
@@ -140,6 +162,8 @@ def test_numbers_that_mxnet_misreads(read):
         ("1,a\n2,b\n", {"label_column": 1, "classes": ["a"], "fill_value": 0}, "'b' is not one"),
         ("0,1\n3.0,4.0\n", {}, "header=False or header=True"),
         ("0\n3.0\n1e-05\n", {}, "header=False or header=True"),
+        ("id,10,20\n1,2,3\n", {"fill_value": 0}, "line 1: .*header=False or header=True"),
+        ("land,2019,2020\nfr,2,3\n", {"columns": [1, 2]}, "header=False or header=True"),
         ("a,b\n1,2\n", {"columns": "c"}, "no columns are named 'c'. The header has 'a', 'b'"),
         ("a,a\n1,2\n", {"columns": "a"}, "2 columns are named 'a'"),
         ("1,2\n", {"columns": 2}, "no column 2"),

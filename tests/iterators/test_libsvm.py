@@ -23,11 +23,16 @@ def read(tmp_path):
         "1 0:2 3:0.5\n-1\n",
         "\ufeff+1 0:2 3:.5 \r\n\r\n-1.0 ",
         "# rows\n  1\t0:2e0  3:5E-1# first\r-1 # 2:2\r",
-        "1:0.3 qid:7 3:0.5 0:2\n-1 qid:8\n",
+        "1 qid:7 3:0.5 0:2\n-1 qid:8\n",
     ],
 )
 def test_ways_of_writing(read, content):
     assert read(content) == ([[2, 0, 0, 0.5], [0, 0, 0, 0]], [1, -1])
+
+
+def test_losses_that_are_asked_for(read):
+    assert read("1:0.3 2:5", drop_weights=True) == ([[0, 0, 5, 0]], [1])
+    assert read("16777217 0:16777217", 1, dtype="float32") == ([[2**24]], [2**24])
 
 
 def test_base_and_width(read, tmp_path):
@@ -52,6 +57,9 @@ def test_base_and_width(read, tmp_path):
         ("1 1:2,5", "value in '1:2,5'"),
         ("1 1:1e39", "value in '1:1e39' is not a float32"),
         ("1,2 1:1", "starts with '1,2'"),
+        ("1:0.5 2:3", "starts with '1:0.5'.*drop_weights=True"),
+        ("16777217 1:1", "float32 would round '16777217'"),
+        ("1 1:-16777217", "float32 would round '1:-16777217'"),
         ("cat 1:1", "starts with 'cat'"),
         ("1 qid:x 1:1", "'qid:x'"),
     ],
