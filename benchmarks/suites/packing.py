@@ -1,0 +1,103 @@
+"""Packing and padding
+
+Packing starts from an Arrow list column on both sides. ndload's time is that of building a
+`PackedIter` and taking a whole epoch of batches of 32 rows, with labels, position ids and segment
+ids. TRL's is that of `pack_dataset` with best fit, in the faster of its default chunks of 1,000
+sequences and one chunk, and without reading the rows back. Its padding is for one chunk, which
+packs tighter.
+
+Bucket padding is the share of padding when each of 100,000 sequences is padded to the longest in
+its bucket, with ndload's boundaries and with those of lhotse's `estimate_duration_buckets`.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from benchmarks import corpora
+from benchmarks.harness import Case, Contender
+
+
+def arrow_column(path):
+    import pyarrow
+
+    values, offsets = corpora.read(path)
+    return pyarrow.ListArray.from_arrays(offsets.astype(np.int32), values)
+
+
+def ndload_packing(path, length, figure):
+    import ndload
+
+    column = arrow_column(path)
+
+    def run():
+        it = ndload.PackedIter(column, length, 32, too_long="truncate")
+        for _ in it:
+            pass
+        return 100 * it.padding_fraction if figure else None
+
+    return run
+
+
+def trl_packing(path, length, figure, chunk):
+    import datasets
+    import pyarrow
+    from trl.data_utils import pack_dataset
+
+    datasets.disable_progress_bars()
+    dataset = datasets.Dataset(pyarrow.table({"input_ids": arrow_column(path)}))
+    tokens = np.diff(corpora.read(path)[1]).clip(max=length).sum()
+
+    def run():
+        packed = pack_dataset(dataset, length, "bfd", {"batch_size": chunk})
+        return 100 * (1 - tokens / (len(packed) * length)) if figure else None
+
+    return run
+
+
+def ndload_padding(distribution, count):
+    import ndload
+
+    lengths = corpora.lengths(distribution, 100_000)
+    return lambda: 100 * ndload.BucketSampler(lengths, 64, buckets=count).padding_fraction
+
+
+def lhotse_padding(distribution, count):
+    from types import SimpleNamespace
+
+    from lhotse.dataset.sampling.dynamic_bucketing import estimate_duration_buckets
+
+    lengths = corpora.lengths(distribution, 100_000)
+    bins = estimate_duration_buckets([SimpleNamespace(duration=n) for n in lengths], count)
+    buckets = np.searchsorted(bins, lengths, "right")
+    groups = [lengths[buckets == bucket] for bucket in np.unique(buckets)]
+    return lambda: 100 * (1 - lengths.sum() / sum(len(each) * each.max() for each in groups))
+
+
+def cases():
+    corpus = {
+        "500k sentences": (partial(corpora.synthetic, "log-normal", 500_000), 512),
+        "50k documents": (partial(corpora.synthetic, "documents", 50_000), 2048),
+    }
+    if corpora.SHAKESPEARE.exists():
+        corpus["Shakespeare"] = corpora.shakespeare, 128
+    ours = Contender("ndload", "ndload", ndload_packing)
+    trl = [Contender("TRL", "torch", trl_packing, {"chunk": n}, "trl") for n in (None, 1000)]
+    for name, (make, length) in corpus.items():
+
+        def inputs(figure, make=make, length=length):
+            return {"path": make(), "length": length, "figure": figure}
+
+        title = f"pack {name} into rows of {length}"
+        yield Case(title, [ours, *trl], partial(inputs, False), {"TRL": 10}, rounds=3)
+        alone = {"rounds": 1, "fresh": True, "timed": False, "unit": "%"}
+        yield Case(f"{title}: padding", [ours, trl[0]], partial(inputs, True), **alone)
+    contenders = [
+        Contender("ndload", "ndload", ndload_padding),
+        Contender("lhotse", "torch", lhotse_padding, package="lhotse"),
+    ]
+    for distribution in corpora.DISTRIBUTIONS:
+        for count in (7, 32) if distribution == "log-normal" else (16,):
+            given = partial(dict, distribution=distribution, count=count)
+            title = f"padding with {count} buckets, {distribution} lengths"
+            yield Case(title, contenders, given, {"lhotse": 1}, **alone)
