@@ -15,9 +15,10 @@ from .gather import no_such_row
 
 cdef enum:
     BLOCK = 64  # rows whose offsets are read, and whose values are asked for, at a time
+    SHORT_RUN = 256  # bytes; up to this, filling the whole batch beats filling many short runs
     HOLD_GIL_BELOW = 1 << 16  # bytes; handing the GIL over would take longer than the copy
 
-cdef object ndarray = np.ndarray
+cdef object empty = np.empty
 cdef object INT64 = np.dtype(np.int64)
 cdef object BOOL = np.dtype(bool)
 
@@ -25,6 +26,7 @@ cdef object BOOL = np.dtype(bool)
 cdef struct Job:
     const int64_t *index
     int64_t rows, real_rows, width
+    bint filled  # whether `out` was filled with padding beforehand
     char *out
     char *mask
     int64_t *lengths
@@ -79,18 +81,22 @@ cdef class Padder:
         cdef Py_buffer rows
         cdef Job job
         cdef int64_t bad
-        if index.dtype != INT64:
+        if index.dtype is not INT64 and index.dtype != INT64:
             raise TypeError(f"index must be int64, not {index.dtype}")
         PyObject_GetBuffer(index, &rows, PyBUF_C_CONTIGUOUS)
         try:
             job.index, job.rows, job.width = <int64_t *>rows.buf, rows.len // 8, width
             job.real_rows = job.rows - pad
+            small = job.rows * width * self.step_size < HOLD_GIL_BELOW
             shape = (width, job.rows) if self.time_major else (job.rows, width)
-            out = self.pool.empty(shape + self.trailing, self.dtype)
-            mask, lengths = ndarray(shape, BOOL), ndarray(job.rows, INT64)
+            if small:  # The pool has nothing to add here, but its own time.
+                out = empty(shape + self.trailing, self.dtype)
+            else:
+                out = self.pool.empty(shape + self.trailing, self.dtype)
+            mask, lengths = empty(shape, BOOL), empty(job.rows, INT64)
             job.out, job.mask = address(out), address(mask)
             job.lengths = <int64_t *>address(lengths)
-            if job.rows * width * self.step_size < HOLD_GIL_BELOW:
+            if small:
                 bad = self.run(&job)
             else:
                 with nogil:
@@ -103,13 +109,16 @@ cdef class Padder:
             raise ValueError(f"the offsets of {self.name!r} changed at sequence {index.flat[bad]}")
         raise no_such_row(self.name, index.flat[bad], self.offsets.shape[0] - 1)
 
-    cdef int64_t run(self, const Job *job) noexcept nogil:
+    cdef int64_t run(self, Job *job) noexcept nogil:
         """Return -1, or the position in the index of a sequence that cannot be read."""
         cdef const char *sources[BLOCK]
         cdef int64_t block, first, i, sample, start, end
-        memset(job.mask, 0, job.rows * job.width)
         for i in range(job.rows):
             prefetch(<char *>&self.offsets[0] + 8 * <size_t>job.index[i])
+        memset(job.mask, 0, job.rows * job.width)
+        job.filled = self.step_size * (1 if self.time_major else job.width) <= SHORT_RUN
+        if job.filled:
+            fill(job.out, job.rows * job.width * self.step_size, self.repeated, self.repeated_size)
         for block in range((job.rows + BLOCK - 1) // BLOCK):
             first = block * BLOCK
             for i in range(first, min(first + BLOCK, job.rows)):
@@ -134,7 +143,8 @@ cdef class Padder:
     cdef inline void write_row(self, const Job *job, int64_t i, const char *source) noexcept nogil:
         cdef int64_t size = job.lengths[i] * self.step_size, whole = job.width * self.step_size
         memcpy(job.out + i * whole, source, size)
-        fill(job.out + i * whole + size, whole - size, self.repeated, self.repeated_size)
+        if not job.filled:
+            fill(job.out + i * whole + size, whole - size, self.repeated, self.repeated_size)
         memset(job.mask + i * job.width, 1, job.lengths[i])
 
     cdef inline void write_column(self, const Job *job, int64_t i,
@@ -153,5 +163,5 @@ cdef class Padder:
             _scatter(out, rows * size, source, length, size)
         for t in range(length):
             mask[t * rows] = 1
-        for t in range(length, job.width):
+        for t in range(job.width if job.filled else length, job.width):
             fill(out + t * rows * size, size, self.repeated, self.repeated_size)

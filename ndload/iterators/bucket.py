@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from functools import cached_property, partial, reduce
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,6 +20,10 @@ from ndload.iterators.rows import Rows, by_name
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+# Small batches are loaded several at a time, up to these limits, which shares the engine's work.
+GROUP_BYTES = 1 << 18
+GROUP_STEPS = 16
 
 
 class BucketIter(PaddingIter):
@@ -91,6 +97,10 @@ class BucketIter(PaddingIter):
             **options,
         )
         self._descs = self._describe()
+        if type(self).load is BucketIter.load and self._suits_threads():
+            size = sum(math.prod(each.shape) * each.dtype.itemsize for each in self._fields)
+            batches = self._plan.steps_in(0) * self._options.num_parts
+            self._steps_at_once = max(min(GROUP_BYTES * batches // (size + 1), GROUP_STEPS), 1)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
@@ -100,6 +110,20 @@ class BucketIter(PaddingIter):
             plan = self._by_length
             longest = min(plan.lengths[index].max(initial=0), self.default_bucket_key)
             width = int(plan.buckets[np.searchsorted(plan.buckets, longest)])
+        return self._pad(index, pad, width)
+
+    def _load_steps(self, numbers: range) -> list[Any]:
+        if len(numbers) == 1:
+            return super()._load_steps(numbers)
+        run = self._run
+        # Drawing all the samples first overlaps their cache misses.
+        steps: list[Any] = [run.schedule.step(number, run.rank) for number in numbers]
+        batches = list(starmap(self._pad, steps))
+        for number, batch in zip(numbers, batches, strict=True):
+            batch.seed = run.seed(number)
+        return batches
+
+    def _pad(self, index: NDArray[np.int64], pad: int, width: int) -> DataBatch:
         arrays, lengths, masks = [], {}, {}
         for field in self._fields:
             if isinstance(field, PaddedRows):
@@ -107,8 +131,8 @@ class BucketIter(PaddingIter):
             else:
                 array = field.take(index)
             arrays.append(array)
-        split = self._num_inputs
-        batch = DataBatch(arrays[:split], arrays[split:], pad, index, width, *self._descs)
+        split, (data, label) = self._num_inputs, self._descs
+        batch = DataBatch(arrays[:split], arrays[split:], pad, index, width, data, label)
         batch.lengths, batch.masks = lengths, masks
         return batch
 

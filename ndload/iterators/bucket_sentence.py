@@ -12,7 +12,6 @@ from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.iterators.bucket import BucketIter
 from ndload.iterators.desc import DataDesc
 from ndload.iterators.epochs import Descriptors
-from ndload.iterators.indexed import releases_gil
 from ndload.iterators.padded import PaddedRows, holding, scalar
 
 if TYPE_CHECKING:
@@ -76,10 +75,8 @@ class BucketSentenceIter(BucketIter):
         self.data_name, self.label_name = data_name, label_name
         self.invalid_label, self.dtype, self.layout = invalid_label, dtype, layout
 
-    @releases_gil
-    def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
-        """Return the sentences that `index` names, with their labels and any initial states."""
-        batch = BucketIter.load(self, index, seed)
+    def _pad(self, index: NDArray[np.int64], pad: int, width: int) -> DataBatch:
+        batch = BucketIter._pad(self, index, pad, width)
         for state in self._states:
             batch.data.append(np.zeros(_shape(state, len(index)), state.dtype))
         return batch

@@ -93,7 +93,8 @@ class PaddedRows:
             )
         self.arguments = source, name, pool, pad_value, layout, skip
         self.source, self.name, self.pad_value, self.skip = source, name, pad_value, skip
-        self.trailing = source.values.shape[1:]
+        self.shape, self.dtype = source.values.shape, pad_value.dtype
+        self.trailing = self.shape[1:]
         rank = len(self.trailing)
         self.layout = (layout or "NT")[:2] + _TRAILING_LETTERS.get(rank, "C" * rank)
         converts = pad_value.dtype != source.dtype
@@ -109,11 +110,11 @@ class PaddedRows:
     def describe(self, rows: int | None, width: int | None) -> DataDesc:
         """Return the descriptor of batches of `rows` sequences, padded to `width`."""
         sizes = (width, rows) if self.layout[0] == "T" else (rows, width)
-        return DataDesc(self.name, sizes + self.trailing, self.pad_value.dtype, self.layout)
+        return DataDesc(self.name, sizes + self.trailing, self.dtype, self.layout)
 
     def _take_converted(self, index: NDArray[np.int64], width: int, pad: int) -> Padded:
         rows, lengths, mask = self._padder.take(index, width, pad)
-        rows = rows.astype(self.pad_value.dtype)
+        rows = rows.astype(self.dtype)
         rows[~mask] = self.pad_value
         return rows, lengths, mask
 
