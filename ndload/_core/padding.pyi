@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from .pool import Pool
 
+def can_widen(values: NDArray[Any], dtype: np.dtype[Any]) -> bool: ...
 @final
 class Padder:
     def __new__(
@@ -18,5 +19,5 @@ class Padder:
         pool: Pool,
     ) -> Padder: ...
     def take(
-        self, index: NDArray[np.int64], width: int, pad: int
-    ) -> tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]: ...
+        self, steps: list[tuple[NDArray[np.int64], int, int]]
+    ) -> list[tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]]: ...

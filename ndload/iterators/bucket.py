@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from functools import cached_property, partial, reduce
-from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,8 +20,11 @@ from ndload.iterators.rows import Rows, by_name
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-# Small batches are loaded several at a time, up to these limits, which shares the engine's work.
-GROUP_BYTES = 1 << 18
+    from ndload.iterators.padded import PaddedStep
+
+# Small batches are loaded several at a time, which shares the engine's work.
+# They stay in the caller: their time goes to Python, for which threads would only compete.
+SMALL_BATCH_BYTES = 1 << 17
 GROUP_STEPS = 16
 
 
@@ -99,8 +101,8 @@ class BucketIter(PaddingIter):
         self._descs = self._describe()
         if type(self).load is BucketIter.load and self._suits_threads():
             size = sum(math.prod(each.shape) * each.dtype.itemsize for each in self._fields)
-            batches = self._plan.steps_in(0) * self._options.num_parts
-            self._steps_at_once = max(min(GROUP_BYTES * batches // (size + 1), GROUP_STEPS), 1)
+            if size < SMALL_BATCH_BYTES * self._plan.steps_in(0) * self._options.num_parts:
+                self._steps_at_once = GROUP_STEPS
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
@@ -110,31 +112,33 @@ class BucketIter(PaddingIter):
             plan = self._by_length
             longest = min(plan.lengths[index].max(initial=0), self.default_bucket_key)
             width = int(plan.buckets[np.searchsorted(plan.buckets, longest)])
-        return self._pad(index, pad, width)
+        return self._pad([(index, pad, width)])[0]
 
     def _load_steps(self, numbers: range) -> list[Any]:
         if len(numbers) == 1:
             return super()._load_steps(numbers)
         run = self._run
-        # Drawing all the samples first overlaps their cache misses.
         steps: list[Any] = [run.schedule.step(number, run.rank) for number in numbers]
-        batches = list(starmap(self._pad, steps))
+        batches = self._pad(steps)
         for number, batch in zip(numbers, batches, strict=True):
             batch.seed = run.seed(number)
         return batches
 
-    def _pad(self, index: NDArray[np.int64], pad: int, width: int) -> DataBatch:
-        arrays, lengths, masks = [], {}, {}
-        for field in self._fields:
+    def _pad(self, steps: list[PaddedStep]) -> list[DataBatch]:
+        data, label = self._descs
+        batches = [DataBatch([], [], pad, index, key, data, label) for index, pad, key in steps]
+        for batch in batches:
+            batch.lengths, batch.masks = {}, {}
+        for number, field in enumerate(self._fields):
+            name, is_input = field.name, number < self._num_inputs
             if isinstance(field, PaddedRows):
-                array, lengths[field.name], masks[field.name] = field.take(index, width, pad)
+                for batch, padded in zip(batches, field.take(steps), strict=True):
+                    array, batch.lengths[name], batch.masks[name] = padded
+                    (batch.data if is_input else batch.label).append(array)
             else:
-                array = field.take(index)
-            arrays.append(array)
-        split, (data, label) = self._num_inputs, self._descs
-        batch = DataBatch(arrays[:split], arrays[split:], pad, index, width, data, label)
-        batch.lengths, batch.masks = lengths, masks
-        return batch
+                for batch in batches:
+                    (batch.data if is_input else batch.label).append(field.take(batch.index))
+        return batches
 
     @cached_property
     def shapes(self) -> list[tuple[int | None, ...]]:
@@ -191,7 +195,8 @@ class BucketIter(PaddingIter):
 
     def _suits_threads(self) -> bool:
         others = [field for field in self._fields if isinstance(field, Rows)]
-        return super()._suits_threads() and all(rows.releases_gil for rows in others)
+        in_kernels = super()._suits_threads() and all(rows.releases_gil for rows in others)
+        return in_kernels and self._steps_at_once == 1
 
 
 def _longest(sources: list[Ragged]) -> NDArray[np.int64]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload.formats.ragged import Ragged
+from ndload.formats.ragged import Ragged, is_arrow
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.iterators.bucket import BucketIter
 from ndload.iterators.desc import DataDesc
@@ -16,6 +16,8 @@ from ndload.iterators.padded import PaddedRows, holding, scalar
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from ndload.iterators.padded import PaddedStep
 
 
 class BucketSentenceIter(BucketIter):
@@ -57,8 +59,8 @@ class BucketSentenceIter(BucketIter):
         else:
             dtype = DataDesc(data_name, (), dtype).dtype
             _check_fit(tokens.values, dtype)
-            if tokens is not sentences:  # Once, not in each batch, as it is a copy already.
-                tokens.values = tokens.values.astype(dtype, copy=False)
+        if tokens is not sentences and not is_arrow(sentences):  # It is a copy already.
+            tokens.values = tokens.values.astype(_storage(tokens.values, dtype), copy=False)
         padding = scalar(invalid_label, dtype, "invalid_label")
         states = init_states.items() if isinstance(init_states, Mapping) else init_states or ()
         self._states = [_state(each, batch_size) for each in states]
@@ -75,11 +77,12 @@ class BucketSentenceIter(BucketIter):
         self.data_name, self.label_name = data_name, label_name
         self.invalid_label, self.dtype, self.layout = invalid_label, dtype, layout
 
-    def _pad(self, index: NDArray[np.int64], pad: int, width: int) -> DataBatch:
-        batch = BucketIter._pad(self, index, pad, width)
+    def _pad(self, steps: list[PaddedStep]) -> list[DataBatch]:
+        batches = super()._pad(steps)
         for state in self._states:
-            batch.data.append(np.zeros(_shape(state, len(index)), state.dtype))
-        return batch
+            for batch in batches:
+                batch.data.append(np.zeros(_shape(state, len(batch.index)), state.dtype))
+        return batches
 
     def _describe_batch(self, rows: int | None, width: int | None) -> Descriptors:
         data, label = super()._describe_batch(rows, width)
@@ -96,6 +99,14 @@ def _check_fit(values: NDArray[Any], dtype: np.dtype[Any]) -> None:
         with np.errstate(over="ignore"):
             if ids.astype(dtype).tolist() != ids.tolist():
                 raise ValueError(f"dtype {dtype} cannot hold token ids up to {token} exactly")
+
+
+def _storage(values: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    """Return the type to keep tokens in. Fetching rows is bound by memory, so narrow is quick."""
+    if dtype != np.int64 or values.dtype.kind not in "iu" or values.ndim > 1:
+        return dtype
+    bits = np.bitwise_or.reduce(values)  # Negative if any token is.
+    return np.uint16 if 0 <= bits < 2**16 else np.int32 if 0 <= bits < 2**31 else dtype
 
 
 def _state(entry: Any, batch_size: int | None) -> DataDesc:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core.padding import Padder
+from ndload._core.padding import Padder, can_widen
 from ndload._core.pool import Pool
 from ndload.formats.ragged import Ragged
 from ndload.iterators.batch import DataBatch
@@ -17,6 +17,7 @@ from ndload.iterators.indexed import IndexedIter
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    PaddedStep = tuple[NDArray[np.int64], int, int]
     Padded = tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]
 
 _TRAILING_LETTERS = {1: "C", 2: "HW", 3: "CHW"}
@@ -75,7 +76,7 @@ def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
 class PaddedRows:
     """The sequences of a Ragged from step `skip` on, as rows of `dtype`.
 
-    `take(index, width, pad)` returns the rows, their lengths and their mask.
+    `take(steps)` returns the rows, their lengths and their mask for each `(index, pad, width)`.
     """
 
     def __init__(
@@ -97,7 +98,7 @@ class PaddedRows:
         self.trailing = self.shape[1:]
         rank = len(self.trailing)
         self.layout = (layout or "NT")[:2] + _TRAILING_LETTERS.get(rank, "C" * rank)
-        converts = pad_value.dtype != source.dtype
+        converts = self.dtype != source.dtype and not can_widen(source.values, self.dtype)
         own_padding = np.zeros((), source.dtype) if converts else pad_value
         self._padder = Padder(
             source.values, source.offsets, own_padding, self.layout[0] == "T", skip, name, pool
@@ -112,11 +113,13 @@ class PaddedRows:
         sizes = (width, rows) if self.layout[0] == "T" else (rows, width)
         return DataDesc(self.name, sizes + self.trailing, self.dtype, self.layout)
 
-    def _take_converted(self, index: NDArray[np.int64], width: int, pad: int) -> Padded:
-        rows, lengths, mask = self._padder.take(index, width, pad)
-        rows = rows.astype(self.dtype)
-        rows[~mask] = self.pad_value
-        return rows, lengths, mask
+    def _take_converted(self, steps: list[PaddedStep]) -> list[Padded]:
+        results = []
+        for rows, lengths, mask in self._padder.take(steps):
+            rows = rows.astype(self.dtype)
+            rows[~mask] = self.pad_value
+            results.append((rows, lengths, mask))
+        return results
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PaddedRows, self.arguments

@@ -69,6 +69,14 @@ def test_ids_are_exact(convert):
             BucketSentenceIter(convert([[16777217, 2]]), 1, dtype=dtype)
 
 
+@pytest.mark.parametrize("layout", ["NT", "TN"])
+@pytest.mark.parametrize("token", [2**16 - 1, 2**16, 2**31 - 1, 2**31, -5])
+def test_tokens_of_any_size_come_back(token, layout):
+    batch = next(BucketSentenceIter([[1, token], [2]], 2, layout=layout, shuffle=False))
+    assert rows_of([(2, *batch)], layout) == [(2, [1, token], [token, -1]), (2, [2, -1], [-1, -1])]
+    assert batch["data"].dtype == np.int64
+
+
 def test_unsigned_tokens_widen_only_for_a_negative_label():
     tokens = [np.array([65535, 1], np.uint16)]
     assert next(BucketSentenceIter(tokens, 1, [3]))["data"].tolist() == [[65535, 1, -1]]
