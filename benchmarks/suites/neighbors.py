@@ -44,7 +44,7 @@ def cases():
         yield Case(f"{title}, per edge", [NDLOAD, DGL], per_edge, {"DGL": 6})
         tiny = work(name, count=300, batch_size=32, fanouts=[10, 10])
         yield Case(f"32 seeds, fanouts 10, 10, {name}", [NDLOAD, PYG_LIB], tiny, {"pyg-lib": 4})
-    for name, count in ("large", 24), ("small", 96):
+    for name, count in ("large", 64), ("small", 160):
         yield Case(
             f"Two threads, 1,024 seeds, {name}",
             [

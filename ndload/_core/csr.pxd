@@ -56,7 +56,8 @@ cdef inline int64_t id_at(Ids ids, int64_t i) noexcept nogil:
 
 
 cdef inline void prefetch_id(Ids ids, int64_t i) noexcept nogil:
-    prefetch(<const char *>ids.data + i * (8 if ids.wide else 4))
+    """Any `i` is safe: unsigned arithmetic may wrap round."""
+    prefetch(<const void *>(<size_t>ids.data + <size_t>i * (8 if ids.wide else 4)))
 
 
 cdef inline int row_span(const Rows *rows, int64_t row, Span *span) except -1 nogil:

@@ -7,38 +7,24 @@ with a map that is small enough to stay in the cache.
 """
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport PyObject
 from libc.stdint cimport INT64_MAX, int64_t, uint64_t
-from libc.string cimport memcpy
 
 from . cimport choose
 from .choose cimport FEW, SHORT_ROW, SLACK, Hidden, Marks
-from .csr cimport Csr, Rows, Span, id_at, neighbor_at, prefetch_id, prefetch_sums, row_span
-from .idmap cimport MAX_DENSE, IdMap, Table, find, label, prefetch_key
+from .csr cimport Csr, Rows, Span, id_at, prefetch_id, prefetch_sums, row_span
+from .idmap cimport MAX_DENSE, IdMap, Table, find, label
 from .pool cimport Pool
+from .relabel cimport read_and_relabel, read_neighbors, relabel
 from .rng cimport child
+from .vectors cimport Vector, Vectors, append, reserve
 
 import numpy as np
 
 cdef enum:
     BLOCK_ROWS = 256
     BLOCK_EDGES = 4096
-    ROW_AHEAD = 64  # How many edges early a neighbour is prefetched,
-    MAP_AHEAD = 32  # and then its entry in the map.
-
-cdef object INT64 = np.dtype(np.int64)
-
-
-# A growing int64 array from the pool. Each call starts with the room that the last one needed, so
-# that it seldom has to take the GIL to grow.
-cdef struct Vector:
-    int64_t *data
-    int64_t size
-    int64_t capacity
-    int64_t needed
-    Py_ssize_t number  # Its place in `_Workspace.arrays`.
 
 
 cdef struct NodeType:
@@ -116,13 +102,12 @@ cdef class Sampler:
 cdef class _Workspace:
     """The scratch memory of one call, kept for the next."""
 
-    cdef Pool pool
     cdef NodeType *types
     cdef Relation *relations
-    cdef Vector *vectors
-    cdef Vector *tree
+    cdef Vectors vectors
+    cdef Vector *tree  # Holds the doubles of `choose_by_tree`.
     cdef Py_ssize_t num_types, num_relations
-    cdef list arrays, maps
+    cdef list maps
     cdef IdMap small_map, hidden_rows, hidden_pairs
     cdef Marks marks
     cdef int64_t id_limit  # Above the ids of every type.
@@ -136,20 +121,16 @@ cdef class _Workspace:
     def __cinit__(self, tuple num_nodes, tuple relations, Pool pool):
         cdef Py_ssize_t i, source, target
         cdef Csr csr
-        self.pool = pool
         self.num_types, self.num_relations = len(num_nodes), len(relations)
-        self.arrays = [None] * (3 * self.num_types + 3 * self.num_relations + 1)
+        self.vectors = Vectors(3 * self.num_types + 3 * self.num_relations + 1, pool)
         self.types = <NodeType *>PyMem_Calloc(self.num_types, sizeof(NodeType))
         self.relations = <Relation *>PyMem_Calloc(self.num_relations, sizeof(Relation))
-        self.vectors = <Vector *>PyMem_Calloc(len(self.arrays), sizeof(Vector))
-        if not (self.types and self.relations and self.vectors):
+        if not (self.types and self.relations):
             raise MemoryError()
-        for i in range(len(self.arrays)):
-            self.vectors[i].number = i
         self.small_map, self.hidden_rows, self.hidden_pairs = IdMap(), IdMap(), IdMap()
         self.id_limit = max(num_nodes, default=0) + 1
         self.maps = []
-        cdef Vector *own = self.vectors
+        cdef Vector *own = self.vectors.items
         room = MAX_DENSE  # All types share one allowance.
         for i, size in enumerate(num_nodes):
             self.maps.append(IdMap(size) if size <= room else IdMap())
@@ -170,57 +151,13 @@ cdef class _Workspace:
     def __dealloc__(self):
         PyMem_Free(self.types)
         PyMem_Free(self.relations)
-        PyMem_Free(self.vectors)
-
-    # Vectors
-
-    cdef inline int reserve(self, Vector *vector, int64_t count) except -1 nogil:
-        """Make room for `count` entries in all. The data may move."""
-        if count > vector.needed:
-            vector.needed = count
-            if count > vector.capacity:
-                with gil:
-                    self.allocate(vector, max(count, 2 * vector.capacity))
-        return 0
-
-    cdef inline int append(self, Vector *vector, int64_t value, int64_t count) except -1 nogil:
-        cdef int64_t i, size = vector.size
-        self.reserve(vector, size + count)
-        for i in range(size, size + count):
-            vector.data[i] = value
-        vector.size = size + count
-        return 0
-
-    cdef int allocate(self, Vector *vector, int64_t capacity) except -1:
-        array = self.pool.empty((capacity,), INT64)
-        cdef Py_buffer view
-        PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
-        cdef int64_t *data = <int64_t *>view.buf
-        PyBuffer_Release(&view)
-        if vector.size:
-            memcpy(data, vector.data, vector.size * sizeof(int64_t))
-        vector.data, vector.capacity = data, capacity
-        self.arrays[vector.number] = array
-        return 0
-
-    cdef release(self, Vector *vector):
-        """Hand over the entries, without much unused memory behind them."""
-        if not 0 < vector.capacity <= 2 * vector.size + 2 * BLOCK_EDGES:
-            self.allocate(vector, vector.size)
-        return self.arrays[vector.number][:vector.size]
 
     # The start and end of a call
 
     cdef int begin(self, seeds, const int64_t[::1] times) except -1:
         cdef Py_ssize_t i, number
         cdef const int64_t[::1] ids
-        cdef Vector *vector
-        for i in range(len(self.arrays)):
-            vector = &self.vectors[i]
-            vector.size = vector.capacity = 0
-            if vector.needed:
-                self.allocate(vector, vector.needed + vector.needed // 8)
-            vector.needed = 0
+        self.vectors.renew()
         self.small_map.reset()
         for i in range(self.num_types):
             self.types[i].last = 0
@@ -231,7 +168,7 @@ cdef class _Workspace:
                 raise IndexError(f"there is no node type {number}")
             self.add_seeds(&self.types[number], ids)
         for i in range(self.num_types if self.disjoint else 0):
-            self.append(self.types[i].runs, self.types[i].nodes.size, 1)
+            append(self.types[i].runs, self.types[i].nodes.size, 1)
         self.times = NULL
         if times is not None:
             if times.shape[0] != self.num_seeds or not self.disjoint:
@@ -244,25 +181,25 @@ cdef class _Workspace:
         cdef int64_t i, node
         cdef Py_ssize_t other
         id_map.reserve(kind.nodes.size + ids.shape[0])
-        self.reserve(kind.nodes, kind.nodes.size + ids.shape[0])
+        reserve(kind.nodes, kind.nodes.size + ids.shape[0])
         for i in range(ids.shape[0]):
             node = ids[i]
             if not 0 <= node < kind.num_nodes:
                 raise IndexError(f"nodes[{i}] is {node}, outside [0, {kind.num_nodes})")
             if self.disjoint:
-                self.append(kind.batch, self.num_seeds, 1)
+                append(kind.batch, self.num_seeds, 1)
                 for other in range(self.num_types):
-                    self.append(self.types[other].runs, self.types[other].nodes.size, 1)
+                    append(self.types[other].runs, self.types[other].nodes.size, 1)
             else:
                 label(&id_map.table, node, kind.nodes.size)
-            self.append(kind.nodes, node, 1)
+            append(kind.nodes, node, 1)
             self.num_seeds += 1
         return 0
 
     cdef int weigh_nodes(self, weights) except -1:
         self.by_node = None
         if weights is not None:
-            self.by_node = Csr(np.zeros(1, INT64), np.zeros(0, INT64), 0)
+            self.by_node = Csr(np.zeros(1, np.int64), np.zeros(0, np.int64), 0)
             self.by_node.rows.weights = self.by_node.hold(weights, "fd", self.id_limit - 1)
             self.by_node.rows.wide_weights = weights.itemsize == 8
         return 0
@@ -318,30 +255,30 @@ cdef class _Workspace:
                         self.label_by_seed(&self.types[i], hop)
             nodes = [
                 (
-                    self.release(self.types[i].nodes),
-                    self.release(self.types[i].batch) if self.disjoint else None,
+                    self.vectors.release(self.types[i].nodes),
+                    self.vectors.release(self.types[i].batch) if self.disjoint else None,
                     [sizes[i], *steps(sizes + i, width, hops)],
                 )
                 for i in range(self.num_types)
             ]
             edges = [
                 (
-                    self.release(self.relations[i].edges).reshape(2, -1),
-                    self.release(self.relations[i].positions),
+                    self.vectors.release(self.relations[i].edges).reshape(2, -1),
+                    self.vectors.release(self.relations[i].positions),
                     steps(sizes + self.num_types + i, width, hops),
                 )
                 for i in range(self.num_relations)
             ]
         finally:
             PyMem_Free(sizes)
-        self.arrays = [None] * len(self.arrays)
+        self.vectors.drop()
         return nodes, edges
 
     cdef int add_targets(self, Relation *relation) except -1 nogil:
         """Append row 1 of the edge index: each expanded node, once for each of its edges."""
         cdef int64_t node, i, start = 0, count = relation.edges.size
         cdef const int64_t *ends = relation.ends.data
-        self.reserve(relation.edges, 2 * count + SLACK)
+        reserve(relation.edges, 2 * count + SLACK)
         cdef int64_t *targets = relation.edges.data + count
         for node in range(relation.ends.size):
             for i in range(SLACK):  # The next node overwrites the excess.
@@ -364,10 +301,10 @@ cdef class _Workspace:
         cdef int64_t i, count, room, degree, first = target.first, last = target.last
         cdef bint replace = self.replace and fanout > 0
         if fanout == 0:
-            return self.append(relation.ends, relation.edges.size, last - first)
+            return append(relation.ends, relation.edges.size, last - first)
         if fanout < 0:
             fanout = INT64_MAX
-        self.reserve(relation.ends, last)
+        reserve(relation.ends, last)
         while first < last:
             count = min(last - first, <int64_t>BLOCK_ROWS)
             nodes = target.nodes.data + first
@@ -378,18 +315,14 @@ cdef class _Workspace:
                 row_span(&rows, nodes[i], &spans[i])
                 degree = spans[i].end - spans[i].start
                 room += fanout if replace and degree else min(degree, fanout)
-            self.reserve(relation.positions, room)
+            reserve(relation.positions, room)
             if self.times and rows.times.data:
                 self.cut_at_times(&rows, target.batch.data + first, spans, count)
             if rows.sums or relation.hides or self.by_node is not None:
                 self.choose_unevenly(number, nodes, spans, count, fanout, replace)
             else:
                 self.choose_evenly(relation, spans, count, fanout, replace)
-            self.reserve(relation.edges, relation.positions.size)
-            if self.disjoint:
-                read_neighbors(relation)
-            while relation.edges.size < relation.positions.size:
-                self.read_and_label(relation)
+            self.label_edges(relation)
             first += count
         return 0
 
@@ -476,7 +409,7 @@ cdef class _Workspace:
             if rows.sums and i + 4 < count:
                 prefetch_sums(rows, spans[i + 4])
             hidden.pairs = &self.hidden_pairs.table if row >= 0 else NULL
-            hidden.offset = row * self.id_limit
+            hidden.offset = max(row, 0) * self.id_limit
             out = relation.positions.data + relation.positions.size
             if self.last or degree <= (0 if replace else fanout):
                 taken = choose.choose_last(rows, spans[i], hidden, fanout, out)
@@ -486,51 +419,44 @@ cdef class _Workspace:
                     self.seen(fanout) if degree > SHORT_ROW else NULL, out
                 )
                 if taken < fanout:
-                    self.reserve(self.tree, 2 * degree)
+                    reserve(self.tree, 2 * degree)
                     taken = choose.choose_by_tree(
                         rows, by_node, spans[i], hidden, fanout, replace, &self.rng,
                         <double *>self.tree.data, out, taken
                     )
             relation.positions.size += taken
-            self.append(relation.ends, relation.positions.size, 1)
+            append(relation.ends, relation.positions.size, 1)
         return self.choose_evenly(relation, spans + done, count - done, fanout, replace)
 
     # Labelling neighbours
 
-    cdef int read_and_label(self, Relation *relation) except -1 nogil:
-        """Label a block of the chosen edges. One loop keeps both kinds of cache miss in flight."""
-        cdef Rows rows = relation.rows
-        cdef Vector *found = relation.source.nodes
-        cdef int64_t i, size = found.size, start = relation.edges.size
-        cdef int64_t count = min(relation.positions.size - start, <int64_t>BLOCK_EDGES)
-        cdef const int64_t *positions = relation.positions.data + start
-        cdef int64_t *edges = relation.edges.data + start
-        self.reserve(found, size + count)
-        (<IdMap>relation.source.id_map).reserve(size + count)
-        cdef Table table = (<IdMap>relation.source.id_map).table
-        cdef int64_t *nodes = found.data
-        cdef int64_t lead = min(count, <int64_t>MAP_AHEAD), steady = max(count - ROW_AHEAD, lead)
-        for i in range(min(count, <int64_t>(MAP_AHEAD + ROW_AHEAD))):
-            prefetch_id(rows.indices, positions[i])
-        for i in range(lead):
-            read_ahead(&rows, &table, positions[i], &edges[i])
-        # Each branch lets the compiler drop the tests of width and kind from its copy of the loop.
-        if table.dense and not rows.indices.wide:
-            size = run_pipeline(rows, table, positions, edges, lead, steady, nodes, size)
-        elif table.dense:
-            size = run_pipeline(rows, table, positions, edges, lead, steady, nodes, size)
-        else:
-            size = run_pipeline(rows, table, positions, edges, lead, steady, nodes, size)
-        for i in range(steady, count):
-            read_ahead(&rows, &table, positions[i], &edges[i])
-        for i in range(steady - lead, count):
-            size = relabel(&table, &edges[i], nodes, size)
-        found.size = size
-        relation.edges.size += count
+    cdef int label_edges(self, Relation *relation) except -1 nogil:
+        """Add the neighbours at the positions that were just chosen."""
+        cdef Vector *nodes = relation.source.nodes
+        cdef Vector *edges = relation.edges
+        cdef int64_t count
+        cdef const int64_t *positions
+        reserve(edges, relation.positions.size)
+        while edges.size < relation.positions.size:
+            count = min(relation.positions.size - edges.size, <int64_t>BLOCK_EDGES)
+            positions = relation.positions.data + edges.size
+            if self.disjoint:
+                read_neighbors(relation.rows, positions, count, edges.data + edges.size)
+            else:
+                reserve(nodes, nodes.size + count)
+                (<IdMap>relation.source.id_map).reserve(nodes.size + count)
+                nodes.size = read_and_relabel(
+                    relation.rows, (<IdMap>relation.source.id_map).table, positions, count,
+                    edges.data + edges.size, nodes.data, nodes.size
+                )
+            edges.size += count
         return 0
 
     cdef int label_by_seed(self, NodeType *kind, int64_t hop) except -1 nogil:
-        """Label the neighbours of one type that a disjoint hop has read."""
+        """Label the neighbours of one type that a disjoint hop has read.
+
+        For each seed, the map is filled with its nodes from earlier hops, and then takes its edges.
+        """
         cdef int64_t seed, run, i, count, size
         cdef Py_ssize_t number
         cdef int64_t *nodes
@@ -544,7 +470,7 @@ cdef class _Workspace:
                 span = edges_of_run(&self.relations[number], kind, run)
                 count += span.end - span.start
             if count:
-                self.reserve(kind.nodes, size + count)
+                reserve(kind.nodes, size + count)
                 nodes, runs = kind.nodes.data, kind.runs.data
                 for i in range(hop + 1):
                     count += runs[run - i * self.num_seeds + 1] - runs[run - i * self.num_seeds]
@@ -552,7 +478,7 @@ cdef class _Workspace:
                 # A table that is nearly empty has no collisions to mispredict.
                 self.small_map.restart(count + min(3 * count, 3000), size + count)
                 table = self.small_map.table
-                table.dense = NULL
+                table.dense = NULL  # It is, but now the compiler knows.
                 for number in range(hop + 1):
                     for i in range(runs[seed + number * self.num_seeds],
                                    runs[seed + number * self.num_seeds + 1]):
@@ -562,54 +488,10 @@ cdef class _Workspace:
                     edges = self.relations[number].edges.data
                     for i in range(span.start, span.end):
                         size = relabel(&table, &edges[i], nodes, size)
-                self.append(kind.batch, seed, size - kind.nodes.size)
+                append(kind.batch, seed, size - kind.nodes.size)
                 kind.nodes.size = size
-            self.append(kind.runs, size, 1)
+            append(kind.runs, size, 1)
         return 0
-
-
-cdef inline int64_t relabel(const Table *table, int64_t *edge, int64_t *nodes,
-                            int64_t size) noexcept nogil:
-    """Replace a node's id with its place in `nodes`, and return their new number."""
-    cdef int64_t node = edge[0], place = label(table, node, size)
-    edge[0] = place
-    nodes[size] = node  # It stays only if it is new, which saves a branch.
-    return size + (place == size)
-
-
-cdef inline int read_ahead(const Rows *rows, const Table *table, int64_t position,
-                           int64_t *edge) except -1 nogil:
-    cdef int64_t node = neighbor_at(rows, position)
-    edge[0] = node
-    prefetch_key(table, node)
-    return 0
-
-
-cdef inline int64_t run_pipeline(Rows rows, Table table, const int64_t *positions, int64_t *edges,
-                                 int64_t start, int64_t stop, int64_t *nodes,
-                                 int64_t size) except? -1 nogil:
-    cdef int64_t i
-    for i in range(start, stop):
-        prefetch_id(rows.indices, positions[i + ROW_AHEAD])
-        read_ahead(&rows, &table, positions[i], &edges[i])
-        size = relabel(&table, &edges[i - MAP_AHEAD], nodes, size)
-    return size
-
-
-cdef int read_neighbors(Relation *relation) except -1 nogil:
-    """Append the ids at the chosen positions, to be labelled later."""
-    cdef Rows rows = relation.rows
-    cdef const int64_t *positions = relation.positions.data
-    cdef int64_t *edges = relation.edges.data
-    cdef int64_t i, start = relation.edges.size, stop = relation.positions.size
-    for i in range(start, min(stop, start + ROW_AHEAD)):
-        prefetch_id(rows.indices, positions[i])
-    for i in range(start, stop):
-        if i + ROW_AHEAD < stop:
-            prefetch_id(rows.indices, positions[i + ROW_AHEAD])
-        edges[i] = neighbor_at(&rows, positions[i])
-    relation.edges.size = stop
-    return 0
 
 
 cdef inline Span edges_of_run(const Relation *relation, const NodeType *source,
