@@ -49,7 +49,7 @@ def cases():
         Contender("SciPy, grouping alone", "ndload", scipy_build, {"merge": False}),
     ]
     for title, nodes, edges, rounds in (
-        ("100M edges, 2.45M nodes", 2_450_000, 100_000_000, 3),
+        ("100M edges, 2.45M nodes", 2_450_000, 100_000_000, 2),
         ("2.2M edges, 170k nodes", 170_000, 2_200_000, 7),
     ):
         sizes = {"num_nodes": nodes, "num_edges": edges}

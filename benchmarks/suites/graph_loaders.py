@@ -105,7 +105,7 @@ def cases():
     ours = Contender("ndload", "ndload", ndload_loader)
     pyg = with_workers("PyG", "pyg", pyg_loader, "torch_geometric")
     dgl = with_workers("DGL", "dgl", dgl_loader, "dgl")
-    for name, count in ("large", 12), ("small", 24), ("R-MAT", 24):
+    for name, count in ("large", 12), ("small", 24), ("R-MAT", 16):
         inputs = work(name, count, links=False)
         yield Case(f"Nodes, {name}", [ours, *pyg, *dgl], inputs, {"PyG": 7, "DGL": 7}, rounds=3)
     for name in "large", "small":

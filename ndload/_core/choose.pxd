@@ -171,6 +171,27 @@ cdef inline int64_t choose_by_redrawing(const Rows *rows, Span span, Hidden hidd
     return count
 
 
+cdef inline int64_t redraw_by_node(const Rows *rows, const Rows *by_node, Span span, int64_t fanout,
+                                   uint64_t *rng, Marks *marks, const Table *seen, double *sums,
+                                   int64_t *out) except -1 nogil:
+    """`choose_by_redrawing` with each edge weighted by its neighbour. `sums` has room for a row."""
+    cdef Rows summed = rows[0], weights = by_node[0]
+    cdef int64_t i, count, degree = span.end - span.start
+    cdef double total = 0
+    for i in range(degree):
+        total += weight_at(&weights, neighbor_at(&summed, span.start + i))
+        sums[i] = total
+    if total > 1e300:
+        return 0
+    summed.sums = sums
+    count = choose_by_redrawing(
+        &summed, Span(0, degree), Hidden(NULL, 0), fanout, False, rng, marks, seen, out
+    )
+    for i in range(count):
+        out[i] += span.start
+    return count
+
+
 cdef inline int64_t choose_by_tree(const Rows *rows, const Rows *by_node, Span span, Hidden hidden,
                                    int64_t fanout, bint replace, uint64_t *rng, double *tree,
                                    int64_t *out, int64_t count) except -1 nogil:

@@ -18,6 +18,7 @@ from .idmap cimport MAX_DENSE, IdMap, Table, find, label
 from .pool cimport Pool
 from .relabel cimport read_and_relabel, read_neighbors, relabel
 from .rng cimport child
+from .scan cimport prefetch_row
 from .vectors cimport Vector, Vectors, append, reserve
 
 import numpy as np
@@ -396,6 +397,7 @@ cdef class _Workspace:
         cdef const Rows *by_node = NULL if self.by_node is None else &self.by_node.rows
         cdef int64_t i, row = -1, degree, taken, done = 0
         cdef int64_t *out
+        cdef const Table *seen
         cdef Hidden hidden
         for i in range(count):
             if relation.hides:
@@ -414,10 +416,18 @@ cdef class _Workspace:
             if self.last or degree <= (0 if replace else fanout):
                 taken = choose.choose_last(rows, spans[i], hidden, fanout, out)
             else:
-                taken = 0 if by_node else choose.choose_by_redrawing(
-                    rows, spans[i], hidden, fanout, replace, &self.rng, &self.marks,
-                    self.seen(fanout) if degree > SHORT_ROW else NULL, out
-                )
+                seen = self.seen(fanout) if degree > SHORT_ROW else NULL
+                if by_node:
+                    prefetch_row(rows, spans[min(i + 2, count - 1)])
+                    reserve(self.tree, degree)
+                    taken = choose.redraw_by_node(
+                        rows, by_node, spans[i], fanout, &self.rng, &self.marks, seen,
+                        <double *>self.tree.data, out
+                    )
+                else:
+                    taken = choose.choose_by_redrawing(
+                        rows, spans[i], hidden, fanout, replace, &self.rng, &self.marks, seen, out
+                    )
                 if taken < fanout:
                     reserve(self.tree, 2 * degree)
                     taken = choose.choose_by_tree(
