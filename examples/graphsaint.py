@@ -19,12 +19,6 @@ class SaintIter(ndload.IndexedIter):
         super().__init__(len(roots), batch_size, **options)
         self.graph, self.roots, self.length = graph, roots, length
         self.features, self.labels = features, labels
-        # A batch has a row for each node that was visited, so its size varies.
-        self.provide_data = [ndload.DataDesc("features", (None, features.shape[1]), features.dtype)]
-        self.provide_label = [
-            ndload.DataDesc("labels", (None,), labels.dtype),
-            ndload.DataDesc("weights", (None,), np.float32),
-        ]
         # Walks favour well-linked nodes. Count visits in trial epochs, and weight by the inverse.
         rng, visits = np.random.default_rng(0), np.zeros(graph.num_nodes)
         for _ in range(20):
