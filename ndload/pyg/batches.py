@@ -92,7 +92,7 @@ class Attributes:
             for name, value in store.items():
                 if name == "edge_index":
                     if key in edge_stores:
-                        self._edge_devices[key] = getattr(value, "device", "cpu")
+                        self._edge_devices[key] = str(getattr(value, "device", "cpu"))
                 elif name != "num_nodes" and belongs(name):
                     axis = data.__cat_dim__(name, value, store)
                     if _in_memory(value):
@@ -121,13 +121,20 @@ class Attributes:
         batch = copy.copy(self._data)
         for key, own in fields.items():
             if "edge_index" in own:
-                device = self._edge_devices.get(key)
-                own["edge_index"] = device and as_tensor(own["edge_index"]).to(device)
+                own["edge_index"] = self._placed(key, own["edge_index"])
             store = batch.stores[0] if key in ("", PLAIN) else batch[key]
             for name, value in own.items():
                 if value is not None or name in store:  # None removes what `data` had.
                     store[name] = as_tensor(value) if type(value) is np.ndarray else value
         return batch
+
+    def _placed(self, key: Any, edge_index: Any) -> Any:
+        """Return edges where `data` keeps that relation's, or None if it has none."""
+        device = self._edge_devices.get(key)
+        if device is None:
+            return None
+        # Even a `to` that does nothing gives up the GIL, and then waits for it behind the loads.
+        return edge_index if device == "cpu" else as_tensor(edge_index).to(device)
 
 
 def ids_in(fields: Fields) -> dict[Any, Any]:

@@ -262,6 +262,8 @@ def _typed_pairs(data: Any, edge_label_index: Any) -> tuple[Any, Any]:
                 raise TypeError(
                     "for HeteroData, edge_label_index must be an edge type or (edge type, pairs)"
                 )
+    elif isinstance(pairs, tuple) and pairs and isinstance(pairs[0], str | tuple):
+        raise TypeError("edge_label_index names an edge type, but data is not a HeteroData")
     if pairs is None:
         store = graphs.stores(data)[1].get(relation or PLAIN, {})
         if "edge_index" not in store:

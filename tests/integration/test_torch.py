@@ -128,3 +128,14 @@ def test_state_and_epochs_pass_through():
     second.load_state_dict(first.state_dict())
     second.sampler.set_epoch(7)
     assert (second.epoch, second.remaining) == (7, 4)
+
+
+def test_a_loader_over_mapped_files_pickles_by_path(tmp_path):
+    src = np.arange(50_000)
+    ndload.Graph.from_edges(src, src[::-1]).save(tmp_path / "graph.nd")
+    ndload.save(tmp_path / "x.nd", {"x": np.ones((50_000, 8), np.float32)})
+    graph = ndload.Graph.load(tmp_path / "graph.nd", mmap=True)
+    features = ndload.load(tmp_path / "x.nd", mmap=True)
+    pickled = pickle.dumps(Loader(ndload.NeighborIter(graph, [7], [1], 1, features=features)))
+    assert len(pickled) < 10_000
+    assert next(pickle.loads(pickled)).subgraph.nodes.tolist() == [7, 49_992]

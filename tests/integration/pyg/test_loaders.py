@@ -255,6 +255,7 @@ def test_what_a_node_loader_cannot_do_raises(options, message):
         ({"edge_label_index": torch.zeros(5, 2, dtype=torch.long)}, r"shape \(2, n\)"),
         ({"edge_label": torch.ones(3)}, "3 labels for 70 pairs"),
         ({"data": typed()}, "must be an edge type"),
+        ({"edge_label_index": WROTE}, "not a HeteroData"),
     ],
 )
 def test_what_a_link_loader_cannot_do_raises(options, message):
