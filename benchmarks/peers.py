@@ -19,7 +19,7 @@ ENVIRONMENTS = {
     "dgl": ("python=3.10 pip dgl=2.2.1 pytorch=*=cpu*", "--no-deps torchdata==0.7.1"),
     "torch": (
         "python=3.11 pip",
-        "torch==2.13.0 safetensors pyarrow scikit-learn pillow lhotse trl",
+        "torch==2.13.0 safetensors pyarrow scikit-learn pillow lhotse urllib3 trl",
     ),
 }
 

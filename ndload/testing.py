@@ -7,12 +7,14 @@ import json
 from collections import Counter
 from collections.abc import Callable, Mapping
 from itertools import islice
+from operator import length_hint
 from typing import Any
 
 import numpy as np
 
 from ndload.formats.arrays import as_array, is_sparse
 from ndload.iterators.batch import DataBatch
+from ndload.iterators.foreign import ForeignIter
 
 __all__ = ["check_iterator"]
 
@@ -29,16 +31,25 @@ def check_iterator(
     Args:
         factory: Returns a new iterator over the same data at each call. It must pass its keyword
             arguments (`num_parts`, `part_index`, `num_threads`) on: `lambda **o: MyIter(x, **o)`.
+            An iterator without `set_epoch`, such as a plain `DataIter`, is given none, and is
+            checked for its descriptors, length, reproducibility, ownership and any state.
         num_samples: How many samples an epoch must hold. By default the iterator is asked.
         exactly_once: False for an iterator that is meant to repeat samples or to carry them over,
             such as `ResizeIter` or one with "roll_over". It is then checked on one rank only.
     """
+    if not hasattr(factory(), "set_epoch"):
+        plain, exactly_once = factory, False
+
+        def factory(**options: Any) -> Any:
+            return ForeignIter(plain())
+
     epochs = _check_one_rank(factory)
     for threads in (None, 1, 3):
         with factory(num_threads=threads) as it:
             for number, epoch in enumerate(epochs):
                 _same_batches(f"reproducible: epoch {number}, num_threads={threads}", it, epoch)
-    _check_resume(factory, epochs)
+    if getattr(factory(), "_resumable", True):
+        _check_resume(factory, epochs)
     if exactly_once:
         if num_samples is None:
             with factory() as it:
@@ -62,10 +73,9 @@ def _check_one_rank(factory: Factory) -> list[list[Any]]:
                 _check_descriptors(it, batch, f"batch {len(epochs[-1])} of epoch {number}")
                 kept.append(batch)
                 epochs[-1].append(copy.deepcopy(batch))
-            _require(
-                len(it) == len(epochs[-1]),
-                f"in step: len() is {len(it)}, but epoch {number} has {len(epochs[-1])} batches",
-            )
+            steps = len(epochs[-1])
+            promised = length_hint(it, steps)
+            _require(promised == steps, f"in step: len() is {promised}, but epoch {number} {steps}")
         _same_batches("yours to keep: batches after later loads", kept, epochs[0] + epochs[1])
         # If a batch shares memory with the source, writing to it shows in the next pass.
         undo = [(array, array.copy()) for array in _writable_arrays(kept)]
@@ -73,7 +83,8 @@ def _check_one_rank(factory: Factory) -> list[list[Any]]:
             for array, before in undo:
                 array[...] = before == 0
             it.set_epoch(0)
-            _same_batches("reproducible and yours to keep: epoch 0 again", it, epochs[0])
+            again = factory() if isinstance(it, ForeignIter) else it
+            _same_batches("reproducible and yours to keep: epoch 0 again", again, epochs[0])
         finally:
             for array, before in undo:
                 array[...] = before

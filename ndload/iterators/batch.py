@@ -98,6 +98,8 @@ class DataBatch:
         names = self._names()
         if name not in names:
             raise KeyError(f"the batch has no array {name!r}, only {names}")
+        if names.count(name) > 1:
+            raise KeyError(f"the batch has several arrays named {name!r}; use rename_data")
         return [*self.data, *self.label][names.index(name)]
 
     def __repr__(self) -> str:
@@ -173,6 +175,6 @@ def _names(fields: Sequence[Any] | None, count: int, default: str) -> list[str]:
 
 
 def _descriptors(arrays: list[Any], fields: Sequence[Any] | None, default: str) -> list[DataDesc]:
-    layouts = {_name(field): getattr(field, "layout", None) for field in fields or ()}
+    layouts = {i: getattr(field, "layout", None) for i, field in enumerate(fields or ())}
     names = _names(fields, len(arrays), default)
-    return [describe(name, arrays[i], layouts.get(name)) for i, name in enumerate(names)]
+    return [describe(name, arrays[i], layouts.get(i)) for i, name in enumerate(names)]

@@ -25,6 +25,7 @@ class Progress:
         self.ran_out = False
         self.restored: tuple[int, Mapping[str, Any]] | None = None  # an epoch, and its state
         self.loop: object = None  # stands for the newest `for` loop
+        self.restarts = 0  # by `for` loops; a loop that began before the last one is void
 
 
 class EpochIter(DataIter, ABC):
@@ -33,6 +34,7 @@ class EpochIter(DataIter, ABC):
     #: Whether ranks must agree on the epoch number to get distinct samples.
     _in_lockstep = False
     _resumable = True
+    _resetting = False
     _current: Any = None
 
     def __init__(self, batch_size: int | None) -> None:
@@ -95,6 +97,13 @@ class EpochIter(DataIter, ABC):
     def _describe(self) -> Descriptors:
         """Return the descriptors of the data and of the labels."""
 
+    def _examples(self) -> list[Any]:
+        """Return some batches that show what batches look like, and stay in place."""
+        try:
+            return [self.peek()]
+        except StopIteration:
+            return []
+
     def _steps_in(self, epoch: int) -> int:
         return len(self)
 
@@ -118,18 +127,23 @@ class EpochIter(DataIter, ABC):
                     "every rank before the loop, or use peek() to look at a batch"
                 )
             self.reset()
-        progress.loop = loop = object()
-        return self._loop(loop)
+            progress.restarts += 1
+        progress.loop = object()
+        return self._loop(progress.loop, progress.restarts)
 
-    def _loop(self, loop: object) -> Iterator[Any]:
-        take = self.next
+    def _loop(self, loop: object, restarts: int) -> Iterator[Any]:
+        take, progress = self.next, self._progress
         try:
-            while True:
+            while progress.restarts == restarts:
                 yield take()
+            raise RuntimeError(
+                "another loop over this iterator began a new epoch while this one was running. "
+                "Give the inner loop an iterator of its own, or use peek() to look at a batch"
+            )
         except StopIteration:
             self._run_out()  # An overriding next() may end the epoch by itself.
         finally:
-            if self._progress.loop is loop:  # Also after a break or an exception.
+            if progress.loop is loop:  # Also after a break or an exception.
                 self._stop()
 
     def next(self) -> Any:
@@ -161,6 +175,13 @@ class EpochIter(DataIter, ABC):
         """Go to the start of `epoch`, or to the restored position if it is the restored epoch."""
         epoch = whole_number("epoch", epoch)
         restored = self._progress.restored
+        # A subclass may keep a position of its own, which its reset() clears.
+        if type(self).reset is not EpochIter.reset and self._progress.taken and not self._resetting:
+            self._resetting = True  # That reset() may call set_epoch() in turn.
+            try:
+                self.reset()
+            finally:
+                self._resetting = False
         if restored is not None and restored[0] == epoch:
             self._restore(restored[1])
         else:
@@ -281,23 +302,21 @@ class MapIter(EpochIter):
         return repr(self._inner) + "".join(f".map({name})" for name in names)
 
     def _advance(self, functions: Functions) -> Any:
-        functions = self._functions + functions
-        if type(self._inner).next is EpochIter.next:
-            return self._inner._advance(functions)  # It may run them on its threads.
-        return apply(functions, self._inner.next())
+        return next_from(self._inner, self._functions + functions)
 
     def peek(self) -> Any:
         return apply(self._functions, self._inner.peek())
 
     def _describe(self) -> Descriptors:
-        inner = self._inner
-        try:
-            batch = self.peek()
-        except StopIteration:
-            return inner.provide_data, inner.provide_label
-        if not isinstance(batch, DataBatch):
+        data, label = self._inner.provide_data, self._inner.provide_label
+        if not (batches := self._examples()):
+            return data, label
+        if not isinstance(batches[0], DataBatch):
             return [], []
-        return generalise([batch], self.batch_size, [*inner.provide_data, *inner.provide_label])
+        return generalise(batches, self.batch_size, [*data, *label])
+
+    def _examples(self) -> list[Any]:
+        return [apply(self._functions, batch) for batch in self._inner._examples()]
 
     @property
     def epoch(self) -> int:
@@ -333,6 +352,20 @@ class MapIter(EpochIter):
 
     def _stop(self) -> None:
         self._inner._stop()
+
+
+def next_from(inner: EpochIter, functions: Functions) -> Any:
+    """Return a wrapped iterator's next batch after `functions`. If they fail, it stays the next."""
+    if type(inner).next is EpochIter.next:
+        return inner._deliver(functions)  # It may run them on its threads.
+    state = inner._save() if functions and inner._resumable else None
+    batch = inner.next()
+    try:
+        return apply(functions, batch)
+    except BaseException:
+        if state is not None:
+            inner._restore(state)
+        raise
 
 
 def seek(inner: EpochIter, epoch: int, step: int) -> None:

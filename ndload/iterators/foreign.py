@@ -32,6 +32,7 @@ class ForeignIter(EpochIter):
         self._epoch = self._step = 0
         self._batches: Iterator[Any] | None = None
         self._peeked: list[tuple[Any, Any]] = []  # a batch, and the source's state before it
+        self._first_seen: Descriptors | None = None
         self._fresh = True  # whether the source is at the start of an epoch
 
     def __getattr__(self, name: str) -> Any:
@@ -55,23 +56,30 @@ class ForeignIter(EpochIter):
         if self._batches is None:
             self._batches = iter(self._inner)
         self._fresh = False
-        return next(self._batches)
+        batch = next(self._batches)
+        if self._first_seen is None and isinstance(batch, DataBatch):
+            self._first_seen = batch.provide_data, batch.provide_label
+        return batch
 
     def _state_now(self) -> Any:
         if self._peeked:
             return self._peeked[0][1]
         return copy.deepcopy(self._inner.state_dict()) if self._resumable else None
 
-    def peek(self) -> Any:
+    def _head(self) -> Any:
         if not self._peeked:
             state = self._state_now()
             self._peeked.append((self._pull(), state))
-        return copy.deepcopy(self._peeked[0][0])
+        return self._peeked[0][0]
+
+    def peek(self) -> Any:
+        return copy.deepcopy(self._head())
 
     def _advance(self, functions: Functions) -> Any:
-        batch = self._peeked.pop()[0] if self._peeked else self._pull()
+        batch = apply(functions, self._head()) if functions or self._peeked else self._pull()
+        self._peeked = []
         self._step += 1
-        return apply(functions, batch)
+        return batch
 
     def _seek(self, epoch: int, step: int = 0) -> None:
         source = self._inner
@@ -124,12 +132,12 @@ class ForeignIter(EpochIter):
         pass
 
     def _describe(self) -> Descriptors:
-        if not hasattr(self._inner, "provide_data"):
-            batch = self.peek()
-            source = batch if isinstance(batch, DataBatch) else None
-        else:
-            source = self._inner
-        return _descriptors(source, "provide_data"), _descriptors(source, "provide_label")
+        source = self._inner
+        if hasattr(source, "provide_data"):
+            return _descriptors(source, "provide_data"), _descriptors(source, "provide_label")
+        if self._first_seen is None:
+            self._examples()
+        return self._first_seen or ([], [])
 
 
 def _descriptors(source: Any, side: str) -> list[DataDesc]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -164,12 +165,16 @@ class IndexedIter(EpochIter, LengthReport):
         """Return what `next` would, without moving on."""
         self._stop()
         engine, step, progress = self._engine, self._step, vars(self._progress).copy()
+        # An overriding next() may count, or keep a position of its own.
+        attributes = None if type(self).next is EpochIter.next else vars(self).copy()
         self._engine = Engine(0)
         try:
             return self.next()
         finally:
             self._engine, self._step = engine, step
             vars(self._progress).update(progress)
+            if attributes is not None:
+                self.__dict__ = attributes
 
     def close(self) -> None:
         """End the threads and free the buffers. Further use starts them again."""
@@ -236,7 +241,16 @@ class IndexedIter(EpochIter, LengthReport):
     def _load_batch(
         self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
     ) -> DataBatch:
+        planned = None if hasattr(self.load, "releases_gil") else index.copy()
         batch = self._call_load(index, seed)
+        # Sorting in place is usual and harmless, unless it moves filler rows away from the end.
+        if planned is not None and planned.tobytes() != index.tobytes():
+            real = len(index) - pad
+            if sorted(planned[:real]) != sorted(index[:real]):
+                raise ValueError(
+                    f"{type(self).__name__}.load changed `index` in place, so that samples would "
+                    "be lost. Change a copy, and return the rows in the order of `index`"
+                )
         batch.pad = pad
         if bucket_key is not None:
             batch.bucket_key = bucket_key
@@ -272,6 +286,13 @@ class IndexedIter(EpochIter, LengthReport):
 
     def _describe(self) -> Descriptors:
         return [], []
+
+    def _examples(self) -> list[Any]:
+        if type(self).next is not EpochIter.next and self.remaining:
+            return super()._examples()
+        self._stop()
+        probes = self._plan.probes() if self.num_samples else []
+        return [self._load_batch(index, 0, 0, None) for index in probes]
 
     @cached_property
     def _descriptors(self) -> Descriptors:
@@ -320,7 +341,16 @@ class IndexedIter(EpochIter, LengthReport):
         if "_engine" in vars(self):
             self._engine.stop()
 
-    def __getstate__(self) -> Any:
+    def _lasting(self) -> dict[str, Any]:
+        """Return the attributes that a copy starts with."""
         passing = ("_run", "_engine", "_current")
         attributes = {name: value for name, value in vars(self).items() if name not in passing}
-        return by_path(attributes | {"_functions": ()})
+        return attributes | {"_functions": ()}
+
+    def __getstate__(self) -> Any:
+        return by_path(self._lasting())
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(self._lasting(), _progress=copy.copy(self._progress))
+        return twin

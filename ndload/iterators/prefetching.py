@@ -163,6 +163,8 @@ class PrefetchingIter(EpochIter):
             inner.close()
 
     def _heads(self) -> list[Any]:
+        if self._progress.ran_out:
+            raise StopIteration
         for feed in self._feeds:
             feed.start()
         batches = [feed.head() for feed in self._feeds]
@@ -216,6 +218,13 @@ class PrefetchingIter(EpochIter):
         if self._resumable:
             self._settle()
         return self._joined(self._inners)
+
+    def _examples(self) -> list[Any]:
+        if not self._resumable:
+            return super()._examples()
+        self._settle()
+        each = (inner._examples() for inner in self._inners)
+        return [self._merge(list(batches)) for batches in zip(*each, strict=False)]
 
     def _settle(self) -> None:
         for feed in self._feeds:

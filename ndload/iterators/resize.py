@@ -3,10 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from operator import length_hint
 from typing import Any
 
 from ndload._core.arguments import whole_number
-from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply, inner_attribute, seek
+from ndload.iterators.epochs import (
+    Descriptors,
+    EpochIter,
+    Functions,
+    inner_attribute,
+    next_from,
+    seek,
+)
 from ndload.iterators.foreign import with_epochs
 from ndload.iterators.state import VERSION, check_state
 
@@ -62,9 +70,9 @@ class ResizeIter(EpochIter):
             return take()
 
     def _advance(self, functions: Functions) -> Any:
-        batch = self._from_inner(self._inner.next)
+        batch = self._from_inner(lambda: next_from(self._inner, functions))
         self._step += 1
-        return apply(functions, batch)
+        return batch
 
     def _run_out(self) -> None:
         super()._run_out()
@@ -72,7 +80,10 @@ class ResizeIter(EpochIter):
             self._inner._run_out()
 
     def _begin_next_epoch(self) -> None:
-        if self.reset_internal:
+        if self.reset_internal and self._step < self.size and length_hint(self._inner):
+            # However early an epoch is left, the next one begins at the same place.
+            seek(self._inner, *self._inner_place(self._epoch + 1, 0))
+        elif self.reset_internal:
             self._inner._run_out()  # The inner iterator may have been restored and left untouched.
             self._inner.reset()
         self._epoch, self._step = self._epoch + 1, 0
@@ -114,6 +125,9 @@ class ResizeIter(EpochIter):
 
     def _stop(self) -> None:
         self._inner._stop()
+
+    def _examples(self) -> list[Any]:
+        return self._inner._examples()
 
     def _describe(self) -> Descriptors:
         return self._inner.provide_data, self._inner.provide_label

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 
-from ndload import PrefetchingIter, ResizeIter
+from ndload import DataBatch, DataDesc, PrefetchingIter, ResizeIter
 from ndload.testing import check_iterator
 from tests.iterators.helpers import Numbers, numbers, threads_left
 
@@ -137,3 +137,34 @@ def test_repr_says_where_it_is(make):
 def test_wrapping_anew_for_each_loop_still_moves_on(wrapper):
     it = Numbers(22, 4, shuffle=True)
     assert [numbers(WRAPPERS[wrapper](it)) for _ in range(3)] == [epoch(0), epoch(1), epoch(2)]
+
+
+def test_looking_at_a_finished_epoch_does_not_skip_the_next(make):
+    it = make().map(lambda batch: DataBatch(batch.data[0].astype("f4")[:, None]))
+    list(it)
+    with pytest.raises(StopIteration):
+        it.peek()
+    assert it.provide_data == [DataDesc("data", (4, 1), "f4")]
+    assert numbers(it) == epoch(1)
+
+
+def test_a_loop_inside_a_loop_is_an_error(make):
+    it = make()
+    with pytest.raises(RuntimeError, match="another loop"):
+        for _ in it:
+            next(iter(it))
+
+
+def test_a_batch_whose_map_fails_stays_the_next(make):
+    with make() as it:
+        next(it)
+        state = it.state_dict()
+        with pytest.raises(TypeError, match="returned None"):
+            next(it.map(lambda batch: None))
+        assert it.state_dict() == state
+        assert numbers([next(it)]) == epoch(0)[1:2]
+
+
+def test_a_shallow_copy_has_a_position_of_its_own():
+    it = Numbers(22, 4, shuffle=True)
+    assert numbers(copy.copy(it)) == numbers(it) == epoch(0)

@@ -45,6 +45,8 @@ class WithGetters(DataIter):
 
 @pytest.mark.parametrize("kind", [WithNext, WithGetters])
 def test_an_mxnet_iterator_runs(kind):
+    with pytest.raises(AssertionError, match="true descriptors"):  # A pair means float32.
+        check_iterator(kind)
     it = kind()
     assert iter(it) is it
     assert np.array_equal(np.concatenate([batch["x"] for batch in it]), X)
@@ -205,3 +207,39 @@ def test_check_iterator_names_the_broken_promise(kind, promise):
     with pytest.raises(AssertionError, match=promise):
         check_iterator(lambda **options: kind(10, 3, **options))
     assert X.sum() == 190
+
+
+def test_an_override_that_counts_survives_peek_set_epoch_and_a_failing_map():
+    class FirstTwo(NDArrayIter):
+        count = 0
+
+        def reset(self):
+            self.count = 0
+            super().reset()
+
+        def next(self):
+            self.count += 1
+            if self.count > 2:
+                raise StopIteration
+            return super().next()
+
+    it = FirstTwo(X, batch_size=2)
+    for epoch in range(3):
+        it.set_epoch(epoch)
+        it.peek()
+        assert (len(list(it)), it.epoch) == (2, epoch)
+    it.reset()
+    with pytest.raises(ZeroDivisionError):
+        next(it.map(lambda batch: 1 / 0))
+    assert next(it).index.tolist() == [0, 1]
+
+
+def test_sorting_the_index_in_place_cannot_lose_a_sample():
+    class Sorting(Numbers):
+        def load(self, index, seed):
+            index.sort()
+            return super().load(index, seed)
+
+    check_iterator(lambda **options: Sorting(12, 2, shuffle=True, **options))
+    with pytest.raises(ValueError, match="changed `index` in place"):
+        list(Sorting(5, 3, last_batch_handle="pad"))

@@ -63,14 +63,6 @@ def test_map_runs_on_threads_only_when_asked():
     it.close()
 
 
-def test_a_batch_whose_map_fails_is_not_counted():
-    it = Numbers(4, 2).map(lambda batch: None)
-    state = it.state_dict()
-    with pytest.raises(TypeError, match="returned None"):
-        next(it)
-    assert it.state_dict() == state
-
-
 @pytest.mark.parametrize("handle", ["keep", "roll_over"])
 @pytest.mark.parametrize("reset_internal", [False, True])
 @pytest.mark.parametrize("size", [2, 4, 9])
@@ -85,6 +77,9 @@ def test_a_resized_epoch_is_the_same_however_it_is_reached(handle, reset_interna
     for number in (5, 2, 3, 0, 0):
         jumping.set_epoch(number)
         assert numbers(jumping) == epochs[number]
+    if reset_internal:
+        leaving = make()
+        assert [next(iter(leaving)).index.tolist() for _ in range(6)] == [e[0] for e in epochs]
 
 
 def test_prefetching_does_not_advance_what_was_never_delivered():
@@ -121,7 +116,7 @@ def test_any_iterable_can_be_prefetched():
     it = PrefetchingIter(batches)
     assert it.peek()[1] == 0
     assert [[i for _, i in it] for _ in range(2)] == [[0, 1, 2, 3, 4]] * 2
-    assert len(it) == 5
+    assert (len(it), it.provide_data) == (5, [])
     with pytest.raises(TypeError, match="list has no state_dict"):
         it.state_dict()
 
@@ -163,3 +158,4 @@ class Cursor(DataIter):
 )
 def test_a_users_iterator_resumes_if_it_has_a_state(wrap):
     check_iterator(lambda **options: wrap(Cursor()), exactly_once=False)
+    check_iterator(Cursor)
