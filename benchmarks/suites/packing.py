@@ -1,13 +1,10 @@
-"""Packing and padding
+"""Packing
 
 Packing starts from an Arrow list column on both sides. ndload's time is that of building a
 `PackedIter` and taking a whole epoch of batches of 32 rows, with labels, position ids and segment
 ids. TRL's is that of `pack_dataset` with best fit, in the faster of its default chunks of 1,000
 sequences and one chunk, and without reading the rows back. Its padding is for one chunk, which
 packs tighter.
-
-Bucket padding is the share of padding when each of 100,000 sequences is padded to the longest in
-its bucket, with ndload's boundaries and with those of lhotse's `estimate_duration_buckets`.
 """
 
 from functools import partial
@@ -55,25 +52,6 @@ def trl_packing(path, length, figure, chunk):
     return run
 
 
-def ndload_padding(distribution, count):
-    import ndload
-
-    lengths = corpora.lengths(distribution, 100_000)
-    return lambda: 100 * ndload.BucketSampler(lengths, 64, buckets=count).padding_fraction
-
-
-def lhotse_padding(distribution, count):
-    from types import SimpleNamespace
-
-    from lhotse.dataset.sampling.dynamic_bucketing import estimate_duration_buckets
-
-    lengths = corpora.lengths(distribution, 100_000)
-    bins = estimate_duration_buckets([SimpleNamespace(duration=n) for n in lengths], count)
-    buckets = np.searchsorted(bins, lengths, "right")
-    groups = [lengths[buckets == bucket] for bucket in np.unique(buckets)]
-    return lambda: 100 * (1 - lengths.sum() / sum(len(each) * each.max() for each in groups))
-
-
 def cases():
     corpus = {
         "500k sentences": (partial(corpora.synthetic, "log-normal", 500_000), 512),
@@ -92,12 +70,3 @@ def cases():
         yield Case(title, [ours, *trl], partial(inputs, False), {"TRL": 10}, rounds=3)
         alone = {"rounds": 1, "fresh": True, "timed": False, "unit": "%"}
         yield Case(f"{title}: padding", [ours, trl[0]], partial(inputs, True), **alone)
-    contenders = [
-        Contender("ndload", "ndload", ndload_padding),
-        Contender("lhotse", "torch", lhotse_padding, package="lhotse"),
-    ]
-    for distribution in corpora.DISTRIBUTIONS:
-        for count in (7, 32) if distribution == "log-normal" else (16,):
-            given = partial(dict, distribution=distribution, count=count)
-            title = f"padding with {count} buckets, {distribution} lengths"
-            yield Case(title, contenders, given, {"lhotse": 1}, **alone)
