@@ -3,8 +3,8 @@
 One script with either import: `ndload.pyg`, or `torch_geometric.loader` with pyg-lib. The figure is
 the time for each `Data` batch on two cores, with 100 float32 features for every sampled node and
 with edge ids. The graphs and batches are those of the `graph_loaders` suite. Small batches have 32
-seeds and fanouts 10, 10. Edges are sorted by target, and PyG is told so. It runs with no workers and
-with two, and the better counts.
+seeds and fanouts 10, 10. Edges are sorted by target, and PyG is told so. It runs with no
+workers and with two, and the better counts.
 """
 
 import importlib
