@@ -4,11 +4,17 @@ Every figure is the first call in a fresh process, with imports done and the fil
 cache. Each library reads the same arrays in its own format, into memory that the caller owns:
 MXNet until `waitall` returns, and safetensors into NumPy arrays, with the faster of its two back
 ends. (Its PyTorch loader maps the file and defers the reading; compare that with `mmap=True`.)
-Saves go to a new file. Memory is the growth of the peak resident set during the call.
+Memory is the growth of the peak resident set during the call.
 
 A virtual machine may hand idle memory back to its host, and then pays to fetch it again, most of
 all for the huge pages that ndload uses. So just before each call, every library's process fills
-and frees 768 MiB. The row "into idle memory" leaves that out, and varies widely between runs.
+and frees 768 MiB. The row "into idle memory" leaves that out, as a user's first load does,
+and varies widely between runs. The row "from the disk" drops the file from the page cache.
+
+A save to a new file ends in the page cache for all three, where one kernel copy bounds them all.
+Over an old file the work differs, and the peers have no setting for it: ndload waits until the
+new file is on the disk (`fsync`) before it gives up the old one. MXNet overwrites in place, and
+safetensors renames without that wait.
 """
 
 import os
@@ -76,10 +82,14 @@ def resident(field):
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
-def measured(call, measure):
+def measured(call, measure, path=None):
     results = []  # kept, so that freeing them is not timed
 
     def seconds():
+        if measure == "disk":
+            with open(path, "rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         if measure != "idle":
             np.ones(768 << 20, np.uint8)
         start = time.perf_counter()
@@ -99,7 +109,7 @@ def load_ndload(params, buffer=False, measure="time", **_):
     from ndload import load, load_frombuffer
 
     data = Path(params).read_bytes() if buffer else None
-    return measured(lambda: load_frombuffer(data) if buffer else load(params), measure)
+    return measured(lambda: load_frombuffer(data) if buffer else load(params), measure, params)
 
 
 def load_mxnet(params, buffer=False, measure="time", **_):
@@ -108,7 +118,9 @@ def load_mxnet(params, buffer=False, measure="time", **_):
     data = Path(params).read_bytes() if buffer else None
     nd.zeros(1).wait_to_read()  # starts the engine
     return measured(
-        lambda: (nd.load_frombuffer(data) if buffer else nd.load(params), nd.waitall()), measure
+        lambda: (nd.load_frombuffer(data) if buffer else nd.load(params), nd.waitall()),
+        measure,
+        params,
     )
 
 
@@ -116,7 +128,9 @@ def load_safetensors(tensors, backend, buffer=False, measure="time", **_):
     from safetensors.numpy import load, load_file
 
     data = Path(tensors).read_bytes() if buffer else None
-    return measured(lambda: load(data) if buffer else load_file(tensors, backend=backend), measure)
+    return measured(
+        lambda: load(data) if buffer else load_file(tensors, backend=backend), measure, tensors
+    )
 
 
 def saving(save, arrays, beside, measure):
@@ -124,6 +138,8 @@ def saving(save, arrays, beside, measure):
 
     path = f"{beside}.{os.getpid()}"
     atexit.register(os.unlink, path)
+    if measure == "replace":
+        Path(path).write_bytes(b"old")
     return measured(lambda: save(path, arrays), measure)
 
 
@@ -192,13 +208,15 @@ def cases():
             title, contenders, lambda: files(model), targets, fresh=True, timed=False, **options
         )
 
-    yield case("load {}", "large", loaders(), 2)
+    yield case("load {}", "large", loaders(), 2, rounds=3)
     yield case("load {}, into idle memory", "large", loaders(measure="idle"), 2, rounds=3)
+    yield case("load {}, from the disk", "large", loaders(measure="disk"), rounds=1)
     yield case("load {} from a buffer", "large", loaders(buffer=True), 2, rounds=3)
     yield case("load {}", "tiny", loaders(), 6)
     yield case("load {}", "middling", loaders(), rounds=3)
     yield case("load {}", "resnet", loaders(), rounds=3)
     yield case("save {}", "large", savers(), rounds=3)
+    yield case("save {} over an old file", "large", savers("replace"), rounds=1)
     yield case("save {}", "tiny", savers(), rounds=3)
     memory = {"unit": "MiB", "rounds": 1}
     yield case("peak memory to load {}", "large", loaders(measure="memory"), **memory)

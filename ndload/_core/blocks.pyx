@@ -67,7 +67,10 @@ cdef class Window:
 
 
 cdef inline void *data_of(array) noexcept:
-    """NumPy's PyArray_DATA. Asking for a buffer would cost as much as making a small array."""
+    """NumPy's PyArray_DATA, which would otherwise need NumPy's headers at build time.
+
+    Through the buffer protocol, a file of tiny arrays takes a fifth longer to load.
+    """
     return (<void **>(<char *><PyObject *>array + sizeof(PyObject)))[0]
 
 

@@ -7,14 +7,12 @@ from libc.string cimport memcpy
 
 from .blocks cimport Block, Window
 from .intrinsics cimport multiply_high
+from .ndarray_limits cimport MAX_ARRAYS, MAX_NAME, MAX_RANK
 from .rng cimport mix
 
 from .errors import FormatError
 
 cdef enum:
-    MAX_RANK = 32  # NumPy 1 allows no more.
-    MAX_ARRAYS = 10_000_000
-    MAX_NAME = 1 << 20
     NUM_DTYPES = 13
     KNOWN_SHAPES = 256
     DENSE = 0

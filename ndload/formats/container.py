@@ -66,7 +66,7 @@ class Container:
         keys: Sequence[str | int] = self.names or range(len(self.records))
         positions = {key: position for position, key in enumerate(keys)}
         try:
-            wanted = [names] if isinstance(names, str) else names
+            wanted = [names] if isinstance(names, str | int) else names
             return sorted({positions[name] for name in wanted})
         except KeyError as error:
             known = ", ".join(map(repr, keys[:8])) + (", ..." if len(keys) > 8 else "")

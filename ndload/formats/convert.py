@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from ndload._core.ndarray_writer import encode_names
 from ndload.formats.arrays import ArrayInfo
 from ndload.formats.atomic import atomic_path, atomic_write
 from ndload.formats.container import Container
@@ -26,6 +28,9 @@ def convert(
     """Write the arrays as one of `FORMATS`, and describe them. `advance` is told of bytes done."""
     if is_url(target):
         raise ValueError(f"{target}: the output must be a local path")
+    # The library renames its output over the path, which would replace a device or a pipe.
+    if kind == "safetensors" and os.path.exists(target) and not os.path.isfile(target):
+        raise ValueError(f"{target}: safetensors can be written only to an ordinary file")
     positions = range(len(container.records))
     container.check_size(positions)
     infos = [_plan(container, position, kind, dense) for position in positions]
@@ -45,12 +50,13 @@ def convert(
         with atomic_path(target) as draft:
             write_safetensors(draft, infos, values())
     else:
-        with atomic_write(target) as file:
+        with atomic_write(target, sum(info.nbytes for info in infos)) as file:
             if kind == "npz":
                 write_npz(file, infos, values())
             else:
                 has_scalar = any(info.shape == () for info in infos)
-                write_ndarray(file.write, values(), len(infos), container.names, has_scalar)
+                names = encode_names(container.names or [])
+                write_ndarray(file.write, values(), len(infos), names, has_scalar)
     return infos
 
 

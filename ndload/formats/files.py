@@ -11,14 +11,15 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from ndload._core.errors import FormatError
+from ndload._core.ndarray_writer import encode_names, survey
 from ndload.formats import sparse
 from ndload.formats.arrays import ArrayInfo, as_array
 from ndload.formats.atomic import atomic_write
 from ndload.formats.container import Container
 from ndload.formats.extras import require
 from ndload.formats.identify import identify
-from ndload.formats.ndarray_file import NDArrayFile, check_storable, write_ndarray
-from ndload.formats.sources import HEAD_SIZE, is_url, local_path, open_source
+from ndload.formats.ndarray_file import FLAGS, NDArrayFile, check_storable, write_ndarray
+from ndload.formats.sources import HEAD_SIZE, is_url, local_path, open_source, scratch_path
 
 Location = str | os.PathLike[str]
 
@@ -80,6 +81,8 @@ def inspect(source: Any) -> list[ArrayInfo]:
 
 def load_params(prefix: Location, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return `(arg_params, aux_params)` of the checkpoint `{prefix}-{epoch:04d}.params`."""
+    if not (isinstance(prefix, str | os.PathLike) and isinstance(epoch, int | np.integer)):
+        raise TypeError(f"expected a prefix and an epoch number, not {prefix!r} and {epoch!r}")
     path = f"{os.fspath(prefix)}-{epoch:04d}.params"
     arrays = load(path)
     if isinstance(arrays, list) and arrays:
@@ -101,17 +104,25 @@ def save(target: Location | BinaryIO, arrays: Any) -> None:
     An array is a NumPy or SciPy array, a `RowSparse`, a CPU tensor of any framework, or None.
     `target` is a path, a URL or a binary file. A path is replaced only by a complete file.
     """
-    names = None
+    names: list[str] = []
     if isinstance(arrays, Mapping):
-        names, arrays = list(arrays), list(arrays.values())
-    elif isinstance(arrays, str | bytes | bytearray | os.PathLike):
-        raise TypeError(f"expected arrays, not {type(arrays).__name__}")
+        names, values = list(arrays), list(arrays.values())
+    elif isinstance(arrays, str | bytes | bytearray | os.PathLike | io.IOBase):
+        raise TypeError(
+            f"expected arrays, not {type(arrays).__name__}; the order is save(target, arrays)"
+        )
     else:
-        arrays = [arrays] if _is_one_array(arrays) else list(arrays)
-    values = list(map(_storable, names or range(len(arrays)), arrays))
-    has_scalar = any(value is not None and value.shape == () for value in values)
-    with _writer(target) as write:
-        write_ndarray(write, values, len(values), names, has_scalar)
+        values = [arrays] if _is_one_array(arrays) else list(arrays)
+    # Everything is checked before the target is touched.
+    ending = encode_names(names)
+    others, min_size, has_scalar = survey(values, FLAGS)
+    for i in others:
+        values[i] = _storable(names[i] if names else i, values[i])
+        if isinstance(values[i], np.ndarray):
+            min_size += values[i].nbytes
+            has_scalar |= values[i].ndim == 0
+    with _writer(target, min_size) as write:
+        write_ndarray(write, values, len(values), ending, has_scalar)
 
 
 def save_tobuffer(arrays: Any) -> bytes:
@@ -184,9 +195,7 @@ def _is_one_array(value: Any) -> bool:
 def _storable(key: object, value: Any) -> Any:
     """Return a dense array, a `Sparse` or None that can be written, or say why there is none."""
     try:
-        if type(value) is np.ndarray and value.dtype.names is None:
-            check_storable(value.shape, value.dtype)
-        elif parts := sparse.disassemble(value):
+        if parts := sparse.disassemble(value):
             value = parts
             check_storable(value.shape, value.parts[0].dtype)
         elif value is not None:
@@ -199,13 +208,20 @@ def _storable(key: object, value: Any) -> Any:
 
 
 @contextmanager
-def _writer(target: Any) -> Iterator[Callable[[Any], object]]:
+def _writer(target: Any, min_size: int) -> Iterator[Callable[[Any], object]]:
     target = local_path(target)
     if is_url(target):
         system, path = require("fsspec", "url").core.url_to_fs(target)
-        opened = system.open(path, "wb")
+        # A remote file that is closed after a failure would be stored as far as it had got.
+        with scratch_path() as draft:
+            with open(draft, "wb") as file:
+                yield file.write
+            system.put_file(draft, path)
     elif isinstance(target, str | os.PathLike):
-        opened = atomic_write(target)
+        with atomic_write(target, min_size) as file:
+            yield file.write
+    elif isinstance(target, io.TextIOBase):
+        raise TypeError("the file is open as text; open it with mode 'wb'")
     elif not hasattr(target, "write"):
         raise TypeError(f"expected a path, URL or binary file, not {type(target).__name__}")
     elif isinstance(target, io.RawIOBase):  # It may take only a part of each write.
@@ -214,9 +230,5 @@ def _writer(target: Any) -> Iterator[Callable[[Any], object]]:
             yield buffered.write
         finally:
             buffered.detach()
-        return
     else:
         yield target.write
-        return
-    with opened as file:
-        yield file.write

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from ndload._core import arena
 from ndload._core.errors import FormatError
 from ndload._core.ndarray_parser import Parser
+from ndload._core.ndarray_writer import Writer
 from ndload.formats.arrays import bfloat16
 from ndload.formats.container import Container
 from ndload.formats.payload import write_values
@@ -21,16 +22,15 @@ from ndload.formats.sparse import Sparse
 MAGIC = struct.pack("<Q", 0x112)
 V1, V2, V3 = (struct.pack("<I", 0xF993FAC8 + i) for i in range(3))
 MAX_RANK = 32
-MAX_NAME = 1 << 20
 # A dtype's flag is its position here.
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
     *("int16", "uint16", "uint32", "uint64", "bfloat16"),
 )
+# The flags of the dtypes that NumPy has itself, in native byte order.
+FLAGS = {np.dtype(name): flag for flag, name in enumerate(DTYPES) if name != "bfloat16"}
 STYPES = ("default", "row_sparse", "csr")
 _CPU = struct.pack("<ii", 1, 0)
-# Below this many bytes, a copy costs less than a view.
-_SMALL = 1 << 14
 _INDEX = np.dtype(np.int64)
 
 
@@ -62,6 +62,7 @@ class NDArrayFile(Container):
         self.end = parser.offset
 
 
+@lru_cache
 def dtype_of(flag: int) -> np.dtype[Any]:
     """Return the dtype that a flag stands for."""
     return bfloat16() if DTYPES[flag] == "bfloat16" else np.dtype(DTYPES[flag])
@@ -82,58 +83,36 @@ def check_storable(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
         raise ValueError(f"an array can have at most {MAX_RANK} dimensions, not {len(shape)}")
 
 
-def encode_names(names: Sequence[str] | None) -> bytearray:
-    """Return the end of a file."""
-    encoded = bytearray(struct.pack("<Q", len(names or ())))
-    for name in names or ():
-        if not isinstance(name, str):
-            raise TypeError(f"names must be strings, not {type(name).__name__} such as {name!r}")
-        text = name.encode()
-        if len(text) > MAX_NAME:
-            raise ValueError(f"the name {name[:40]!r}... is longer than {MAX_NAME} bytes")
-        encoded += len(text).to_bytes(8, "little")
-        encoded += text
-    return encoded
-
-
 def write_ndarray(
     write: Callable[[Any], object],
     values: Iterable[Any],
     count: int,
-    names: Sequence[str] | None,
+    ending: bytes,
     has_scalar: bool,
 ) -> None:
-    """Write `count` values, each an array, a `Sparse` or None."""
-    ending = encode_names(names)
+    """Write `count` values, each an array, a `Sparse` or None, then what `encode_names` gave."""
     # Only V3 has scalars, and MXNet 1.x reads no mixture of V3 and V2.
     version = V3 if has_scalar else V2
-    write(MAGIC + struct.pack("<QQ", 0, count))
+    writer = Writer(write, version, FLAGS)
+    writer.write(MAGIC + struct.pack("<QQ", 0, count))
     for value in values:
+        if writer.small_array(value):
+            continue
         if value is None:
-            write(version + struct.pack("<ii", 0, -1 if has_scalar else 0))
+            writer.write(version + struct.pack("<ii", 0, -1 if has_scalar else 0))
         elif type(value) is Sparse:
-            _write_sparse(write, value)
+            _write_sparse(writer.write, value)
         else:
-            header, dtype = _dense_header(version, value.shape, value.dtype)
-            if value.nbytes < _SMALL and value.dtype is dtype:
-                write(header + value.tobytes())
-            else:
-                write(header)
-                write_values(write, value, dtype)
+            flag = flag_of(value.dtype)
+            writer.dense_header(value.shape, flag)
+            write_values(writer.write, value, dtype_of(flag))
         del value  # so that two arrays are not in memory while the next is read
-    write(ending)
+    writer.write(ending)
+    writer.flush()
 
 
 def _shape(shape: tuple[int, ...]) -> bytes:
     return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
-
-
-@lru_cache(1024)
-def _dense_header(
-    version: bytes, shape: tuple[int, ...], dtype: np.dtype[Any]
-) -> tuple[bytes, np.dtype[Any]]:
-    flag = flag_of(dtype)
-    return version + bytes(4) + _shape(shape) + _CPU + struct.pack("<i", flag), dtype_of(flag)
 
 
 def _write_sparse(write: Callable[[Any], object], value: Sparse) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -68,10 +69,13 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
                 errors.append(error)
 
     count = min(threads, usable_cores(), MAX_THREADS, len(queue))
-    helpers = [threading.Thread(target=drain, name="ndload-read") for _ in range(count - 1)]
-    for helper in helpers:
-        helper.start()
+    helpers = []
     try:
+        with suppress(RuntimeError):  # No thread starts at exit, or past a limit of the process.
+            for _ in range(count - 1):
+                helper = threading.Thread(target=drain, name="ndload-read")
+                helper.start()
+                helpers.append(helper)
         drain()
     finally:  # Nothing may go on reading a file that the caller is about to close.
         queue.clear()

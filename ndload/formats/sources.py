@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 import re
@@ -179,7 +180,12 @@ def open_source(source: Any, mmap: bool, whole: bool, vet: Vet) -> Iterator[Sour
             name = re.sub(r"(?<=://)[^/]*@|\?.*", "", source)  # These parts can hold passwords.
             if mmap:
                 raise ValueError(f"mmap=True needs a local file, and {name} is a URL")
-            file, path = _open_url(source, whole, stack)
+            try:
+                file, path = _open_url(source, whole, stack)
+            except FileNotFoundError as error:  # fsspec gives a part of the URL, or its password.
+                raise FileNotFoundError(
+                    errno.ENOENT, "Not found, or not reachable", name
+                ) from error
         elif isinstance(source, str | os.PathLike):
             name = path = os.fsdecode(source)
             file = stack.enter_context(open(path, "rb", buffering=0))
@@ -231,11 +237,18 @@ def _can_seek(file: Any) -> bool:
         return False
 
 
-def _fetch(write: Callable[[str], object], stack: ExitStack) -> tuple[Any, str]:
-    """Have `write(path)` make a temporary file, and return it open, with its path."""
+@contextmanager
+def scratch_path() -> Iterator[str]:
+    """Yield a path for a temporary file, which is removed afterwards."""
     import tempfile
 
-    path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="ndload-")), "copy")
+    with tempfile.TemporaryDirectory(prefix="ndload-") as folder:
+        yield os.path.join(folder, "copy")
+
+
+def _fetch(write: Callable[[str], object], stack: ExitStack) -> tuple[Any, str]:
+    """Have `write(path)` make a temporary file, and return it open, with its path."""
+    path = stack.enter_context(scratch_path())
     write(path)
     return stack.enter_context(io.FileIO(path)), path
 

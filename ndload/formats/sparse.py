@@ -94,6 +94,17 @@ def assemble(sparse: Sparse) -> Any:
     return matrix
 
 
+def csr_structure(matrix: Any) -> tuple[Any, Any]:
+    """Return `indptr` and `indices` for a kernel that checks those it uses.
+
+    Asking a mapped matrix for either attribute would read and check all of both.
+    """
+    held = vars(matrix)
+    if "unchecked" in held:
+        held = held["unchecked"][1] | held
+    return held["indptr"], held["indices"]
+
+
 def disassemble(value: Any) -> Sparse | None:
     """Return the checked parts of a sparse array, in the order that MXNet needs, or else None."""
     torch = sys.modules.get("torch")

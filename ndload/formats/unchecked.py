@@ -1,9 +1,8 @@
-"""Mapped sparse arrays, whose indices are checked when they are first relied on.
+"""Mapped sparse arrays, whose indices are checked when they are first asked for.
 
 Checking at once would read the file, and never checking would let a damaged one crash SciPy.
 """
 
-import sys
 from typing import Any
 
 from scipy.sparse import csr_array
@@ -17,7 +16,6 @@ class _Unchecked:
     """Keeps the index arrays in `unchecked`, and makes them attributes once they have passed."""
 
     stype: str
-    trusting: str  # the package whose code uses the indices without checking them
     data: Any
     shape: Any
 
@@ -25,10 +23,6 @@ class _Unchecked:
         label, parts = vars(self).get("unchecked", ("", {}))
         if name not in parts:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        # SciPy has too many ways in to guard each, so this asks who is calling. Others get the
-        # array at no cost: NumPy and our kernels check the elements that they use.
-        if not sys._getframe(1).f_globals.get("__name__", "").startswith(self.trusting):
-            return parts[name]
         if flaw := index_flaw(Sparse(self.stype, self.shape, (self.data, *parts.values()))):
             raise FormatError(f"{label}: {flaw.text}.")
         vars(self).update(parts | vars(self))
@@ -36,7 +30,7 @@ class _Unchecked:
 
 
 class MappedCsr(_Unchecked, csr_array):
-    stype, trusting = "csr", "scipy."
+    stype = "csr"
 
     def _getnnz(self, axis: Any = None) -> Any:
         # This is all that `repr` needs, and it should not read the file.
@@ -46,11 +40,11 @@ class MappedCsr(_Unchecked, csr_array):
 
 
 class MappedRowSparse(_Unchecked, RowSparse):
-    stype, trusting = "row_sparse", RowSparse.__module__
+    stype = "row_sparse"
 
 
 def checked_on_use(array: Any, label: str) -> Any:
-    """Return a `csr_array` or `RowSparse` that checks its indices before it computes with them."""
+    """Return a `csr_array` or `RowSparse` that checks its indices before it hands them out."""
     kind: Any = MappedRowSparse if isinstance(array, RowSparse) else MappedCsr
     guarded = kind.__new__(kind)
     vars(guarded).update(vars(array))

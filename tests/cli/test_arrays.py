@@ -127,6 +127,14 @@ def test_convert_refuses_to_lose_anything(run, tmp_path, arrays, target, message
     assert len(os.listdir()) == 2
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
+def test_convert_does_not_replace_a_pipe(run, tmp_path):
+    ndload.save(tmp_path / "in.nd", [np.ones(3)])
+    os.mkfifo(tmp_path / "pipe")
+    assert main(["convert", "in.nd", "pipe", "--to", "safetensors"]) == 1
+    assert (tmp_path / "pipe").is_fifo()
+
+
 def test_damaged_safetensors(run, tmp_path):
     (tmp_path / "file").write_bytes(safetensors.numpy.save(DENSE)[:-1])
     assert "file: expected a safetensors file" in run("check", "file", status=1)

@@ -1,7 +1,10 @@
 import gzip
 import io
+import os
 import pickle
 import struct
+import subprocess
+import sys
 import tracemalloc
 import warnings
 import zipfile
@@ -12,6 +15,8 @@ import scipy.sparse
 
 import ndload
 from ndload import FormatError
+from ndload.formats.sparse import csr_structure
+from tests.formats.holes import FileWithHoles
 from tests.formats.samples import V2, container, dense_record, sparse_record
 
 ONE = dense_record((1,), bytes(4))
@@ -106,6 +111,55 @@ def test_damage_is_named_and_allocates_little(message, tmp_path):
     assert peak < 2e6
 
 
+CAPPED = """
+import pathlib, resource, sys, ndload, numpy, scipy.sparse
+from ndload.cli.main import main
+used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+resource.setrlimit(resource.RLIMIT_AS, (used + 2**27, used + 2**27))
+folder = pathlib.Path(sys.argv[1])
+for path in folder.glob("bad*"):
+    for options in {}, {"mmap": True}:
+        try:
+            ndload.load(path, **options)
+        except ndload.FormatError:
+            print("refused")
+    print(main(["convert", str(path), str(folder / "out.npz")]))
+try:
+    ndload.load(folder / "honest")
+except MemoryError as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(
+    sys.platform != "linux" or "NDLOAD_SANITIZED" in os.environ, reason="memory cap"
+)
+def test_oversized_headers_under_a_memory_cap(tmp_path):
+    files = [
+        container(dense_record((10**9,))),
+        container(dense_record((2**40, 2**20))),
+        container()[:16] + struct.pack("<Q", 10**9),
+        container(ONE)[:-8] + struct.pack("<2Q", 1, 2**32),
+        struct.pack("<Iii", V2, 0, 2**31 - 1),
+        sparse_record((2**40, 2), [1.0], [0, 1], [0]),
+        HUGE_NPY,
+        b"\x93NUMPY\x02\x00" + b"\xff" * 4,
+        claiming(zipped(("a.npy", HUGE_NPY), method=8), 4 * 10**9 + 99),
+        struct.pack("<Q", 2**32 - 1) + b'{"a":',
+    ]
+    for i, data in enumerate(files):
+        (tmp_path / f"bad{i}").write_bytes(data)
+    with FileWithHoles(tmp_path / "honest") as file:
+        ndload.save(file, np.broadcast_to(np.uint8(0), 2**28))
+    result = subprocess.run(
+        [sys.executable, "-c", CAPPED, tmp_path], capture_output=True, text=True
+    )
+    *refusals, too_large = result.stdout.splitlines()
+    assert refusals == ["refused", "refused", "1"] * len(files), result.stderr
+    assert "MemoryError" not in result.stderr
+    assert too_large == f"cannot allocate {2**28} bytes; try mmap=True or names="
+
+
 LONG = np.arange(2**18 + 2)
 BAD_INDICES = {
     r"in \[0, 3\), found indices\[1\] = 1000000000": ((1, 3), [1, 2], [0, 2], [0, 10**9]),
@@ -128,9 +182,9 @@ def test_bad_indices_are_refused_on_load_or_when_mapped_on_use(message, tmp_path
     (tmp_path / "file").write_bytes(data)
     mapped = ndload.load(tmp_path / "file", mmap=True)["graph"]
     assert mapped.shape == BAD_INDICES[message][0]
-    assert mapped.indices.tolist() == list(BAD_INDICES[message][-1])
-    uses = [lambda: mapped.toarray()]
+    uses = [lambda: mapped.toarray(), lambda: mapped.indices]
     if scipy.sparse.issparse(mapped):
+        assert [part.tolist() for part in csr_structure(mapped)] == list(BAD_INDICES[message][2:])
         other = scipy.sparse.csr_array(np.ones(mapped.shape))
         uses += lambda: mapped[[0]], lambda: other + mapped, lambda: mapped.T, lambda: mapped.sum(1)
         assert f"{len(mapped.data)} stored" in repr(mapped)

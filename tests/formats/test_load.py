@@ -132,6 +132,14 @@ class Counting(io.BytesIO):
         return data
 
 
+def test_loading_where_no_thread_can_start(path, monkeypatch):
+    def refuse(self):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert summary(ndload.load(path)) == summary(ARRAYS)
+
+
 def test_names_and_inspect_read_little():
     file = Counting(DATA)
     loaded = ndload.load(file, names=["rows", "odd", "rows"])

@@ -107,6 +107,39 @@ def test_what_cannot_be_saved_is_refused_before_any_write(arrays, error, message
     assert file.getvalue() == b""
 
 
+def test_a_newcomers_mistakes(tmp_path):
+    with pytest.raises(TypeError, match=r"the order is save\(target, arrays\)"):
+        ndload.save({"a": GRID}, tmp_path / "file")
+    with pytest.raises(TypeError, match="mode 'wb'"):
+        ndload.save(io.StringIO(), GRID)
+    with pytest.raises(FileNotFoundError):
+        ndload.save(f"{tmp_path}/folder/", GRID)
+    with pytest.raises(TypeError, match="a prefix and an epoch number"):
+        ndload.load_params(7, "net")
+    with pytest.raises(FileNotFoundError, match="'memory://missing'"):
+        ndload.load("memory://missing?token=secret")
+    assert not os.listdir(tmp_path)
+
+
+def test_a_failed_save_leaves_the_old_file_at_a_url(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    ndload.save("memory://kept", [GRID])
+    monkeypatch.setattr("ndload.formats.ndarray_file.write_values", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        ndload.save("memory://kept", np.ones(10**5))
+    np.testing.assert_equal(ndload.load("memory://kept", names=0), [GRID])
+
+
+def test_many_small_arrays_among_large_ones(tmp_path):
+    sizes = [*range(700), 4095, 4096, 300_000, 1]
+    arrays = {"é" * size: np.arange(size, dtype="f4") for size in sizes}
+    ndload.save(tmp_path / "file", arrays)
+    records = (dense_record(array.shape, array.tobytes()) for array in arrays.values())
+    assert (tmp_path / "file").read_bytes() == container(*records, names=[*map(str.encode, arrays)])
+
+
 def test_row_sparse_checks_its_shapes():
     with pytest.raises(ValueError, match=r"need data of shape \(1, 3\), not \(1, 2\)"):
         ndload.RowSparse([[1, 2]], [0], (4, 3))
