@@ -1,5 +1,8 @@
 """Fast, exact data loading for training pipelines."""
 
+from importlib import import_module
+from types import ModuleType
+
 from ndload import contrib, recordio
 from ndload._core.errors import FormatError
 from ndload.formats.arrays import ArrayInfo, RowSparse
@@ -67,3 +70,10 @@ __all__ = [
     "save",
     "save_tobuffer",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These import a framework, or are for tests only, so they wait until they are asked for.
+    if name in ("pyg", "testing", "torch"):
+        return import_module(f"ndload.{name}")
+    raise AttributeError(f"module 'ndload' has no attribute {name!r}")

@@ -172,7 +172,7 @@ def _samples(batches: list[Any]) -> list[int]:
             samples += batch
         else:
             _require(getattr(batch, "index", None) is not None, "exactly once: no batch.index")
-            samples += np.asarray(batch.index)[batch.valid].tolist()
+            samples += np.asarray(batch.index)[np.asarray(batch.valid)].tolist()
     return samples
 
 
