@@ -7,8 +7,8 @@ process's peak. The images are synthetic, with detail at every scale, in JPEG of
 Image batches have 64 images, shuffled, mirrored at random and normalised to float32 NCHW. The
 `DataLoader` has two persistent workers, which read the same file and use Pillow. "Decoding alone"
 is the JPEG library's plain call on two threads, on images that are already in memory, so the
-target there is a share of its rate. ndload's own call, into reused memory, is quicker on small
-images.
+target there is a share of its rate. ndload itself calls the library with reused memory, which is
+quicker on small images, so its share of that call's rate is lower than the one shown.
 """
 
 import io

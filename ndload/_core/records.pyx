@@ -127,14 +127,15 @@ cdef class Reader:
 
     cdef const uint8_t[::1] data
     cdef const uint8_t *start
-    cdef object view, mapping
+    cdef readonly object source
+    cdef object mapping
     # These only decide when to make system calls, so threads may race on them.
     cdef int64_t checked_at, read_to, cached_requests
     cdef readonly int64_t size
     cdef readonly str name
 
     def __cinit__(self, data not None, str name, mapping=None):
-        self.data, self.view, self.name, self.mapping = data, memoryview(data), name, mapping
+        self.data, self.source, self.name, self.mapping = data, data, name, mapping
         self.size = self.data.shape[0]
         self.start = &self.data[0] if self.size else NULL
 
@@ -227,14 +228,12 @@ cdef class Reader:
         return extent.end
 
     def unpack(self, int64_t offset, key=None):
-        """Return the header and body of the record at `offset`, with no copy if it is whole."""
+        """Return the header and body of the record at `offset`."""
         cdef Extent extent
         self.check_size(offset, key)
         self.measure(offset, key, &extent)
-        if word_at(self.start + offset + 4) >> LENGTH_BITS == WHOLE:
-            record = self.view[offset + 8:offset + 8 + extent.size]
-        else:
-            record = self.copy(offset, key, &extent)
+        # A view of the file would be at the mercy of a truncation for as long as it is decoded.
+        record = memoryview(self.copy(offset, key, &extent))
         try:
             return unpack(record)
         except FormatError as error:

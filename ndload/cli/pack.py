@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -21,6 +22,7 @@ EXTENSIONS = tuple(
     for name in ["jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"]
 )
 IMAGES_PER_TASK = 8
+INTERRUPTS = signal.SIGINT, signal.SIGTERM
 MAX_FILE_BYTES = (1 << 29) - 1024  # A record's limit, less room for its header.
 
 
@@ -63,6 +65,8 @@ def _pack(arguments: argparse.Namespace) -> None:
     tasks = (items[i : i + IMAGES_PER_TASK] for i in range(0, len(items), IMAGES_PER_TASK))
     skipped = []
     with ExitStack() as stack:
+        for number in INTERRUPTS:  # Restored last, when the files are in place.
+            stack.callback(signal.signal, number, signal.getsignal(number))
         if classes is not None:
             names = stack.enter_context(atomic_write(target[:-4] + ".classes.json"))
             names.write(json.dumps(classes, indent=0).encode() + b"\n")
@@ -77,6 +81,8 @@ def _pack(arguments: argparse.Namespace) -> None:
             bar.update(len(prepared))
         if len(skipped) == len(items):
             raise FormatError(f"{source}: none of the images can be decoded")
+        for number in INTERRUPTS:  # Stopping now could leave new records with an old index.
+            signal.signal(number, signal.SIG_IGN)
     for path in skipped:
         output.say(f"skipped {path}: it cannot be decoded")
     summary = f"{output.count(len(items) - len(skipped), 'image')}, {output.size(writer.size)}"

@@ -13,19 +13,18 @@ from ndload._core.errors import FormatError
 from ndload._core.records import Reader
 from ndload.cli import output, pack, unpack
 from ndload.formats.atomic import atomic_write
-from ndload.formats.identify import RECORDIO
 from ndload.formats.image_records import ImageRecords
 from ndload.formats.images import Decoder, identify
-from ndload.formats.mapped import map_file
 from ndload.formats.record_file import RecordFile
 from ndload.formats.record_index import (
     RecordIndex,
     default_index_path,
     find_index,
-    reader_of,
+    open_reader,
     rebuild_index,
 )
 from ndload.formats.record_lists import index_line, read_index
+from ndload.formats.record_lists import is_records as is_records
 from ndload.formats.text import parse_in_threads
 
 SAMPLES = 16  # How many records are looked at to tell what a file holds.
@@ -41,14 +40,6 @@ def add_commands(commands: Any) -> None:
     parser.add_argument("-o", "--output", metavar="FILE.idx", help="default: beside the file")
     parser.add_argument("--ids", action="store_true", help="use the records' ids as their keys")
     parser.set_defaults(run=_index)
-
-
-def is_records(path: str) -> bool:
-    """Whether `inspect` and `check` should take a path for a RecordIO file."""
-    if not os.path.isfile(path):
-        return False
-    with open(path, "rb") as file:
-        return file.read(4) == RECORDIO or path.lower().endswith(".rec")
 
 
 def inspect(path: str, as_json: bool) -> None:
@@ -76,7 +67,7 @@ def inspect(path: str, as_json: bool) -> None:
 
 def check(path: str) -> None:
     """Check every record and index line, decode every image, and raise at the first damage."""
-    reader = reader_of(map_file(path), path)
+    reader = open_reader(path)
     found = _scan(reader)
     summary = [output.count(len(found.offsets), "record"), "no index"]
     if index_path := find_index(path):
@@ -103,9 +94,9 @@ def check(path: str) -> None:
 def _index(arguments: argparse.Namespace) -> None:
     path = arguments.file
     target = arguments.output or find_index(path) or default_index_path(path)
-    if os.path.exists(target) and os.path.samefile(path, target):
-        raise ValueError(f"{target} is the file of records, so it cannot be its index too")
-    reader = reader_of(map_file(path), path)
+    if is_records(target):
+        raise ValueError(f"{target} is a file of records, so it cannot be the index")
+    reader = open_reader(path)
     found = _scan(reader)
     keys = found.keys
     if arguments.ids:

@@ -143,7 +143,9 @@ def _imdecode(data: bytes | memoryview, flags: int, kind: str) -> Image:
 
 def encode_bgr(image: Image, quality: int, extension: str) -> bytes:
     """OpenCV's `imencode`. For PNG, `quality` is the compression level."""
-    cv2 = opencv()
+    if not isinstance(image, np.ndarray):
+        raise TypeError(f"the image must be a NumPy array, not {type(image).__name__}")
+    cv2, extension = opencv(), "." + extension.lstrip(".")
     options = {
         ".jpg": [cv2.IMWRITE_JPEG_QUALITY, quality],
         ".jpeg": [cv2.IMWRITE_JPEG_QUALITY, quality],
@@ -155,7 +157,7 @@ def encode_bgr(image: Image, quality: int, extension: str) -> bytes:
     except cv2.error:
         done = False
     if not done:
-        raise ValueError(f"cannot encode an array of shape {np.shape(image)} as {extension!r}")
+        raise ValueError(f"cannot encode an array of shape {image.shape} as {extension!r}")
     return bytes(encoded)
 
 

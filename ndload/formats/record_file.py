@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._core.records import IRHeader
-from ndload.formats.mapped import by_path, map_file
-from ndload.formats.record_index import find_index, open_index, reader_of, rebuild_index
+from ndload.formats.record_index import find_index, open_index, open_reader, rebuild_index
 from ndload.formats.text import Path
 
 if TYPE_CHECKING:
@@ -29,8 +28,7 @@ class RecordFile:
 
     def __init__(self, path: Path, index: Path | None = None) -> None:
         self.path = os.fspath(path)
-        self._data = map_file(path)
-        self._reader = reader_of(self._data, self.path)
+        self._reader = open_reader(path)
         listed = find_index(path) if index is None else index
         if listed is None:
             self._index = rebuild_index(self._reader)
@@ -73,8 +71,8 @@ class RecordFile:
         """Return the position of the record that has `key`. Raises KeyError if there is none."""
         return self._index.table.position(key)
 
-    def unpack(self, position: int) -> tuple[IRHeader, bytes | memoryview]:
-        """Like `unpack(self[position])`, but the body is a view of the file where possible."""
+    def unpack(self, position: int) -> tuple[IRHeader, memoryview]:
+        """Like `unpack(self[position])`, but with one copy less, and errors name the record."""
         return self._reader.unpack(self._index.offset_at[position], self._index.key_at[position])
 
     def request(self, positions: Iterable[int]) -> None:
@@ -102,10 +100,3 @@ class RecordFile:
 
     def __repr__(self) -> str:
         return f"<RecordFile {self.path!r}: {len(self)} records>"
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_data": by_path(self._data), "_reader": None}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._reader = reader_of(self._data, self.path)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copyreg
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +13,9 @@ import numpy as np
 from ndload._core.errors import FormatError
 from ndload._core.record_keys import KeyTable
 from ndload._core.records import Reader
+from ndload.formats.mapped import by_path, map_file
 from ndload.formats.record_lists import read_index
+from ndload.formats.record_writer import is_being_written
 from ndload.formats.text import Path
 
 if TYPE_CHECKING:
@@ -37,12 +40,23 @@ class RecordIndex:
         return RecordIndex, (self.keys, self.offsets, self.name)
 
 
-def reader_of(data: NDArray[np.uint8], name: str) -> Reader:
-    """A reader of the mapped file `data`, which notices if the file shrinks."""
+def open_reader(path: Path) -> Reader:
+    """A reader of the file at `path`, which notices if it shrinks and pickles by path."""
+    if is_being_written(path):  # Whatever is at the path is not what has been written.
+        raise ValueError(f"{path} is still being written; call close() on its writer first")
+    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+        raise ValueError(f"{path} is a pipe or a device; save the records in a file first")
+    return _reader_of(map_file(path), os.fspath(path))
+
+
+def _reader_of(data: NDArray[np.uint8], name: str) -> Reader:
     owner: Any = data
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return Reader(data, name, owner if isinstance(owner, mmap.mmap) else None)
+
+
+copyreg.pickle(Reader, lambda reader: (_reader_of, (by_path(reader.source), reader.name)))
 
 
 def default_index_path(path: Path) -> str:
@@ -80,14 +94,6 @@ def open_index(reader: Reader, path: Path, *, whole: bool) -> RecordIndex:
     return index
 
 
-def scan(reader: Reader) -> Iterator[tuple[NDArray[np.int64], int]]:
-    """Yield the offsets of all records in runs, each with the offset that it ends at."""
-    end = 0
-    while end < reader.size:
-        offsets, end = reader.scan(end, SCAN_STEP)
-        yield offsets, end
-
-
 def rebuild_index(
     reader: Reader, on_progress: Callable[[int], object] = lambda offset: None
 ) -> RecordIndex:
@@ -96,7 +102,9 @@ def rebuild_index(
     Packing tools store the key as the id, so this recovers the keys of shuffled and face data sets.
     """
     runs, id_runs = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
-    for run, end in scan(reader):
+    end = 0
+    while end < reader.size:
+        run, end = reader.scan(end, SCAN_STEP)
         runs.append(run)
         id_runs.append(reader.headers(run)["id"].astype(np.int64))
         on_progress(end)

@@ -12,6 +12,7 @@ import numpy as np
 
 from ndload._core.errors import FormatError
 from ndload._core.record_keys import parse_lines
+from ndload.formats.identify import RECORDIO
 from ndload.formats.spill import collect
 from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
 
@@ -30,10 +31,17 @@ class ImageList(NamedTuple):
     paths: list[str]
 
 
+def is_records(path: Path) -> bool:
+    """Whether there is a file at `path` that starts, or is named, like a RecordIO file."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        return file.read(4) == RECORDIO or os.fspath(path).lower().endswith(".rec")
+
+
 def read_index(path: Path, *, text_keys: bool = False) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Return the keys and offsets of an index. Keys are int64 if all can be, and else `str`."""
-    if os.path.isdir(path):
-        raise IsADirectoryError(f"{path} is a folder, not an index")
+    _expect_text(path, "an index")
     if not text_keys:
         with suppress(_NotPlain):
             if columns := collect(parse_in_threads(_parse_plain, read_chunks(path)), math.inf):
@@ -68,6 +76,7 @@ def index_line(key: object, offset: int) -> bytes:
 
 def read_image_list(path: Path) -> ImageList:
     """Read the lines `id, label..., path` of a .lst file."""
+    _expect_text(path, "a list of images")
     ids: dict[int, None] = {}
     labels: list[float] = []
     paths = []
@@ -95,6 +104,13 @@ def read_image_list(path: Path) -> ImageList:
     if not ids:
         raise FormatError(f"{path}: the list has no images")
     return ImageList(np.fromiter(ids, np.int64), np.array(labels).reshape(-1, width), paths)
+
+
+def _expect_text(path: Path, kind: str) -> None:
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder, not {kind}")
+    if is_records(path):
+        raise FormatError(f"{path} is a file of records, not {kind}. Are two arguments swapped?")
 
 
 class _NotPlain(Exception):

@@ -1,7 +1,7 @@
 """MXNet's record reader and writer classes."""
 
 import os
-import weakref
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from ndload._core.records import Reader
-from ndload.formats.mapped import by_path, map_file
-from ndload.formats.record_index import RecordIndex, reader_of
+from ndload.formats.record_index import RecordIndex, open_reader
 from ndload.formats.record_lists import read_index
 from ndload.formats.record_writer import RecordWriter
 from ndload.formats.text import Path
@@ -20,8 +19,8 @@ from ndload.formats.text import Path
 class MXRecordIO:
     """Reads (`flag="r"`) or writes (`flag="w"`) a .rec file, one record after another.
 
-    A written file appears when the writer is closed or goes out of use. If a `with` block ends in
-    an exception, any older file is kept instead.
+    A written file appears when the writer is closed or goes out of use. If a `with` block or the
+    program ends in an exception first, any older file is kept instead.
     """
 
     idx_path: str | None = None
@@ -31,7 +30,6 @@ class MXRecordIO:
             raise ValueError(f"flag must be 'r' or 'w', not {flag!r}")
         self.uri, self.flag, self.writable = os.fspath(uri), flag, flag == "w"
         self.is_open = False
-        self._data: Any = None
         self._reader: Reader | None = None
         self._writer: RecordWriter | None = None
         self._offset = 0
@@ -45,16 +43,17 @@ class MXRecordIO:
             raise ValueError(f"opening {self.uri} again would erase it; make a new writer for that")
         if self.writable:
             self._writer = RecordWriter(self.uri, self.idx_path)
-            # Scripts written for MXNet often leave their writer open.
-            weakref.finalize(self, self._writer.close)
+            _close_when_left(self, self._writer)
         else:
-            self._data = map_file(self.uri)
-            self._reader, self._offset = reader_of(self._data, self.uri), 0
+            self._open_for_reading()
         self.is_open = True
+
+    def _open_for_reading(self) -> None:
+        self._reader, self._offset = open_reader(self.uri), 0
 
     def close(self) -> None:
         """Close the file. For a writer, this puts it in place."""
-        self.is_open, self._reader, self._data = False, None, None
+        self.is_open, self._reader = False, None
         if self._writer is not None:
             self._writer.close()
 
@@ -101,12 +100,7 @@ class MXRecordIO:
         if self.writable:
             raise TypeError(f"the writer of {self.uri} cannot be pickled or copied")
         # A copy starts from the first record, as in MXNet.
-        return {**vars(self), "_data": by_path(self._data), "_reader": None, "_offset": 0}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        if self.is_open:
-            self._reader = reader_of(self._data, self.uri)
+        return {**vars(self), "_offset": 0}
 
 
 class MXIndexedRecordIO(MXRecordIO):
@@ -118,18 +112,16 @@ class MXIndexedRecordIO(MXRecordIO):
         self.idx_path, self.key_type = os.fspath(idx_path), key_type
         super().__init__(uri, flag)
 
-    def open(self) -> None:
-        """Open the file and its index, if they are closed."""
-        if not self.is_open and not self.writable:
-            name = str(self.idx_path)
-            keys, offsets = read_index(name, text_keys=self.key_type is not int)
-            if keys.dtype == object:
-                keys = np.fromiter(map(self._convert, keys), object, len(keys))
-            self._index = RecordIndex(keys, offsets, name)
-            for cached in "keys", "idx":
-                with suppress(AttributeError):  # vars(self) would slow every attribute after it.
-                    delattr(self, cached)
-        super().open()
+    def _open_for_reading(self) -> None:
+        super()._open_for_reading()
+        name = str(self.idx_path)
+        keys, offsets = read_index(name, text_keys=self.key_type is not int)
+        if keys.dtype == object:
+            keys = np.fromiter(map(self._convert, keys), object, len(keys))
+        self._index = RecordIndex(keys, offsets, name)
+        for cached in "keys", "idx":
+            with suppress(AttributeError):  # vars(self) would slow every attribute after it.
+                delattr(self, cached)
 
     def _convert(self, key: str) -> Any:
         try:
@@ -143,7 +135,7 @@ class MXIndexedRecordIO(MXRecordIO):
     @cached_property
     def keys(self) -> list[Any]:
         """The keys, in the order of the index."""
-        return list(self._writer.offsets) if self._writer else list(self._index.keys.tolist())
+        return [] if self._writer else list(self._index.keys.tolist())
 
     @cached_property
     def idx(self) -> dict[Any, int]:
@@ -170,5 +162,21 @@ class MXIndexedRecordIO(MXRecordIO):
         """Append a record with the key `idx`, which must be new."""
         key = self.key_type(idx)
         (self._writer or self._refuse("writing")).write(buf, key)
-        if "keys" in vars(self):
-            self.keys.append(key)
+        self.keys.append(key)
+
+
+def _close_when_left(owner: MXRecordIO, writer: RecordWriter) -> None:
+    """Scripts written for MXNet often leave their writer open, also in a worker process."""
+    from multiprocessing import util  # Unlike weakref's, its finalisers run when a worker ends.
+
+    def close() -> None:
+        # Python keeps the exception that ended a program. In a shell, it is just any earlier one.
+        error = getattr(sys, "last_value", None)
+        if error is None or error is earlier or not util.is_exiting() or hasattr(sys, "ps1"):
+            writer.close()
+        elif not writer.closed:
+            writer.close(error)
+            print(f"ndload: {writer.path!r} was still open, so it is not written", file=sys.stderr)
+
+    earlier = getattr(sys, "last_value", None)
+    util.Finalize(owner, close, exitpriority=0)

@@ -12,11 +12,13 @@ import numpy as np
 
 from ndload._core.records import frame
 from ndload.formats.atomic import atomic_write
-from ndload.formats.record_lists import index_line
+from ndload.formats.record_lists import index_line, is_records
 from ndload.formats.text import Path
 
 HEADER = struct.Struct("<IfQQ")
 EXACT_UP_TO = 2**24  # float32 holds every integer up to here.
+
+_open_writers: set["RecordWriter"] = set()
 
 
 class RecordWriter:
@@ -25,24 +27,26 @@ class RecordWriter:
     def __init__(self, path: Path, index_path: Path | None = None) -> None:
         if index_path is not None and os.path.realpath(path) == os.path.realpath(index_path):
             raise ValueError(f"the records and their index cannot both be written to {path}")
-        self.path = os.fspath(path)
+        if index_path is not None and (
+            os.fspath(index_path).lower().endswith(".rec") or is_records(index_path)
+        ):
+            raise ValueError(f"{index_path} is for records, not an index. Are the paths swapped?")
+        self.path, self.real_path = os.fspath(path), os.path.realpath(path)
         self.size = 0
         self.offsets: dict[Any, int] = {}
         self.closed = False
-        self._process = os.getpid()
         with ExitStack() as files:
             # Files close in reverse order, so that an index never appears before its records.
             if index_path is not None:
                 self._index = files.enter_context(atomic_write(index_path))
             self._records = files.enter_context(atomic_write(path))
             self._files = files.pop_all()
+        _open_writers.add(self)
 
     def write(self, record: bytes, key: Any = None) -> None:
         """Append a record, and list it in the index if it has a key."""
         if self.closed:
-            raise ValueError(f"{self.path} is closed")
-        if os.getpid() != self._process:
-            raise RuntimeError(f"{self.path} is being written by the process that opened it")
+            raise ValueError(f"{self.path} is closed, or belongs to the parent of this process")
         if key in self.offsets:
             raise ValueError(f"{self.path}: the key {key!r} has already been written")
         line = b"" if key is None else index_line(key, self.size)
@@ -61,13 +65,8 @@ class RecordWriter:
         """Put the files in place or, after an `error`, throw them away."""
         if self.closed:
             return
-        if os.getpid() != self._process:
-            # Freeing a forked copy would flush its buffers again and delete the parent's drafts.
-            # A frozen cycle is never freed, not even at exit.
-            self._itself = self
-            gc.freeze()
-            return
         self.closed = True
+        _open_writers.discard(self)
         if error is not None:
             self._files.__exit__(type(error), error, error.__traceback__)
             return
@@ -82,12 +81,36 @@ class RecordWriter:
         self.close(error)
 
 
+def is_being_written(path: Path) -> bool:
+    """Whether this process has a writer open on `path`."""
+    return any(each.real_path == os.path.realpath(path) for each in _open_writers.copy())
+
+
+def _disown_writers() -> None:
+    """Freeing a forked copy would flush its buffers again and delete the parent's drafts."""
+    if _open_writers:
+        kept: list[object] = [*_open_writers]
+        kept.append(kept)
+        gc.freeze()  # A frozen cycle is never freed, not even at exit.
+    while _open_writers:
+        _open_writers.pop().closed = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_writers)
+
+
 def pack(header: Sequence[Any], s: bytes) -> bytes:
     """Return a record of an `IRHeader` and the body `s`. `flag` is worked out from the label.
 
     Labels are stored as float32. An integer that this would round is refused.
     """
-    _, label, id_, id2 = header
+    try:
+        _, label, id_, id2 = header
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"the first argument is the header, (flag, label, id, id2), not {header!r:.60}"
+        ) from None
     flag, vector = 0, b""
     if not (type(label) in (int, float) and -EXACT_UP_TO <= label <= EXACT_UP_TO):
         stored = to_float32(label)
@@ -97,6 +120,8 @@ def pack(header: Sequence[Any], s: bytes) -> bytes:
             flag, label, vector = stored.size, 0, stored.tobytes()
     try:
         return b"".join((HEADER.pack(flag, label, id_, id2), vector, s))
+    except TypeError:
+        raise TypeError(f"the body of a record is bytes, not {type(s).__name__}") from None
     except struct.error:
         raise ValueError(f"ids are integers from 0 to 2**64-1, not {id_!r} and {id2!r}") from None
 

@@ -109,6 +109,8 @@ class ImageRecordIter(IndexedIter):
     ) -> None:
         options = last_batch_option(round_batch, _without_mxnet_keywords(options))
         options.setdefault("num_threads", preprocess_threads)
+        if isinstance(data_shape, int):
+            raise TypeError(f"data_shape is (channels, height, width), not {data_shape}")
         shape = tuple(whole_number("each size in data_shape", size, 1) for size in data_shape)
         if len(shape) != 3 or shape[0] not in (1, 3):
             raise ValueError(

@@ -113,7 +113,7 @@ def test_index_loses_no_keys(run, write, files):
     run("index", path)
     assert RecordFile(path).keys.tolist() == [0, 1]
     assert Path("data.idx.old").read_text() == "cat\t0\n"
-    assert "cannot be its index" in run("index", path, "-o", path, status=1)
+    assert "cannot be the index" in run("index", path, "-o", path, status=1)
     assert "an id of its own" in run("index", path, "--ids", status=1)
     run("index", files / "images.rec", "--ids", "-o", "ids.idx")
     assert RecordFile(files / "images.rec", "ids.idx").keys.tolist() == [100, 101, 102, 103, 104]
