@@ -1,0 +1,31 @@
+site_name: ndload
+theme: readthedocs
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_", "^__init__$"]
+            merge_init_into_class: true
+            docstring_options:
+              warnings: false
+            show_root_heading: true
+            show_source: false
+
+validation:
+  links:
+    anchors: warn
+
+hooks: [docs/hooks.py]
+exclude_docs: "*.py*"
+not_in_nav: benchmarks/*
+
+nav:
+  - index.md
+  - Files: [files.md, large.md, cli.md]
+  - Iterators: [iterators.md, subclassing.md, tabular.md, sequences.md, records.md]
+  - Graphs: [graphs.md, graph-operators.md, edge-lists.md]
+  - Frameworks: [frameworks.md, scale.md]
+  - Reference: [mxnet.md, benchmarks.md, api.md, contributing.md]
