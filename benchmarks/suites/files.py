@@ -8,8 +8,9 @@ Memory is the growth of the peak resident set during the call.
 
 A virtual machine may hand idle memory back to its host, and then pays to fetch it again, most of
 all for the huge pages that ndload uses. So just before each call, every library's process fills
-and frees 768 MiB. The row "into idle memory" leaves that out, as a user's first load does,
-and varies widely between runs. The row "from the disk" drops the file from the page cache.
+and frees 768 MiB, and before a large save as much page cache.
+The row "into idle memory" leaves that out, as a user's first load does, and varies widely between
+runs. The row "from the disk" drops the file from the page cache.
 
 A save to a new file ends in the page cache for all three, where one kernel copy bounds them all.
 Over an old file the work differs, and the peers have no setting for it: ndload waits until the
@@ -20,6 +21,7 @@ safetensors renames without that wait.
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -91,7 +93,11 @@ def measured(call, measure, path=None):
                 os.fsync(file.fileno())
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         if measure != "idle":
-            np.ones(768 << 20, np.uint8)
+            filler = np.ones(768 << 20, np.uint8)
+            if measure == "save":  # The page cache draws on other free lists than arrays do.
+                with tempfile.TemporaryFile(dir=Path(path).parent) as file:
+                    file.write(filler)
+            del filler
         start = time.perf_counter()
         results.append(call())
         return time.perf_counter() - start
@@ -140,7 +146,8 @@ def saving(save, arrays, beside, measure):
     atexit.register(os.unlink, path)
     if measure == "replace":
         Path(path).write_bytes(b"old")
-    return measured(lambda: save(path, arrays), measure)
+        measure = "save"
+    return measured(lambda: save(path, arrays), measure, path)
 
 
 def save_ndload(model, params, measure="time", **_):
@@ -210,12 +217,12 @@ def cases():
 
     yield case("load {}", "large", loaders(), 2, rounds=3)
     yield case("load {}, into idle memory", "large", loaders(measure="idle"), 2, rounds=3)
-    yield case("load {}, from the disk", "large", loaders(measure="disk"), rounds=1)
+    yield case("load {}, from the disk", "large", loaders(measure="disk"), rounds=3)
     yield case("load {} from a buffer", "large", loaders(buffer=True), 2, rounds=3)
     yield case("load {}", "tiny", loaders(), 6)
     yield case("load {}", "middling", loaders(), rounds=3)
     yield case("load {}", "resnet", loaders(), rounds=3)
-    yield case("save {}", "large", savers(), rounds=3)
+    yield case("save {}", "large", savers("save"), rounds=5)
     yield case("save {} over an old file", "large", savers("replace"), rounds=1)
     yield case("save {}", "tiny", savers(), rounds=3)
     memory = {"unit": "MiB", "rounds": 1}
