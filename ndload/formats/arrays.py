@@ -100,5 +100,20 @@ def as_array(value: Any) -> NDArray[Any]:
         array = np.from_dlpack(value)
     else:
         array = np.asarray(value)
+        if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
+            _refuse_rounding(value, array)
     # MXNet shows bfloat16 as a structure with one field.
     return array.view(bfloat16()) if array.dtype.names == ("bfloat16",) else array
+
+
+def _refuse_rounding(frame: Any, array: NDArray[Any]) -> None:
+    """Raise if an integer column changed when it took the dtype of a float column beside it."""
+    for i, (name, dtype) in enumerate(frame.dtypes.items()):
+        if array.dtype.kind == "f" and dtype.kind in "iu":
+            column = np.asarray(frame.iloc[:, i])
+            with np.errstate(invalid="ignore"):
+                if (array[:, i].astype(column.dtype) != column).any():
+                    raise ValueError(
+                        f"column {name!r} has integers that {array.dtype}, the dtype common to "
+                        "the columns, would round; give that column as an array of its own"
+                    )
