@@ -7,8 +7,8 @@ process's peak. The images are synthetic, with detail at every scale, in JPEG of
 Image batches have 64 images, shuffled, mirrored at random and normalised to float32 NCHW. The
 `DataLoader` has two persistent workers, which read the same file and use Pillow. "Decoding alone"
 is the JPEG library's plain call on two threads, on images that are already in memory, so the
-target there is a share of its rate. ndload itself calls the library with reused memory, which is
-quicker on small images, so its share of that call's rate is lower than the one shown.
+target there is a share of its rate. "Tuned decoding" is the quicker call that ndload itself makes,
+into reused memory.
 """
 
 import io
@@ -184,16 +184,19 @@ def data_loader(path, size, geometry):
     return lambda: sum(len(images) for images, _ in loader)
 
 
-def decoding_alone(path, size, geometry):
+def decoding_alone(path, size, geometry, tuned=False):
     from concurrent.futures import ThreadPoolExecutor
 
     import simplejpeg
 
+    from ndload.formats.images import Decoder
+
     bodies = bodies_of(path)
 
     def decode(part):
+        call = Decoder(3).decode if tuned else simplejpeg.decode_jpeg
         for body in bodies[part::2]:
-            simplejpeg.decode_jpeg(body)
+            call(body)
 
     def run():
         with ThreadPoolExecutor(2) as threads:
@@ -214,7 +217,9 @@ def image_case(title, file, size, geometry, targets=None, **settings):
     contenders = both(record_iter, **settings)
     contenders.append(Contender("DataLoader", "torch", data_loader, package="torch"))
     if targets:
-        contenders.append(Contender("decoding alone", "ndload", decoding_alone, {}, "simplejpeg"))
+        for name, tuned in ("decoding alone", False), ("tuned decoding", True):
+            call = {"tuned": tuned}
+            contenders.append(Contender(name, "ndload", decoding_alone, call, "simplejpeg"))
 
     def inputs():
         return {"path": image_file(*file), "size": size, "geometry": geometry}
