@@ -285,17 +285,36 @@ def apply(functions: Functions, batch: Any) -> Any:
     return batch
 
 
-class MapIter(EpochIter):
-    """What `map` returns: a view of an iterator, with its position and its public attributes."""
+class Wrapper(EpochIter):
+    """An iterator around another, whose public attributes, such as `buckets`, show through."""
+
+    _inner: Any
+    _epoch = _step = 0
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self._inner, name)
+
+    @property
+    def epoch(self) -> int:
+        return self._epoch
+
+    @property
+    def _steps_done(self) -> int:
+        return self._step
+
+
+class MapIter(Wrapper):
+    """What `map` returns: a view of an iterator, which shares its position."""
+
+    _inner: EpochIter
 
     def __init__(self, inner: EpochIter, functions: Functions) -> None:
         self.batch_size = inner.batch_size
         self._inner, self._functions = inner, functions
         self._progress, self._in_lockstep = inner._progress, inner._in_lockstep
         self._resumable = inner._resumable
-
-    def __getattr__(self, name: str) -> Any:
-        return inner_attribute(self, name)
 
     def __repr__(self) -> str:
         names = (getattr(function, "__name__", "...") for function in self._functions)
@@ -375,10 +394,3 @@ def seek(inner: EpochIter, epoch: int, step: int) -> None:
     if step:
         inner._seek(epoch, step)
         inner._progress.taken = True
-
-
-def inner_attribute(wrapper: Any, name: str) -> Any:
-    """Look a public name, such as `default_bucket_key`, up on the iterator that is wrapped."""
-    if name.startswith("_"):
-        raise AttributeError(f"{type(wrapper).__name__!r} object has no attribute {name!r}")
-    return getattr(wrapper._inner, name)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ndload.iterators.batch import DataBatch
 from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply, inner_attribute
+from ndload.iterators.epochs import Descriptors, EpochIter, Functions, Wrapper, apply
 from ndload.iterators.state import VERSION, check_state
 
 
@@ -17,7 +17,7 @@ def with_epochs(source: Any) -> EpochIter:
     return source if isinstance(source, EpochIter) else ForeignIter(source)
 
 
-class ForeignIter(EpochIter):
+class ForeignIter(Wrapper):
     """An MXNet-style iterator, which has `reset()`, or anything that a `for` loop accepts.
 
     `len`, `set_epoch`, `state_dict` and `load_state_dict` work if the source has them.
@@ -29,25 +29,13 @@ class ForeignIter(EpochIter):
         super().__init__(getattr(source, "batch_size", None))
         self._inner: Any = source
         self._resumable = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
-        self._epoch = self._step = 0
         self._batches: Iterator[Any] | None = None
         self._peeked: list[tuple[Any, Any]] = []  # a batch, and the source's state before it
         self._first_seen: Descriptors | None = None
         self._fresh = True  # whether the source is at the start of an epoch
 
-    def __getattr__(self, name: str) -> Any:
-        return inner_attribute(self, name)
-
     def __repr__(self) -> str:
         return f"<{type(self._inner).__name__}>"
-
-    @property
-    def epoch(self) -> int:
-        return self._epoch
-
-    @property
-    def _steps_done(self) -> int:
-        return self._step
 
     def __len__(self) -> int:
         return len(self._inner)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ndload.iterators.batch import DataBatch, inherit
 from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply, inner_attribute, seek
+from ndload.iterators.epochs import Descriptors, EpochIter, Functions, Wrapper, apply, seek
 from ndload.iterators.foreign import with_epochs
 from ndload.iterators.state import VERSION, check_state
 from ndload.iterators.workers import Task, Workers
@@ -102,7 +102,7 @@ class _Pull:
             raise
 
 
-class PrefetchingIter(EpochIter):
+class PrefetchingIter(Wrapper):
     """Takes batches from one or more iterators in the background, two ahead of the loop.
 
     Args:
@@ -111,6 +111,8 @@ class PrefetchingIter(EpochIter):
         rename_data: For each iterator, a dict from its data's names to new ones.
         rename_label: The same for labels.
     """
+
+    _inner: EpochIter
 
     def __init__(
         self, iters: Any, rename_data: Renames | None = None, rename_label: Renames | None = None
@@ -134,22 +136,11 @@ class PrefetchingIter(EpochIter):
         vars(self._progress).update(vars(inners[0]._progress), restored=None)
         self._follow_inner()
 
-    def __getattr__(self, name: str) -> Any:
-        return inner_attribute(self, name)
-
     def __repr__(self) -> str:
         return f"PrefetchingIter({', '.join(map(repr, self._inners))})"
 
     def _follow_inner(self) -> None:
         self._epoch, self._step = self._inner.epoch, self._inner._steps_done
-
-    @property
-    def epoch(self) -> int:
-        return self._epoch
-
-    @property
-    def _steps_done(self) -> int:
-        return self._step
 
     def __len__(self) -> int:
         return len(self._inner)

@@ -11,7 +11,7 @@ from ndload.iterators.epochs import (
     Descriptors,
     EpochIter,
     Functions,
-    inner_attribute,
+    Wrapper,
     next_from,
     seek,
 )
@@ -19,12 +19,14 @@ from ndload.iterators.foreign import with_epochs
 from ndload.iterators.state import VERSION, check_state
 
 
-class ResizeIter(EpochIter):
+class ResizeIter(Wrapper):
     """Gives `size` batches an epoch, starting `data_iter` again whenever it runs out.
 
     With `reset_internal`, each epoch begins a new epoch of `data_iter`. Without it, each carries
     on where the last one stopped. An empty epoch of `data_iter` ends the epoch early.
     """
+
+    _inner: EpochIter
 
     def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
         self.data_iter = data_iter
@@ -34,21 +36,9 @@ class ResizeIter(EpochIter):
         super().__init__(inner.batch_size)
         self._in_lockstep, self._resumable = inner._in_lockstep, inner._resumable
         self._first_inner_epoch = inner.epoch
-        self._epoch = self._step = 0
-
-    def __getattr__(self, name: str) -> Any:
-        return inner_attribute(self, name)
 
     def __repr__(self) -> str:
         return f"ResizeIter({self._inner!r}, size={self.size})"
-
-    @property
-    def epoch(self) -> int:
-        return self._epoch
-
-    @property
-    def _steps_done(self) -> int:
-        return self._step
 
     def __len__(self) -> int:
         return self.size

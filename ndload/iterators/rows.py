@@ -14,6 +14,7 @@ from ndload._core.gather_csr import take_rows
 from ndload._core.pool import Pool
 from ndload.formats.arrays import RowSparse, as_array, is_sparse
 from ndload.formats.mapped import by_path
+from ndload.formats.sparse import csr_structure
 from ndload.iterators.desc import DataDesc, default_names
 
 if TYPE_CHECKING:
@@ -119,9 +120,7 @@ class _SparseRows:
         self.name, self.pool = name, pool
         self.kind = csr_matrix if isinstance(matrix, csr_matrix) else csr_array
         self.shape, self.dtype = matrix.shape, matrix.dtype
-        indptr, indices, data = map(
-            np.ascontiguousarray, (matrix.indptr, matrix.indices, matrix.data)
-        )
+        indptr, indices, data = map(np.ascontiguousarray, (*csr_structure(matrix), matrix.data))
         self.structure = Csr(indptr, indices, self.shape[1])
         self.values = data.view(np.uint8)
         self.blank = self.kind((0, self.shape[1]), dtype=self.dtype)
