@@ -11,7 +11,9 @@ from .rng cimport below
 import numpy as np
 
 cdef enum:
-    MAX_RETRIES = 2000  # pieces taken back in the search for one row
+    MAX_DRAWN_ROWS = 250  # in the search for one row
+    FULL_ENOUGH = 1000  # A row with one part in this many empty ends the search.
+    SMALLEST_SHARE = 200  # A row is repeated for one part in this many of the pieces left.
 
 
 def _check(lengths, starts, capacity):
@@ -53,87 +55,85 @@ def best_fit(const int64_t[::1] lengths not None, const int64_t[::1] starts not 
     return result
 
 
-cdef struct Search:
-    const int64_t *lengths
-    int64_t *left  # pieces of each length that have no row yet
-    int64_t *used  # of those, how many are in `trial`
-    int64_t *lower  # leads from a length that has run out towards the next shorter one
-    int64_t *trial
-    int64_t *best
+cdef inline void _add(int64_t[::1] tree, int64_t k, int64_t change) noexcept nogil:
+    """Change the count of kind `k` in a Fenwick tree, whose entries are numbered from 1."""
+    k += 1
+    while k < tree.shape[0]:
+        tree[k] += change
+        k += k & -k
 
 
-cdef inline int64_t _longest(Search *search, int64_t k, int64_t room) noexcept nogil:
-    """Return the longest kind of piece, up to `k`, that is available and fits `room`, or -1."""
-    cdef int64_t middle, low = -1
-    if k >= 0 and search.lengths[k] > room:
-        while k - low > 1:
-            middle = low + (k - low) // 2
-            low, k = (middle, k) if search.lengths[middle] <= room else (low, middle)
-        k = low
-    while k >= 0 and search.left[k] == search.used[k]:
-        low = search.lower[k]
-        if low >= 0 and search.left[low] == 0:
-            search.lower[k] = search.lower[low]
-        k = low
+cdef inline int64_t _count_first(const int64_t[::1] tree, int64_t kinds) noexcept nogil:
+    cdef int64_t count = 0
+    while kinds:
+        count += tree[kinds]
+        kinds &= kinds - 1
+    return count
+
+
+cdef inline int64_t _kind_at(const int64_t[::1] tree, int64_t place) noexcept nogil:
+    """Return the kind of the piece at `place` among those counted. The size is a power of 2."""
+    cdef int64_t k = 0, step = tree.shape[0] // 2
+    while step:
+        if tree[k + step] <= place:
+            k += step
+            place -= tree[k]
+        step //= 2
     return k
 
 
-cdef int64_t _fill_row(Search *search, int64_t k, int64_t capacity) noexcept nogil:
-    """Put into `best` the fullest row found that starts with kind `k`, and return its pieces."""
-    cdef int64_t i, depth = 0, best_depth = 0, retries = 0, room = capacity, least = capacity
-    while True:
-        while k >= 0:
-            search.trial[depth] = k
-            search.used[k] += 1
-            depth, room = depth + 1, room - search.lengths[k]
-            k = _longest(search, k, room)
-        if room < least:
-            least, best_depth = room, depth
-            for i in range(depth):
-                search.best[i] = search.trial[i]
-        if least == 0 or depth == 1 or retries == MAX_RETRIES:
-            break
-        retries, depth = retries + 1, depth - 1
-        k = search.trial[depth]
-        search.used[k] -= 1
-        room += search.lengths[k]
-        k = _longest(search, k - 1, room)
-    for i in range(depth):
-        search.used[search.trial[i]] = 0
-    return best_depth
+def drawn_fit(const int64_t[::1] lengths not None, const int64_t[::1] starts not None,
+              int64_t capacity):
+    """Return each piece's row, when each row is the fullest of some drawn from the pieces left.
 
-
-def least_slack(const int64_t[::1] lengths not None, const int64_t[::1] starts not None,
-                int64_t capacity):
-    """Return each piece's row, when each row is searched for pieces that fill it exactly.
-
-    A row that is found is repeated while its pieces last, so searches are about as many as lengths.
+    Drawing uses the lengths up evenly. Taking the longest first leaves those that fit worst.
     """
     _check(lengths, starts, capacity)
     cdef int64_t kinds = lengths.shape[0], total = starts[kinds]
     result = np.empty(total, np.int64)
-    if total == 0:
-        return result
     cdef int64_t[::1] row_of = result, left = np.diff(starts), used = np.zeros(kinds, np.int64)
-    cdef int64_t[::1] lower = np.arange(-1, kinds - 1, dtype=np.int64)
-    cdef int64_t[:, ::1] rows = np.empty((2, min(total, capacity)), np.int64)
-    cdef Search search = Search(&lengths[0], &left[0], &used[0], &lower[0], &rows[0, 0],
-                                &rows[1, 0])
-    cdef int64_t i, k, count, repeats, row = 0, longest = kinds - 1
+    cdef int64_t[::1] tree = np.zeros(1 << int(kinds).bit_length(), np.int64)
+    cdef int64_t[::1] trial = np.empty(min(total, capacity), np.int64), best = np.empty_like(trial)
+    cdef const int64_t[::1] kinds_within = np.searchsorted(
+        lengths, np.arange(capacity + 1), "right").astype(np.int64)
+    cdef int64_t i, k, depth, room, least, fitting, repeats, count = 0, row = 0
+    cdef uint64_t seed = 0
     with nogil:
-        while longest >= 0:
-            count, repeats = _fill_row(&search, longest, capacity), total
+        for k in range(kinds):
+            _add(tree, k, left[k])
+        while total:
+            least = capacity
+            for _ in range(MAX_DRAWN_ROWS):
+                depth, room, fitting = 0, capacity, total
+                while fitting:
+                    # The longest goes first. A draw that does not fit takes the longest that does.
+                    i = below(&seed, total - depth) if depth else fitting
+                    trial[depth] = k = _kind_at(tree, min(i, fitting - 1))
+                    _add(tree, k, -1)
+                    depth, room = depth + 1, room - lengths[k]
+                    fitting = _count_first(tree, kinds_within[room])
+                for i in range(depth):
+                    _add(tree, trial[i], 1)
+                if room < least:
+                    least, count = room, depth
+                    for i in range(depth):
+                        best[i] = trial[i]
+                if least <= capacity // FULL_ENOUGH or depth == 1:
+                    break
+            repeats = total // (count * SMALLEST_SHARE) + 1
             for i in range(count):
-                k = search.best[i]
+                k = best[i]
                 used[k] += 1
                 repeats = min(repeats, left[k] // used[k])
+            for i in range(count):
+                _add(tree, best[i], -repeats)
             for _ in range(repeats):
                 for i in range(count):
-                    k = search.best[i]
+                    k = best[i]
                     left[k], used[k] = left[k] - 1, 0
                     row_of[starts[k] + left[k]] = row
                 row += 1
-            longest = _longest(&search, longest, capacity)
+            total -= repeats * count
     return result
 
 

@@ -111,7 +111,7 @@ class PackedIter(PaddingIter):
         seed, mixed = self._plan.order_seed(epoch, 0), self._mixed
         if mixed is None or mixed[0] != seed:
             packing, source = self._packing, self._source
-            pieces = packing.row_starts, packing.begins(seed), packing.lengths
+            pieces = packing.row_starts, *packing.pieces(seed)
             markers = self._pad_value, self._ignore.astype(source.dtype)
             rows = PackedRows(source.values, *pieces, self.length, *markers, self._pool)
             self._mixed = mixed = seed, rows

@@ -110,6 +110,33 @@ def test_sequences_get_new_neighbours_each_epoch():
     assert len(first & second) < 0.05 * len(first)
 
 
+@pytest.mark.parametrize(("shortest", "length"), [(20, 128), (200, 1280)])
+def test_rows_are_full_without_short_sequences(shortest, length):
+    data = numbered(np.random.default_rng(3).integers(shortest, 2 * shortest + 1, 3000))
+    it = PackedIter(data, length, 64)
+    assert it.padding_fraction < 0.01
+    assert all_segments(it) == [each.tolist() for each in data]
+
+
+def test_documents_of_rare_lengths_change_rows():
+    lengths = np.random.default_rng(4).lognormal(7, 0.8, 1500).astype(int).clip(1, 8000)
+    data = numbered(lengths, np.int32)
+    it, epochs = PackedIter(data, 8192, 16), []
+    for _ in range(2):
+        rows, tokens = set(), []
+        for batch in it:
+            real = batch.segment_ids > 0
+            firsts = real & (batch.position_ids == 0)
+            rows |= {frozenset(row[at]) for row, at in zip(batch["data"], firsts, strict=True)}
+            tokens.append(batch["data"][real])
+            inner = batch.label[0] != -100
+            assert (batch.label[0][inner] == batch["data"][inner] + 1).all()
+        assert np.array_equal(np.sort(np.concatenate(tokens)), data.values)
+        assert set().union(*rows) == set(data.values[data.offsets[:-1]])
+        epochs.append(rows)
+    assert len(epochs[0] & epochs[1]) < 0.15 * len(rows) and it.padding_fraction < 0.01
+
+
 def test_rows_that_roll_over_keep_their_tokens():
     data = numbered([2] * 20)
     it = PackedIter(data, 4, 4, last_batch_handle="roll_over")
