@@ -33,22 +33,7 @@ class Ragged:
             raise TypeError(
                 f"values must be an array of numbers, not {values.dtype} of shape {values.shape}"
             )
-        if offsets.ndim != 1 or offsets.size == 0 or offsets.dtype.kind not in "iu":
-            raise ValueError(
-                "offsets must be a vector of integers with one more than there are sequences, "
-                f"not {offsets.dtype} of shape {offsets.shape}"
-            )
-        if (offsets[0], offsets[-1]) != (0, len(values)):
-            raise ValueError(
-                f"offsets must run from 0 to the number of values, {len(values)}, "
-                f"not from {offsets[0]} to {offsets[-1]}"
-            )
-        if (falls := offsets[1:] < offsets[:-1]).any():
-            at = int(falls.argmax())
-            raise ValueError(
-                f"offsets must not fall, but offsets[{at}] is {offsets[at]} "
-                f"and offsets[{at + 1}] is {offsets[at + 1]}"
-            )
+        _check_offsets(offsets, len(values))
         self.values: NDArray[Any] = np.ascontiguousarray(values)
         self.offsets: NDArray[np.int64] = np.require(offsets, np.int64, ["C", "A"])
 
@@ -59,6 +44,7 @@ class Ragged:
         Arrays keep their dtype. Python's ints become int64, and its floats float64.
         """
         if isinstance(sequences, Ragged):
+            _check_offsets(sequences.offsets, len(sequences.values))  # They may have changed.
             return sequences
         if is_arrow(sequences):
             return cls(*_from_arrow(sequences))
@@ -132,6 +118,25 @@ def is_arrow(value: Any) -> bool:
     return arrow is not None and isinstance(value, arrow.Array | arrow.ChunkedArray)
 
 
+def _check_offsets(offsets: NDArray[Any], num_values: int) -> None:
+    if offsets.ndim != 1 or offsets.size == 0 or offsets.dtype.kind not in "iu":
+        raise ValueError(
+            "offsets must be a vector of integers with one more than there are sequences, "
+            f"not {offsets.dtype} of shape {offsets.shape}"
+        )
+    if (offsets[0], offsets[-1]) != (0, num_values):
+        raise ValueError(
+            f"offsets must run from 0 to the number of values, {num_values}, "
+            f"not from {offsets[0]} to {offsets[-1]}"
+        )
+    if (falls := offsets[1:] < offsets[:-1]).any():
+        at = int(falls.argmax())
+        raise ValueError(
+            f"offsets must not fall, but offsets[{at}] is {offsets[at]} "
+            f"and offsets[{at + 1}] is {offsets[at + 1]}"
+        )
+
+
 def _holds_numbers(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "biufc" or array.dtype.type.__module__ == "ml_dtypes"
 
@@ -144,13 +149,23 @@ def _offsets(lengths: NDArray[Any]) -> NDArray[np.int64]:
 
 def _join(rows: list[Any]) -> NDArray[Any]:
     if all(type(row) in (list, tuple) for row in rows):
-        return np.array(list(chain.from_iterable(rows)))
-    # An empty list would be float64 and lack the trailing dimensions, so empty rows have no say.
-    arrays = [as_array(row) for row in rows if len(row)]
-    arrays = arrays or [as_array(next(row for row in rows if type(row) not in (list, tuple)))]
-    values = np.concatenate(arrays)
-    if values.dtype.kind == "f" and all(array.dtype.kind in "biu" for array in arrays):
-        raise TypeError("the sequences mix uint64 with signed integers; convert them to one type")
+        values = np.array(list(chain.from_iterable(rows)))
+    else:
+        # An empty list is float64 and lacks the trailing dimensions, so empty rows have no say.
+        rows = [as_array(row) for row in rows if len(row)] or [
+            as_array(next(row for row in rows if type(row) not in (list, tuple)))
+        ]
+        values = np.concatenate(rows)
+        kinds = {row.dtype.kind for row in rows}
+        if values.dtype.kind == "f" and kinds <= set("biu"):
+            raise TypeError("the sequences mix uint64 with signed integers; convert them to one")
+        if len(kinds) == 1:
+            return values
+    # Integers that meet floats become float64, which holds them exactly only up to 2**53.
+    if values.dtype.kind == "f" and (np.abs(values) >= np.float64(2**53)).any():
+        for item in chain.from_iterable(np.array(row, object).flat for row in rows):
+            if isinstance(item, int | np.integer) and int(float(item)) != int(item):
+                raise ValueError(f"the sequences mix types, and float64 would round {item}")
     return values
 
 
@@ -160,8 +175,10 @@ def _first_fault(rows: list[Any]) -> Exception | None:
     for number, row in enumerate(rows):
         try:
             array = as_array(row)
-        except ValueError:
-            return ValueError(f"the steps of sequence {number} differ in shape")
+        except ValueError as error:
+            nested = isinstance(row, list | tuple)
+            cause = "differ in shape" if nested else f"cannot be read: {error}"
+            return ValueError(f"the steps of sequence {number} {cause}")
         if array.dtype.kind in "SU":
             return TypeError(
                 f"sequence {number} holds text, {row!r:.60}; turn it into ids first, "
@@ -184,9 +201,8 @@ def _first_fault(rows: list[Any]) -> Exception | None:
 def _from_arrow(column: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
     import pyarrow.compute as compute
 
-    levels: list[
-        NDArray[np.int64]
-    ] = []  # the offsets of the sequences, then of each trailing dimension
+    # The offsets of the sequences, then of each trailing dimension.
+    levels: list[NDArray[np.int64]] = []
     while True:
         if column.null_count:
             at = compute.index(column.is_null(), True).as_py()

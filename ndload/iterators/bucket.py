@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.iterators.desc import DataDesc
 from ndload.iterators.epochs import Descriptors
 from ndload.iterators.indexed import releases_gil
+from ndload.iterators.length_plan import LengthSchedule
 from ndload.iterators.padded import PaddedRows, PaddingIter, scalar
 from ndload.iterators.rows import Rows, by_name
 
@@ -66,7 +67,7 @@ class BucketIter(PaddingIter):
         too_long: str = "error",
         **options: Any,
     ) -> None:
-        if isinstance(label, int):
+        if isinstance(label, int | np.integer):
             raise TypeError(f"the second argument is the labels; did you mean batch_size={label}?")
         data, label = _named(data, DATA_NAME), _named(label, LABEL_NAME)
         if shared := data.keys() & label.keys():
@@ -118,7 +119,7 @@ class BucketIter(PaddingIter):
         if len(numbers) == 1:
             return super()._load_steps(numbers)
         run = self._run
-        steps: list[Any] = [run.schedule.step(number, run.rank) for number in numbers]
+        steps: list[Any] = cast(LengthSchedule, run.schedule).steps(numbers, run.rank)
         batches = self._pad(steps)
         for number, batch in zip(numbers, batches, strict=True):
             batch.seed = run.seed(number)
@@ -208,12 +209,13 @@ def _named(fields: Any, default_name: str) -> dict[str, Any]:
         return {}
     named = dict(fields) if isinstance(fields, Mapping) else {default_name: fields}
     # A generator, or a data set's column, is read once.
-    return {name: each if _is_stored(each) else list(each) for name, each in named.items()}
+    return {name: list(each) if _is_stream(each) else each for name, each in named.items()}
 
 
-def _is_stored(source: Any) -> bool:
-    known = list, str, bytes, Ragged, PaddedRows
-    return isinstance(source, known) or hasattr(source, "shape") or is_arrow(source)
+def _is_stream(source: Any) -> bool:
+    stored = isinstance(source, list | str | bytes | Ragged) or hasattr(source, "shape")
+    iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
+    return iterable and not stored and not is_arrow(source)
 
 
 def _holds_sequences(source: Any) -> bool:

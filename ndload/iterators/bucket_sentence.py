@@ -91,7 +91,16 @@ class BucketSentenceIter(BucketIter):
 
 def _check_fit(values: NDArray[Any], dtype: np.dtype[Any]) -> None:
     """Raise if `dtype` would turn a token id into another."""
-    if values.dtype == dtype or values.size == 0 or values.dtype.kind not in "iu":
+    if values.dtype == dtype or values.size == 0:
+        return
+    if values.dtype.kind not in "iu":
+        with np.errstate(all="ignore"):
+            changed = values.astype(dtype) != values
+        # Fractions may lose digits in a narrower float, but ids may not.
+        if dtype.kind not in "biu":
+            changed &= values == np.round(values)
+        if changed.any():
+            raise ValueError(f"dtype {dtype} cannot hold the token {values[changed][0]} exactly")
         return
     for token in (int(values.min()), int(values.max())):
         # A float that also holds the next integer towards 0 holds all that are smaller.

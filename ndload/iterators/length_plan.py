@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def plan_by_length(
 ) -> LengthPlan:
     """Return the plan for these arguments, which are checked here.
 
-    `lengths` may be a function that returns a new int64 array; it is then pickled in its place.
+    `lengths` may be a function that returns a new array; it is then pickled in its place.
     """
     if options.last_batch_handle == "roll_over":
         raise ValueError(
@@ -53,7 +54,7 @@ def plan_by_length(
         raise ValueError(f"too_long must be one of {TOO_LONG}, not {too_long!r}")
     multiple = whole_number("pad_to_multiple", pad_to_multiple, 1, 2**31)
     plan = LengthPlan(num_samples, *_check_sizes(batch_size, max_tokens), options)
-    plan.measure = lengths if callable(lengths) else _check_lengths(lengths, num_samples).view
+    plan.measure = lengths if callable(lengths) else _check_lengths(lengths, num_samples).copy().view
     plan.asked, plan.multiple, plan.too_long = _check_buckets(buckets, multiple), multiple, too_long
     plan.steps  # noqa: B018 - A sample that is too long is an error now, not in the first epoch.
     return plan
@@ -69,7 +70,10 @@ def _check_sizes(batch_size: Any, max_tokens: Any) -> tuple[int | None, int | No
 
 
 def _check_lengths(lengths: Any, num_samples: int) -> Ints:
-    given = as_array(lengths)
+    try:
+        given = as_array(lengths)
+    except ValueError as error:
+        raise ValueError(f"lengths needs one number for each sample: {error}") from None
     if given.shape != (num_samples,):
         raise ValueError(
             f"lengths needs one number for each of {num_samples} samples, not shape {given.shape}"
@@ -77,7 +81,7 @@ def _check_lengths(lengths: Any, num_samples: int) -> Ints:
     if given.dtype.kind not in "iuf":
         raise TypeError(f"lengths must be integers, not {given.dtype}")
     with np.errstate(invalid="ignore"):
-        result = given.astype(np.int64)
+        result = given.astype(np.int64, "C", copy=False)
     if (wrong := (result < 0) | (result != given)).any():
         at = int(wrong.argmax())
         raise ValueError(
@@ -90,7 +94,7 @@ def _check_lengths(lengths: Any, num_samples: int) -> Ints:
 def _check_buckets(buckets: Any, multiple: int) -> Ints | int | None:
     if buckets is None:
         return None
-    if not isinstance(buckets, Iterable):
+    if isinstance(buckets, str) or not isinstance(buckets, Iterable):
         return whole_number("buckets", buckets, 1)
     given = [whole_number("each of buckets", each, 1, MAX_PADDED_SIZE) for each in buckets]
     if not given:
@@ -143,7 +147,7 @@ class LengthPlan(Plan):
 
     @cached_property
     def lengths(self) -> Ints:
-        return self.measure()
+        return _check_lengths(self.measure(), self.num_samples)
 
     @cached_property
     def histogram(self) -> tuple[Ints, Ints]:
@@ -178,7 +182,7 @@ class LengthPlan(Plan):
         # Other settings may mean other buckets, so what a leg leaves is bucketed afresh.
         left = None
         for number, leg in enumerate(legs):
-            earlier = _LengthSchedule(self, self._steps(leg.settings, left), epoch, number)
+            earlier = LengthSchedule(self, self._steps(leg.settings, left), epoch, number)
             left = np.ones(self.num_samples, bool) if left is None else left
             left[earlier.taken_before(leg.steps)] = False
         steps = self._steps(self.settings, left) if legs else self.steps
@@ -189,12 +193,22 @@ class LengthPlan(Plan):
                 f"{self.settings.last_batch_handle!r}, and a list of sample numbers cannot mark "
                 "filler. Use last_batch_handle='discard', or 'keep' with larger batches"
             )
-        return _LengthSchedule(self, steps, epoch, len(legs))
+        return LengthSchedule(self, steps, epoch, len(legs))
 
     def probes(self) -> list[Ints]:
-        groups = self.steps.groups
-        ends = [(groups[0], np.argmin), (groups[-1], np.argmax)] if groups else []
-        return [members[[pick(self.lengths[members])]] for members, pick in ends]
+        """Return batches of the shortest samples, of the longest, and of the fewest rows.
+
+        Their numbers of rows occur in an epoch, since a load may rely on full batches.
+        """
+        group, _, count, pad = self.steps.table.reshape(-1, 4).T
+        if len(group) == 0:
+            return []
+        rows, probes = count + pad, []
+        for at, sign in ((group.argmin(), 1), (group.argmax(), -1), (rows.argmin(), 1)):
+            members, real = self.steps.groups[group[at]], max(count[at], 1)
+            chosen = np.argpartition(sign * self.lengths[members], real - 1)[:real]
+            probes.append(np.resize(members[np.sort(chosen)], rows[at]))
+        return probes
 
     def rows(self, buckets: Ints, settings: Settings) -> Ints:
         """Return the rows in a full batch of each of `buckets`."""
@@ -257,7 +271,9 @@ class LengthPlan(Plan):
         return {name: value for name, value in vars(self).items() if name not in derived}
 
 
-class _LengthSchedule(Schedule):
+class LengthSchedule(Schedule):
+    """`steps` in one epoch's order, with that epoch's order of each bucket."""
+
     def __init__(self, plan: Plan, steps: Steps, epoch: int, leg: int) -> None:
         self.table, self.num_steps = steps.table, len(steps.table)
         self.num_dropped = steps.num_dropped
@@ -269,7 +285,14 @@ class _LengthSchedule(Schedule):
         ]
 
     def step(self, number: int, rank: int) -> Step:
-        group, start, count, pad = self.table[self.order.at(number), rank].tolist()
+        return self._batch(*self.table[self.order.at(number), rank].tolist())
+
+    def steps(self, numbers: range, rank: int) -> list[Step]:
+        """Return `step` of consecutive numbers, more quickly."""
+        rows = self.table[self.order.take(numbers.start, len(numbers)), rank]
+        return list(starmap(self._batch, rows.tolist()))
+
+    def _batch(self, group: int, start: int, count: int, pad: int) -> Step:
         members, order, bucket = self.groups[group]
         places = order.take(start, count)
         if pad:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,7 +62,7 @@ def scalar(value: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
         raise TypeError(f"{what} must be one number, not {value!r:.80}")
     with np.errstate(all="ignore"):
         result = given.astype(dtype)
-    exact = dtype.kind in "biu"
+    exact = dtype.kind in "biu" or given.dtype.kind in "biu"
     if result.item() != given.item() if exact else np.isfinite(given) != np.isfinite(result):
         raise ValueError(f"{what} is {value}, which {dtype} cannot hold")
     return result
@@ -69,8 +70,9 @@ def scalar(value: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
 
 def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype for tokens and a marker among them: their own, or int64 if need be."""
-    fits = dtype.kind not in "iu" or np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
-    return dtype if fits or dtype == np.uint64 else np.dtype(np.int64)
+    if dtype.kind not in "iu" or dtype == np.uint64 or not isinstance(value, Real):
+        return dtype  # `scalar` says what is wrong, if anything is.
+    return dtype if np.iinfo(dtype).min <= float(value) <= np.iinfo(dtype).max else np.dtype(np.int64)
 
 
 class PaddedRows:

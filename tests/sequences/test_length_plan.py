@@ -79,6 +79,28 @@ def test_random_epochs(handle):
             assert len(lengths) < len(batches)  # Filler only where samples are too few.
 
 
+def test_descriptors_hold_for_time_major_and_flat_arrays():
+    class Other(Lazy):
+        def load(self, index, seed):
+            mask = super().load(index, seed).data[0]
+            return DataBatch([mask.T, mask[mask]])
+
+    it = Other(lengths_of(203) + 1, 8)
+    assert [desc.shape for desc in it.provide_data] == [(None, None), (None,)]
+
+
+@pytest.mark.parametrize("handle", ["pad", "discard"])
+def test_descriptors_come_from_full_batches(handle):
+    it = Lazy(lengths_of(203) + 1, 8, last_batch_handle=handle)
+    mapped = it.map(lambda batch: DataBatch(batch.data[0].reshape(8, -1, 1)))
+    assert mapped.provide_data[0].shape == (8, None, 1)
+
+
+def test_lengths_from_a_function_are_checked():
+    with pytest.raises(ValueError, match="one number for each of 5 samples"):
+        IndexedIter.__init__(Lazy([1], 1), 5, 2, lengths=lambda: np.array([1, 2, 3]))
+
+
 def test_ranks_share_a_bucket_in_every_step():
     for step in zip(*ranks_of(lengths_of(3000), 4, batch_size=16), strict=True):
         assert len({batch.bucket_key for batch in step}) == 1
