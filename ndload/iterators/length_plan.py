@@ -54,7 +54,9 @@ def plan_by_length(
         raise ValueError(f"too_long must be one of {TOO_LONG}, not {too_long!r}")
     multiple = whole_number("pad_to_multiple", pad_to_multiple, 1, 2**31)
     plan = LengthPlan(num_samples, *_check_sizes(batch_size, max_tokens), options)
-    plan.measure = lengths if callable(lengths) else _check_lengths(lengths, num_samples).copy().view
+    plan.measure = (
+        lengths if callable(lengths) else _check_lengths(lengths, num_samples).copy().view
+    )
     plan.asked, plan.multiple, plan.too_long = _check_buckets(buckets, multiple), multiple, too_long
     plan.steps  # noqa: B018 - A sample that is too long is an error now, not in the first epoch.
     return plan

@@ -72,7 +72,9 @@ def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype for tokens and a marker among them: their own, or int64 if need be."""
     if dtype.kind not in "iu" or dtype == np.uint64 or not isinstance(value, Real):
         return dtype  # `scalar` says what is wrong, if anything is.
-    return dtype if np.iinfo(dtype).min <= float(value) <= np.iinfo(dtype).max else np.dtype(np.int64)
+    return (
+        dtype if np.iinfo(dtype).min <= float(value) <= np.iinfo(dtype).max else np.dtype(np.int64)
+    )
 
 
 class PaddedRows:
