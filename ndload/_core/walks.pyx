@@ -203,9 +203,11 @@ cdef inline int64_t draw_by_rejecting(const Rows *rows, Bias bias, Walk *walk) e
     if walk.row.end - walk.row.start == 1:
         return walk.row.start
     # A small p would raise the ceiling for every edge, so what the edges back have above the
-    # others' ceiling is drawn apart.
+    # others' ceiling is drawn apart, unless finding them takes longer than the extra draws.
     if bias.back > top:
-        excess = (bias.back - top) * share_of(rows, walk.row, walk.last_node, total, &back)
+        excess = bias.back - top
+        if walk.row.end - walk.row.start < 4 * SCANNED_PER_DRAW * bias.back / low:
+            excess *= share_of(rows, walk.row, walk.last_node, total, &back)
     while budget > 0:
         budget -= 1
         height = unit(&walk.rng) * (top + excess)
@@ -218,7 +220,7 @@ cdef inline int64_t draw_by_rejecting(const Rows *rows, Bias bias, Walk *walk) e
                 return position
         elif height < low:
             return position
-        else:
+        elif height < top:
             budget -= last_degree // SCANNED_PER_DRAW
             near = find_in_row(rows.indices, walk.last_row, node) >= 0
             if height < (bias.near if near else bias.far):

@@ -156,7 +156,7 @@ def test_a_graph_that_changes_during_the_calls():
 
     def damage():
         while not stop.is_set():
-            array = (graph.indptr, graph.indices, graph.weights)[rng.integers(3)]
+            array = (graph.indptr, graph.indices, graph._edges.weights)[rng.integers(3)]
             kept = array.copy()
             array[:] = rng.integers(-9, rng.choice([60, 3000, 2**31]), size=len(array))
             array[:] = kept
@@ -175,3 +175,12 @@ def test_a_graph_that_changes_during_the_calls():
     finally:
         stop.set()
         thread.join()
+
+
+@pytest.mark.parametrize("q", [1, 0.5, 2])
+def test_a_small_p_at_a_hub_that_is_too_long_to_scan(q):
+    row = np.repeat([1, 2, 3], [500, 1500, 3000])
+    graph = Graph([0, 5000, 5002, 5002, 5002], [*row, 0, 2])
+    walks = graph.random_walks(np.ones(20_000, int), 2, p=0.25, q=q, rng=0)
+    shares = np.array([500 / 0.25, 1500, 3000 / q])
+    assert_follows(walks[walks[:, 1] == 0, 2].tolist(), dict(enumerate(shares / shares.sum(), 1)))
