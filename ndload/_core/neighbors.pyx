@@ -3,7 +3,7 @@
 Sampling is bound by cache misses, so a hop works on a block of rows at a time, in stages that
 prefetch: find the rows, cut them off at the seed's time, choose edge positions, then read the
 neighbours and label them. Disjoint samples are labelled after the hop instead, one seed at a time,
-with a map that is small enough to stay in the cache.
+with a map that is small enough to stay in the cache; only very deep ones keep a map of all trees.
 """
 
 cimport cython
@@ -26,6 +26,7 @@ import numpy as np
 cdef enum:
     BLOCK_ROWS = 256
     BLOCK_EDGES = 4096
+    SHALLOW_HOPS = 8  # Past these, refilling a map with each tree at each hop would be quadratic.
 
 
 cdef struct NodeType:
@@ -37,6 +38,7 @@ cdef struct NodeType:
     # For disjoint samples: each node's seed, and where each seed's nodes start at each hop.
     Vector *batch
     Vector *runs
+    int64_t in_forest  # How many of `nodes` are in the map of `label_in_forest`.
 
 
 cdef struct Relation:
@@ -109,7 +111,7 @@ cdef class _Workspace:
     cdef Vector *tree  # Holds the doubles of `choose_by_tree`.
     cdef Py_ssize_t num_types, num_relations
     cdef list maps
-    cdef IdMap small_map, hidden_rows, hidden_pairs
+    cdef IdMap small_map, forest, hidden_rows, hidden_pairs
     cdef Marks marks
     cdef int64_t id_limit  # Above the ids of every type.
 
@@ -128,7 +130,8 @@ cdef class _Workspace:
         self.relations = <Relation *>PyMem_Calloc(self.num_relations, sizeof(Relation))
         if not (self.types and self.relations):
             raise MemoryError()
-        self.small_map, self.hidden_rows, self.hidden_pairs = IdMap(), IdMap(), IdMap()
+        self.small_map, self.forest = IdMap(), IdMap()
+        self.hidden_rows, self.hidden_pairs = IdMap(), IdMap()
         self.id_limit = max(num_nodes, default=0) + 1
         self.maps = []
         cdef Vector *own = self.vectors.items
@@ -136,7 +139,7 @@ cdef class _Workspace:
         for i, size in enumerate(num_nodes):
             self.maps.append(IdMap(size) if size <= room else IdMap())
             room -= size if size <= room else 0
-            self.types[i] = NodeType(size, <PyObject *>self.maps[i], own, 0, 0, own + 1, own + 2)
+            self.types[i] = NodeType(size, <PyObject *>self.maps[i], own, 0, 0, own + 1, own + 2, 0)
             own += 3
         for i, (source, target, csr) in enumerate(relations):
             if not (0 <= source < self.num_types and 0 <= target < self.num_types) or (
@@ -160,8 +163,9 @@ cdef class _Workspace:
         cdef const int64_t[::1] ids
         self.vectors.renew()
         self.small_map.reset()
+        self.forest.reset()
         for i in range(self.num_types):
-            self.types[i].last = 0
+            self.types[i].last = self.types[i].in_forest = 0
             (<IdMap>self.types[i].id_map).reset()
         self.num_seeds = 0
         for number, ids in seeds:
@@ -233,6 +237,7 @@ cdef class _Workspace:
         cdef Py_ssize_t hop, i, hops = fanouts.shape[0]
         cdef Py_ssize_t width = self.num_types + self.num_relations
         cdef NodeType *kind
+        cdef bint keys_fit = self.num_seeds * self.num_types < INT64_MAX // self.id_limit
         if fanouts.shape[1] != self.num_relations:
             raise ValueError(f"fanouts needs {self.num_relations} columns")
         # The size of each type and relation before each hop, and after the last.
@@ -253,7 +258,10 @@ cdef class _Workspace:
                         else:
                             self.add_targets(&self.relations[i])
                     for i in range(self.num_types if self.disjoint and hop < hops else 0):
-                        self.label_by_seed(&self.types[i], hop)
+                        if hop >= SHALLOW_HOPS and keys_fit:
+                            self.label_in_forest(i, hop)
+                        else:
+                            self.label_by_seed(&self.types[i], hop)
             nodes = [
                 (
                     self.vectors.release(self.types[i].nodes),
@@ -365,7 +373,7 @@ cdef class _Workspace:
         cdef int64_t *ends = relation.ends.data + relation.ends.size
         cdef int64_t i, degree, size = relation.positions.size
         cdef uint64_t rng = self.rng
-        cdef bint last = self.last
+        cdef bint last = self.last and relation.rows.times.data
         cdef int64_t *out
         cdef Span span
         for i in range(count):
@@ -413,7 +421,7 @@ cdef class _Workspace:
             hidden.pairs = &self.hidden_pairs.table if row >= 0 else NULL
             hidden.offset = max(row, 0) * self.id_limit
             out = relation.positions.data + relation.positions.size
-            if self.last or degree <= (0 if replace else fanout):
+            if (self.last and rows.times.data) or degree <= (0 if replace else fanout):
                 taken = choose.choose_last(rows, spans[i], hidden, fanout, out)
             else:
                 seen = self.seen(fanout) if degree > SHORT_ROW else NULL
@@ -501,6 +509,37 @@ cdef class _Workspace:
                 append(kind.batch, seed, size - kind.nodes.size)
                 kind.nodes.size = size
             append(kind.runs, size, 1)
+        return 0
+
+    cdef int label_in_forest(self, Py_ssize_t type_number, int64_t hop) except -1 nogil:
+        """`label_by_seed` with one map for all seeds and types, which is kept from hop to hop."""
+        cdef NodeType *kind = &self.types[type_number]
+        cdef Vector *nodes = kind.nodes
+        cdef int64_t seed, i, place, entries = 0
+        cdef int64_t first_key = type_number * self.id_limit, step = self.num_types * self.id_limit
+        cdef Py_ssize_t number
+        cdef int64_t *edges
+        cdef Table *table = &self.forest.table
+        cdef Span span
+        for number in range(self.num_types):
+            entries += self.types[number].nodes.size
+        self.forest.reserve(entries)
+        for i in range(kind.in_forest, nodes.size):
+            label(table, first_key + kind.batch.data[i] * step + nodes.data[i], i)
+        for seed in range(self.num_seeds):
+            for number in range(self.num_relations):
+                span = edges_of_run(&self.relations[number], kind, hop * self.num_seeds + seed)
+                edges = self.relations[number].edges.data
+                self.forest.reserve(entries + span.end - span.start)
+                for i in range(span.start, span.end):
+                    place = label(table, first_key + seed * step + edges[i], nodes.size)
+                    if place == nodes.size:
+                        append(nodes, edges[i], 1)
+                        append(kind.batch, seed, 1)
+                        entries += 1
+                    edges[i] = place
+            append(kind.runs, nodes.size, 1)
+        kind.in_forest = nodes.size
         return 0
 
 

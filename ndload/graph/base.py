@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import operator
+import reprlib
+from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -12,12 +14,12 @@ from ndload._core.neighbors import Sampler
 from ndload._core.pool import Pool
 from ndload.formats.mapped import by_path
 from ndload.graph import storage
-from ndload.graph.edges import Edges
+from ndload.graph.edges import Edges, snapshot
 from ndload.graph.times import as_times, common_clock, last_visible
 
 if TYPE_CHECKING:
     import os
-    from collections.abc import Iterator, Mapping, Sequence
+    from collections.abc import Iterator, Sequence
 
     from numpy.typing import ArrayLike, NDArray
 
@@ -54,11 +56,19 @@ class Settings:
 def as_fanouts(fanouts: Sequence[int]) -> list[int]:
     """Return one relation's fanouts, checked."""
     try:
+        if type(fanouts) is not list and isinstance(fanouts, Mapping | Set):
+            raise TypeError
         counts = list(map(operator.index, fanouts))
     except TypeError:
         raise TypeError(
-            f"fanouts must be a list with an integer for each hop, such as [10, 5], not {fanouts!r}"
+            "fanouts must be a list with an integer for each hop, such as [10, 5], "
+            f"not {reprlib.repr(fanouts)}"
         ) from None
+    if len(counts) > 32 and len(set(counts)) > len(counts) // 2:
+        raise ValueError(
+            f"fanouts has {len(counts)} entries that look like node ids, {reprlib.repr(counts)}; "
+            "the nodes come first, and then a fanout for each hop"
+        )
     for count in counts:
         if not -1 <= count <= MAX_FANOUT:
             raise ValueError(f"a fanout must be in [0, {MAX_FANOUT}], or -1 for all, not {count}")
@@ -92,7 +102,7 @@ class BaseGraph:
         self._node_times: dict[str, NDArray[Any]] = {}
         for kind, times in node_times.items():
             with naming(kind):
-                self._node_times[kind] = as_times(times, "node_times", sizes[kind])
+                self._node_times[kind] = snapshot(as_times(times, "node_times", sizes[kind]))
         edge_times = [edges.edge_times for edges in relations.values()]
         self._clock = common_clock([*self._node_times.values(), *edge_times])
         for relation, edges in relations.items():

@@ -23,7 +23,8 @@ def as_vector(values: ArrayLike, name: str, length: int | None = None) -> NDArra
     array = as_array(values)
     if array.ndim != 1 or length not in (None, len(array)):
         wanted = "one dimension" if length is None else f"shape ({length},)"
-        raise ValueError(f"{name} must have {wanted}, but has shape {array.shape}")
+        found = f"has shape {array.shape}" if array.ndim else f"is one {type(values).__name__}"
+        raise ValueError(f"{name} must have {wanted}, but {found}")
     return array
 
 
@@ -63,7 +64,7 @@ def as_nodes(
     if array.dtype.kind == "b":
         array = np.flatnonzero(as_vector(array, f"{name}, a boolean mask,", num_nodes))
     elif array.dtype.kind != "i" or array.ndim != 1:
-        array = as_ids(array, name)
+        array = as_ids(nodes, name)
     ids = array.astype(INT64)
     if check:
         check_range(ids, name, num_nodes)

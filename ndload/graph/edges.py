@@ -11,7 +11,7 @@ from ndload._core import csr_build
 from ndload._core.csr import Csr, take_ids
 from ndload.formats.mapped import by_path
 from ndload.graph.checks import as_ids, as_vector, check_range
-from ndload.graph.times import as_times, check_known, to_ticks
+from ndload.graph.times import as_times, check_known, exact_ticks
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -58,8 +58,16 @@ class Edges:
         if self.indptr[0] != 0 or self.indptr[-1] != count:
             raise ValueError(
                 f"indptr runs from {self.indptr[0]} to {self.indptr[-1]}, "
-                f"but must run from 0 to the length of indices, {count}"
+                f"but must run from 0 to the length of indices, {count}. "
+                "For lists of sources and targets, use Graph.from_edges."
             )
+
+    def detach(self) -> None:
+        """Stop sharing weights and times with the caller, who could change them."""
+        if self.weights is not None:
+            self.weights = snapshot(self.weights)
+        if self.edge_times is not None:
+            self.edge_times = snapshot(self.edge_times)
 
     @classmethod
     def from_lists(
@@ -123,11 +131,9 @@ class Edges:
     ) -> None:
         parts = []
         if self.edge_times is not None:
-            check_known(self.edge_times, "edge_times")
-            parts.append(to_ticks(self.edge_times, clock))
+            parts.append(exact_ticks(self.edge_times, clock, "edge_times"))
         if source_times is not None:
-            check_known(source_times, "node_times")
-            parts.append(to_ticks(source_times, clock)[self.indices])
+            parts.append(exact_ticks(source_times, clock, "node_times")[self.indices])
         self.ticks = functools.reduce(np.maximum, parts)
         order = csr_build.time_order(Csr(self.indptr, self.indices, num_sources, times=self.ticks))
         if order is not None:
@@ -167,6 +173,15 @@ def first_fall(values: NDArray[Any]) -> int | None:
 
 def is_mapped(array: NDArray[Any]) -> bool:
     return by_path(array) is not array
+
+
+def snapshot(array: NDArray[Any]) -> NDArray[Any]:
+    """Return weights or times that will stay in step with what is derived from them."""
+    return array if is_mapped(array) else array.copy()
+
+
+def read_only(array: NDArray[Any] | None) -> NDArray[Any] | None:
+    return None if array is None else np.broadcast_to(array, array.shape)
 
 
 def look_up(edge_ids: NDArray[Any], positions: Ids) -> Ids:

@@ -9,9 +9,10 @@ import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload.formats.arrays import is_sparse
+from ndload.formats.sparse import csr_structure
 from ndload.graph.base import PLAIN, BaseGraph, Settings, as_fanouts
 from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector
-from ndload.graph.edges import MAX_NODES, Edges, count_nodes
+from ndload.graph.edges import MAX_NODES, Edges, count_nodes, read_only
 from ndload.graph.induced import induced_subgraph
 from ndload.graph.subgraph import Subgraph
 from ndload.graph.walks import random_walks
@@ -28,7 +29,8 @@ class Graph(BaseGraph):
     """A directed graph in CSR form, which any number of threads can sample at once.
 
     Row v, `indices[indptr[v]:indptr[v + 1]]`, lists the nodes that v samples and aggregates from.
-    int32 and int64 arrays are used without a copy, unless rows have to be sorted by time.
+    int32 and int64 ids are used without a copy, unless rows have to be sorted by time. Weights and
+    times are copied, unless they are mapped from a file.
 
     Args:
         edge_ids: The id that samples report for each edge, in place of its CSR position.
@@ -48,6 +50,7 @@ class Graph(BaseGraph):
         node_times: ArrayLike | None = None,
     ) -> None:
         edges = Edges(indptr, indices, edge_ids, weights, edge_times)
+        edges.detach()
         times = {} if node_times is None else {"": node_times}
         self._build({"": len(edges.indptr) - 1}, {PLAIN: edges}, times)
 
@@ -95,8 +98,9 @@ class Graph(BaseGraph):
                 "HeteroGraph holds edges between two kinds of node"
             )
         csr = matrix.tocsr()
-        weights = csr.data[: csr.nnz] if weighted else None
-        return cls(csr.indptr, csr.indices[: csr.nnz], weights=weights)
+        indptr, indices = csr_structure(csr)
+        count = indptr[-1]  # SciPy allows spare room after the entries.
+        return cls(indptr, indices[:count], weights=csr.data[:count] if weighted else None)
 
     @property
     def _edges(self) -> Edges:
@@ -130,17 +134,17 @@ class Graph(BaseGraph):
     @property
     def weights(self) -> NDArray[Any] | None:
         """The weight of each entry of `indices`, if the graph has weights."""
-        return self._edges.weights
+        return read_only(self._edges.weights)
 
     @property
     def edge_times(self) -> NDArray[Any] | None:
         """The time of each entry of `indices`, if the edges have times."""
-        return self._edges.edge_times
+        return read_only(self._edges.edge_times)
 
     @property
     def node_times(self) -> NDArray[Any] | None:
         """The time of each node, if the nodes have times."""
-        return self._node_times.get("")
+        return read_only(self._node_times.get(""))
 
     def sample_neighbors(
         self,

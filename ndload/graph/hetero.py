@@ -47,7 +47,8 @@ class HeteroGraph(BaseGraph):
         """Build a graph from `(src, dst)` for each relation. Messages flow from `src` to `dst`.
 
         `weights` and `edge_times` go by relation, `num_nodes` and `node_times` by node type, and
-        each may leave some out. An edge's id is its position in its relation's lists.
+        each may leave some out. An edge's id is its position in its relation's lists. A relation
+        without times that reverses one with times, edge for edge, shares those.
         """
         lists = {}
         ends: dict[str, list[Any]] = {}
@@ -84,6 +85,7 @@ class HeteroGraph(BaseGraph):
 
         weights = by_relation(weights, "weights", lists)
         edge_times = by_relation(edge_times, "edge_times", lists)
+        edge_times |= mirrored_times(lists, edge_times)
         relations = {}
         for key, (src, dst) in lists.items():
             with naming(key):
@@ -190,6 +192,25 @@ class HeteroGraph(BaseGraph):
 
     def __repr__(self) -> str:
         return f"HeteroGraph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
+
+
+def mirrored_times(
+    lists: Mapping[Relation, tuple[Any, Any]], edge_times: Mapping[Relation, Any]
+) -> dict[Relation, Any]:
+    """Return times for the reverses that were given none, which would show the future."""
+    return {
+        reverse: times
+        for relation, times in edge_times.items()
+        for reverse in reverses_of(relation, lists)
+        if times is not None
+        and edge_times.get(reverse) is None
+        and all(map(np.array_equal, lists[relation], lists[reverse][::-1]))
+    }
+
+
+def reverses_of(relation: Relation, relations: Collection[Relation]) -> list[Relation]:
+    """Return those that lead from the relation's target type to its source type."""
+    return [key for key in relations if (key[2], key[0]) == (relation[0], relation[2])]
 
 
 def are_names(names: Collection[Any]) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ndload.formats.arrays import is_sparse
-from ndload.formats.sparse import Sparse, index_flaw, layout_flaw
+from ndload.formats.sparse import Sparse, csr_structure, index_flaw, layout_flaw
 from ndload.graph.checks import as_ids
 from ndload.graph.graph import Graph
 
@@ -45,8 +45,9 @@ def as_matrix(source: Any, *, with_ids: bool = False) -> Matrix:
             f"the csr array's values are edge ids, so they must be integers, not {source.dtype}. "
             "Graph.from_scipy(matrix) numbers the edges by position."
         )
-    indptr = as_ids(source.indptr, "indptr", source.shape[0] + 1)
-    indices, values = as_ids(source.indices, "indices", len(source.data)), source.data
+    indptr, indices = csr_structure(source)
+    indptr = as_ids(indptr, "indptr", source.shape[0] + 1)
+    indices, values = as_ids(indices, "indices", len(source.data)), source.data
     if 0 <= indptr[-1] < len(indices):  # SciPy allows spare room after the entries.
         indices, values = indices[: indptr[-1]], values[: indptr[-1]]
     return Matrix(indptr, indices, values, source.shape)

@@ -10,6 +10,7 @@ import numpy as np
 from ndload._core.errors import FormatError
 from ndload.formats import files
 from ndload.formats.arrays import is_sparse
+from ndload.formats.sparse import csr_structure
 from ndload.graph.edges import Edges
 
 if TYPE_CHECKING:
@@ -68,7 +69,7 @@ def split(content: Any, typed: bool, mmap: bool) -> Parts:
     if len(values) == 1 and is_sparse(values[0]):  # How MXNet keeps a graph.
         if values[0].shape[0] != values[0].shape[1]:
             raise ValueError(f"its matrix has shape {values[0].shape}, which is not square")
-        content = {"indptr": values[0].indptr, "indices": values[0].indices}
+        content = dict(zip(("indptr", "indices"), csr_structure(values[0]), strict=True))
     arrays = dict(content) if isinstance(content, dict) else {}
     header: Any = json.loads(arrays[HEADER].tobytes()) if HEADER in arrays else {"version": VERSION}
     if header["version"] != VERSION:

@@ -30,7 +30,10 @@ def as_times(values: ArrayLike, name: str, length: int) -> NDArray[Any]:
     if times.dtype.kind in "iu":
         return as_ids(times, name)
     if times.dtype.kind not in "fMm":
-        raise TypeError(f"{name} must hold numbers or datetime64, not {times.dtype}")
+        raise TypeError(
+            f"{name} must hold numbers or datetime64, not {times.dtype}. "
+            f"For other dates, pass numpy.asarray({name}, 'datetime64[us]')."
+        )
     dtype = np.result_type(times, np.float32) if times.dtype.kind == "f" else np.result_type(times)
     return np.ascontiguousarray(times, dtype)
 
@@ -63,6 +66,19 @@ def to_ticks(times: NDArray[Any], clock: np.dtype[Any]) -> NDArray[Any]:
     if converted is not times and (wrong := converted.astype(times.dtype) != times).any():
         raise ValueError(f"the time {times[wrong.argmax()]} is outside the range of {clock}")
     return converted.view(np.int64)
+
+
+def exact_ticks(times: NDArray[Any], clock: np.dtype[Any], name: str) -> NDArray[Any]:
+    """Return the ticks of a graph's own times. One that rounded down would be seen too early."""
+    check_known(times, name)
+    rounds = clock.kind == "f" and times.dtype == np.int64
+    if rounds and (wrong := saturate(times.astype(np.float64)) != times).any():
+        place = int(wrong.argmax())
+        raise ValueError(
+            f"{name}[{place}] is {times[place]}, which a float cannot hold, and the graph's other "
+            "times are floats. Give them all as integers."
+        )
+    return to_ticks(times, clock)
 
 
 def last_visible(

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload._core.shuffle import derive
+from ndload.formats.arrays import as_array, is_sparse
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, check_range
-from ndload.graph.hetero import find_relation
+from ndload.graph.hetero import find_relation, reverses_of
 from ndload.graph.negatives import Negatives
 from ndload.iterators.batch import LABEL_NAME, DataBatch
 from ndload.iterators.indexed import releases_gil
@@ -96,14 +96,18 @@ class LinkIter(SampledIter):
 
         numbers = {key: number for number, key in enumerate(graph._relations)}
         reverses = _reverses(graph, relation, reverse_relations)
-        self._hidden_in = [numbers[relation]] if hide_targets else []
+        # Where a pair's reverse is hidden in its own relation, so are the mirrors of that reverse.
+        forwards = reverses if relation in reverses else [relation]
+        self._hidden_in = [numbers[key] for key in forwards] if hide_targets else []
         self._reverses_hidden_in = [numbers[key] for key in reverses] if hide_targets else []
 
+        if is_sparse(labels):
+            raise TypeError("the labels of pairs must be dense; see toarray()")
         ones = np.broadcast_to(np.float32(1), self.num_samples)
         self._label_rows = Rows(ones if labels is None else labels, LABEL_NAME, self._pool)
         if len(self._label_rows) != self.num_samples:
             raise ValueError(f"there are {len(self._label_rows)} labels for {len(self._src)} pairs")
-        self._set_labels([self._label_rows.describe(batch_size * (1 + self.num_negatives))])
+        self._set_labels([self._label_rows.describe(int(batch_size) * (1 + self.num_negatives))])
 
     @releases_gil
     def load(self, index: Ids, seed: int) -> DataBatch:
@@ -155,7 +159,7 @@ def _pairs_relation(graph: BaseGraph, relation: Any) -> Relation:
 
 
 def _reverses(graph: BaseGraph, relation: Relation, given: Any) -> list[Relation]:
-    possible = [key for key in graph._relations if (key[2], key[0]) == (relation[0], relation[2])]
+    possible = reverses_of(relation, graph._relations)
     if given is None:
         return possible
     if isinstance(given, str) or given in possible:
@@ -168,7 +172,9 @@ def _reverses(graph: BaseGraph, relation: Relation, given: Any) -> list[Relation
 
 def _checked_pairs(graph: BaseGraph, relation: Relation, pairs: Any, name: str) -> tuple[Ids, Ids]:
     """Return private int64 copies of the two ends."""
-    if isinstance(pairs, Mapping) or len(pairs) != 2:
+    if not isinstance(pairs, list | tuple):
+        pairs = () if is_sparse(pairs) else np.atleast_1d(as_array(pairs))
+    if len(pairs) != 2:
         raise ValueError(f"{name}must be a pair (src, dst), or an array of shape (2, n)")
     src = as_ids(pairs[0], f"{name}src").astype(np.int64)
     dst = as_ids(pairs[1], f"{name}dst", len(src)).astype(np.int64)

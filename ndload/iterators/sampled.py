@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload.graph.base import BaseGraph
+from ndload.graph.base import PLAIN, BaseGraph
 from ndload.graph.hetero import as_mapping, by_relation, find_type
 from ndload.graph.times import as_times
 from ndload.iterators.batch import DATA_NAME, DataBatch
@@ -49,7 +49,7 @@ class SampledIter(IndexedIter):
     ) -> None:
         self.graph = graph
         self._settings = graph._settings(fanouts, replace, disjoint, strategy)
-        node_groups, edge_groups = {"": features}, {("", "", ""): edge_features}
+        node_groups, edge_groups = {"": features}, {PLAIN: edge_features}
         if graph._is_typed():
             node_groups = dict(as_mapping(features, "features"))
             edge_groups = by_relation(edge_features, "edge_features", graph._relations)

@@ -4,7 +4,12 @@ import numpy as np
 import pytest
 
 from ndload import HeteroGraph
-from tests.graph.sampling_oracle import check_sample, random_edges
+from tests.graph.sampling_oracle import (
+    assert_follows,
+    check_sample,
+    random_edges,
+    subset_probabilities,
+)
 
 WRITES, CITES = ("author", "writes", "paper"), ("paper", "cites", "paper")
 BY = ("paper", "by", "author")
@@ -117,3 +122,32 @@ def test_bad_arguments(papers, nodes, fanouts, error, message):
 def test_bad_graphs(edges, options, error, message):
     with pytest.raises(error, match=message):
         HeteroGraph.from_edges(edges, **options)
+
+
+def test_deep_disjoint_samples():
+    rng = np.random.default_rng(0)
+    keys = ("a", "p", "b"), ("b", "q", "a"), ("a", "r", "a")
+    edges = {key: rng.integers(400, size=(2, 700)) for key in keys}
+    graph = HeteroGraph.from_edges(edges, num_nodes={"a": 400, "b": 400})
+    seeds, fanouts = {"a": [0, 1, 1], "b": [0, 7]}, dict.fromkeys(keys, (1,) * 20)
+    sample = graph.sample_neighbors(seeds, fanouts, rng=0, disjoint=True)
+    check_sample(sample, edges, seeds, fanouts)
+    assert min(counts[12] for counts in sample.nodes_per_hop.values()) > 0
+
+
+def test_a_reverse_relation_without_times_does_not_show_the_future():
+    users, films = [0, 1, 2], [0, 0, 1]
+    edges = {("user", "rates", "film"): (users, films), ("film", "by", "user"): (films, users)}
+    edges["film", "for", "user"] = films, users[::-1]
+    graph = HeteroGraph.from_edges(edges, edge_times={"rates": [1, 9, 2]})
+    sample = graph.sample_neighbors(("user", [0, 1, 2]), [-1], times=5)
+    assert list(listed(sample.edge_ids).values()) == [[], [0, 2], [2, 1, 0]]
+
+
+@pytest.mark.parametrize("weights", [None, [1, 2, 3, 4]])
+def test_the_latest_edges_of_a_relation_without_times_are_drawn(weights):
+    edges = {WRITES: ([0, 1, 2, 3], [0] * 4), CITES: ([1], [0])}
+    graph = HeteroGraph.from_edges(edges, weights={WRITES: weights}, edge_times={CITES: [0]})
+    sample = graph.sample_neighbors(("paper", [0] * 4000), [2], rng=0, times=1, strategy="last")
+    drawn = np.sort(sample.edge_ids[WRITES].reshape(-1, 2)).tolist()
+    assert_follows(map(tuple, drawn), subset_probabilities(weights or [1] * 4, 2))

@@ -93,6 +93,33 @@ def test_fanouts_in_the_thousands(weighted, disjoint):
         check_plain(sample, src, dst, [0, 1, 29], fanouts)
 
 
+@pytest.mark.parametrize("size", [60, 3000])
+def test_deep_disjoint_samples(size):
+    rng = np.random.default_rng(size)
+    src, dst = rng.integers(size, size=(2, 4 * size))
+    graph = Graph.from_edges(src, dst, num_nodes=size)
+    for seed in range(2):
+        seeds, fanouts = [5, 9, 5, 1, 2], [3, 3, *[1] * 9, 2, 2, *[1] * 30]
+        sample = graph.sample_neighbors(seeds, fanouts, rng=seed, disjoint=True)
+        check_plain(sample, src, dst, seeds, fanouts)
+    assert size == 60 or sample.nodes_per_hop[12] > 0
+
+
+def test_a_hundred_thousand_disjoint_hops():
+    """Work that grew with the square of the hops would take minutes."""
+    chain = Graph.from_edges(np.arange(1, 100_010), np.arange(100_009))
+    sample = chain.sample_neighbors([0, 9], [1] * 100_000, disjoint=True)
+    assert np.array_equal(sample.nodes.reshape(-1, 2), np.arange(100_001)[:, None] + [0, 9])
+
+
+def test_swapped_nodes_and_fanouts_are_refused(ring):
+    with pytest.raises(ValueError, match="look like node ids"):
+        ring.sample_neighbors([2, 1], np.arange(140))
+    for fanouts in {0: 10, 1: 5}, {10, 5}, [0.5] * 10_000:
+        with pytest.raises(TypeError, match=r"^fanouts must be a list.{,150}$"):
+            ring.sample_neighbors([0], fanouts)
+
+
 def test_more_seeds_than_a_block():
     rng = np.random.default_rng(0)
     src, dst = rng.integers(3000, size=(2, 20_000))

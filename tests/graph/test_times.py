@@ -75,3 +75,25 @@ def test_unsorted_rows_are_sorted_without_touching_the_input():
 def test_bad_times(edge_times, options, error, message):
     with pytest.raises(error, match=message):
         Graph.from_edges([1], [0], edge_times=edge_times).sample_neighbors([0], [1], **options)
+
+
+def test_integer_times_are_not_rounded_to_fit_float_ones():
+    late = 1_700_000_000_000_000_001
+    with pytest.raises(ValueError, match=rf"edge_times\[0\] is {late}, which a float cannot"):
+        Graph.from_edges([1], [0], edge_times=[late], node_times=[0.0, -np.inf])
+
+
+def test_later_changes_to_weights_and_times_do_not_show():
+    arrays = {
+        "weights": np.array([1.0, 0, 1]),
+        "edge_times": np.array([1, 2, 9]),
+    }
+    for extra in {}, {"node_times": np.zeros(4, np.int64)}:
+        given = {name: array.copy() for name, array in (arrays | extra).items()}
+        graph = Graph([0, 3, 3, 3, 3], [1, 2, 3], **given)
+        for name, array in given.items():
+            array[:] = 3
+            assert np.array_equal(getattr(graph, name), (arrays | extra)[name])
+            with pytest.raises(ValueError, match="read-only"):
+                getattr(graph, name)[0] = 3
+        assert graph.sample_neighbors([0], [-1], times=5).nodes.tolist() == [0, 1]

@@ -100,7 +100,7 @@ def test_arrays_changed_by_another_thread(kind):
     values, seeds = np.arange(100_000), np.arange(300)
     extras = {"weighted": {"weights": values + 0.5}, "timed": {"edge_times": values}}.get(kind, {})
     graph = Graph(indptr, indices, **extras)
-    with scribbling(indptr, indices, seeds, *extras.values()):
+    with scribbling(indptr, indices, seeds, *(getattr(graph._edges, name) for name in extras)):
         for _ in range(40):
             with contextlib.suppress(IndexError, ValueError):
                 times = 70_000 if kind == "timed" else None

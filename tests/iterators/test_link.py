@@ -3,6 +3,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 from ndload import Graph, HeteroGraph, LinkIter
 from ndload.testing import check_iterator
@@ -170,3 +171,20 @@ def test_bad_arguments(arguments, error, message):
     defaults = {"graph": GRAPH, "src": [0], "dst": [1], "fanouts": [2], "batch_size": 4}
     with pytest.raises(error, match=message):
         LinkIter(**defaults | arguments)
+
+
+def test_a_hidden_reverse_does_not_show_through_its_mirror():
+    src, dst = [0, 1, 2], [1, 0, 0]
+    cites, cited_by = ("paper", "cites", "paper"), ("paper", "cited_by", "paper")
+    graph = HeteroGraph.from_edges({cites: (src, dst), cited_by: (dst, src)})
+    batch = next(LinkIter(graph, [0], [1], [-1, -1], 1, num_negatives=0, relation=cites))
+    assert [ids.tolist() for ids in batch.subgraph.edge_ids.values()] == [[2], [2]]
+
+
+def test_known_edges_and_labels_of_the_wrong_kind():
+    matrix = scipy.sparse.csr_array(np.ones((2, 2)))
+    for known in GRAPH, matrix, {"src": [0], "dst": [1]}:
+        with pytest.raises(ValueError, match="known_edges must be a pair"):
+            LinkIter(GRAPH, [0, 1], [1, 2], [2], 2, known_edges=known)
+    with pytest.raises(TypeError, match="must be dense"):
+        LinkIter(GRAPH, [0, 1], [1, 2], [2], 2, labels=matrix)
