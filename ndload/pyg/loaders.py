@@ -119,6 +119,13 @@ class _Loader(TrainerIter):
         check_range(numbers, "index", self._inner.num_samples)
         return self._inner.finish(self._inner.load(numbers, TorchSeed(None).draw()))
 
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            message = f"ndload's {type(self).__name__} has no attribute {name!r}"
+            raise AttributeError(message) from None
+
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
 

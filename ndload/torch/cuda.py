@@ -22,17 +22,20 @@ def _copy_stream(device: Any) -> Any:
 
 def send(device: Any, batch: Any) -> Any:
     """Return the batch on `device`, copied through pinned memory on a stream of its own."""
-    torch.cuda.set_device(device)  # A new thread starts on device 0, and would take memory there.
-    stream = _copy_stream(device)
-    staged = []  # PyTorch recycles a pinned buffer when it is dropped, so hold them to the end.
+    # PyTorch recycles a pinned buffer when it is dropped, so hold them to the end.
+    staged: list[Any] = []
 
     def start_copy(tensor: Any) -> Any:
         if tensor.device.type != "cpu":
+            stream.wait_stream(maker)  # A `map` or a transform may still be computing it.
             return tensor.to(device)
-        staged.append(tensor.pin_memory())
+        # An expanded tensor cannot be pinned as it is.
+        staged.append((tensor.contiguous() if 0 in tensor.stride() else tensor).pin_memory())
         return staged[-1].to(device, non_blocking=True)
 
-    with torch.cuda.stream(stream):
+    stream, maker = _copy_stream(device), torch.cuda.current_stream(device)
+    # A new thread starts on device 0, and would take memory there.
+    with torch.cuda.device(device), torch.cuda.stream(stream):
         try:
             return replace(batch, partial(on_tensors, start_copy), partial(move, device, False))
         finally:

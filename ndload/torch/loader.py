@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from ndload.iterators.epochs import Descriptors, Functions
-from ndload.iterators.foreign import with_epochs
+from ndload.iterators.foreign import ForeignIter, with_epochs
 from ndload.iterators.prefetching import PrefetchingIter
 from ndload.torch import cuda
-from ndload.torch.tensors import move, replace, to_tensors
+from ndload.torch.tensors import clone, move, replace, to_tensors
 from ndload.torch.trainers import TrainerIter
 
 
@@ -43,6 +43,22 @@ class Loader(TrainerIter):
 
     def __repr__(self) -> str:
         return f"Loader({self._source!r}, device='{self.device}')"
+
+    def peek(self) -> Any:
+        """Return what `next` would, without moving on."""
+        if not isinstance(inner := self._inner, PrefetchingIter) or self.device.type != "cuda":
+            return super().peek()
+        # The batch stays queued and may be dropped, so reserve its memory before copying it.
+        return replace(cuda.hand_over(self.device, inner._heads()[0]), clone)
+
+    def _go_to(self, epoch: int) -> None:
+        super()._go_to(epoch)
+        if isinstance(self._source, ForeignIter):  # A DataLoader's samplers keep the epoch.
+            batches = getattr(self._source, "batch_sampler", None)
+            samplers = (getattr(owner, "sampler", None) for owner in (self._source, batches))
+            for sampler in (batches, *samplers):
+                if set_epoch := getattr(sampler, "set_epoch", None):
+                    set_epoch(epoch)
 
     def _describe(self) -> Descriptors:
         if isinstance(self._inner, PrefetchingIter):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
+from collections import UserDict
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
@@ -28,12 +30,19 @@ class TensorBatch(DataBatch):
     def valid(self) -> Any:
         """True for each row that is a real sample, and False for filler."""
         tensors = (value for value in (self.index, *self) if isinstance(value, torch.Tensor))
-        return torch.as_tensor(super().valid, device=getattr(next(tensors, None), "device", None))
+        rows = len(super().valid)
+        # Made on the device: a copy from the host would wait for all the work queued there.
+        places = torch.arange(rows, device=getattr(next(tensors, None), "device", None))
+        return places < rows - self.pad
 
     def to(self, device: Any, non_blocking: bool = False) -> Self:
         """Return the batch with every tensor on `device`. Lightning calls this."""
         moved: Self = replace(self, partial(move, torch.device(device), non_blocking))
         return moved
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin: Self = replace(self, clone)  # PyTorch cannot deep-copy a csr tensor.
+        return twin
 
 
 def as_tensor(array: NDArray[Any]) -> Any:
@@ -81,12 +90,24 @@ def _csr(change: Change, parts: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
 
 
 def on_tensors(change: Change, value: Any) -> Any:
-    """Apply `change` to a dense tensor, or to those that make up a csr tensor."""
+    """Apply `change` to a dense tensor, or to those that make up a sparse one."""
     if not isinstance(value, torch.Tensor):
         return value
+    if value.layout == torch.sparse_coo:
+        indices, values = change(value._indices()), change(value._values())
+        return torch.sparse_coo_tensor(
+            indices, values, value.shape, is_coalesced=value.is_coalesced(), check_invariants=False
+        )
+    if value.layout == torch.sparse_csc:
+        return on_tensors(change, value.mT).mT
     if value.layout != torch.sparse_csr:
         return change(value)
     return _csr(change, (value.crow_indices(), value.col_indices(), value.values()), value.shape)
+
+
+def clone(value: Any) -> Any:
+    """Return a copy that shares no memory with `value`."""
+    return value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
 
 
 def move(device: Any, non_blocking: bool, value: Any) -> Any:
@@ -115,7 +136,7 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
             else:
                 attributes[name] = _edge_ids(item, change, later) if name == "_edge_ids" else item
         return result
-    if isinstance(value, dict):
+    if isinstance(value, dict | UserDict):
         result = copy.copy(value)
         result.update({key: replace(item, change, later) for key, item in value.items()})
         return result
@@ -126,6 +147,12 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
         result = copy.copy(value)
         for store in result.stores:
             store.update({key: replace(item, change, later) for key, item in store.items()})
+        return result
+    if dataclasses.is_dataclass(kind):
+        result = copy.copy(value)
+        for field in dataclasses.fields(value):
+            item = replace(getattr(value, field.name, None), change, later)
+            object.__setattr__(result, field.name, item)  # It may be frozen.
         return result
     return change(value)
 

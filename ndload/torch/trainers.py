@@ -17,9 +17,10 @@ class TrainerIter(MapIter):
         super().__init__(inner, functions)
         self._lag = 0  # how far the trainer's epoch numbers run ahead of ours
         self._resuming = False
-        self._loop_before: object = None  # the newest loop when the state was loaded
+        self._loop_before = self._progress.loop  # the newest loop when the state was loaded
         self._resized_epoch: int | None = None
-        self._moved_on = False  # from a restored epoch that had no batch left
+        self._miscounted = False  # whether the trainer's place in the epoch may differ from ours
+        self._placed = False  # by `set_epoch`, since the trainer last named an epoch
 
     @property
     def sampler(self) -> Sampler:
@@ -31,8 +32,17 @@ class TrainerIter(MapIter):
         length = self._length()
         super().load_state_dict(state)
         self._lag, self._resuming, self._loop_before = 0, True, self._progress.loop
-        self._moved_on = False
+        self._miscounted = self._placed = False
         self._resized_epoch = None if self._length() == length else self.epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of `epoch`, or to the restored position if it is the restored epoch."""
+        self._resuming = self._resuming and not self._progress.taken
+        self._go_to(epoch)
+        self._placed = True
+
+    def _go_to(self, epoch: int) -> None:
+        super().set_epoch(epoch)
 
     def _length(self) -> int | None:
         try:
@@ -42,27 +52,42 @@ class TrainerIter(MapIter):
 
     def _follow(self, epoch: int) -> None:
         # Lightning loads the state, opens a loop, and only then names the epoch. In a run that is
-        # limited by `max_steps` its number can be too high, and it may spend a whole number on no
-        # batch or on one. So the state decides where we carry on, until an epoch is under way.
+        # limited by `max_steps` its number can be too high, and it may end that epoch early. So the
+        # state decides where we carry on, until an epoch is under way.
         progress = self._progress
-        under_way = progress.taken and not (self._moved_on and self._steps_done == 1)
-        if not self._resuming or under_way or progress.loop is self._loop_before:
+        opened = progress.loop is not self._loop_before
+        placed, self._placed = self._placed, False
+        if opened and not progress.taken and not placed:
+            self._check_count()
+        if self._steps_done == 1 and self._length() is None and epoch - self._lag == self.epoch:
+            return  # Lightning has read that batch ahead, and would get it twice.
+        cut_short = self._miscounted and self._steps_done < (self._length() or 0)
+        under_way = progress.taken and not cut_short
+        if not self._resuming or under_way or not opened:
             self._resuming = False
-            self.set_epoch(max(epoch - self._lag, 0))
+            self._go_to(max(epoch - self._lag, 0))
             return
-        if self._resized_epoch == self.epoch:
-            raise RuntimeError(
-                f"this epoch was begun with another batch size or number of ranks, and has "
-                f"{len(self)} batches in all. Lightning keeps one count for all epochs, and would "
-                "leave samples out. Resume from the end of an epoch, or restore the loader in a "
-                "LightningDataModule as docs/frameworks.md shows"
-            )
-        if epoch != self.epoch and self._length() == self._steps_done:
-            self.set_epoch(self.epoch + 1)
-            self._moved_on = True
+        if not placed and epoch != self.epoch and self._length() == self._steps_done:
+            self._go_to(self.epoch + 1)
+            self._miscounted = True
         elif progress.taken:
             self._resuming = progress.taken = False  # The next loop continues this epoch.
         self._lag = epoch - self.epoch
+        self._miscounted |= self._lag > 0
+
+    def _check_count(self) -> None:
+        """Raise if a trainer that has just taken our length cannot keep it for every epoch."""
+        legs = self.state_dict().get("legs", ()) if self._resumable else ()
+        if self._resized_epoch == self.epoch:
+            cause = "the checkpoint's epoch was begun with another batch size or number of ranks"
+        elif legs and legs[-1]["last_batch_handle"] == "roll_over":
+            cause = "last_batch_handle is 'roll_over'"
+        else:
+            return
+        raise RuntimeError(
+            f"{cause}, so the epochs differ in length. Lightning keeps one count for all of them, "
+            "and would leave samples out. Use the LightningDataModule in docs/frameworks.md"
+        )
 
 
 class Sampler:

@@ -23,7 +23,10 @@ DEVICE = torch.device("cuda", 1)
 
 class Stream:
     def __init__(self, device):
-        self.device, self.queue = device, []
+        self.device, self.queue, self.waited_for = device, [], []
+
+    def wait_stream(self, other):
+        self.waited_for.append(other)
 
 
 class Event:
@@ -47,13 +50,14 @@ class Gpu(threading.local):
         self.device, self.stream = None, Stream(DEVICE)
 
     @contextlib.contextmanager
-    def use(self, stream):
-        before, self.stream = self.stream, stream
+    def use(self, name, value):
+        before = getattr(self, name)
+        setattr(self, name, value)
         yield
-        self.stream = before
+        setattr(self, name, before)
 
     def pin(self, tensor):
-        assert self.device == DEVICE
+        assert self.device == DEVICE and 0 not in tensor.stride()
         self.pinned.append(weakref.ref(pinned := tensor.clone()))
         return pinned
 
@@ -75,9 +79,9 @@ def gpu(monkeypatch):
     functions = {
         "is_available": lambda: True,
         "current_device": lambda: DEVICE.index,
-        "set_device": lambda device: setattr(gpu, "device", device),
+        "device": lambda device: gpu.use("device", device),
         "current_stream": lambda device: gpu.stream,
-        "stream": gpu.use,
+        "stream": lambda stream: gpu.use("stream", stream),
         "Stream": Stream,
         "Event": Event,
     }
@@ -132,6 +136,33 @@ def test_sparse_tensors_and_subgraphs(gpu):
     with Loader(ndload.NeighborIter(graph, [2], [1, 1], 1), device=DEVICE) as loader:
         subgraph = next(loader).subgraph
     assert (subgraph.nodes.tolist(), subgraph.edge_ids.tolist()) == ([2, 0, 1], [0, 1])
+
+
+def test_a_peek_reserves_the_memory_that_it_reads(gpu):
+    with Loader(arrays(scipy.sparse.csr_array(X)), device=DEVICE) as loader:
+        peeked = loader.peek()
+        marks, batch = gpu.marks.copy(), next(loader)
+    assert (batch.index.data_ptr(), gpu.stream) in marks
+    assert peeked.index.data_ptr() != batch.index.data_ptr()
+    assert torch.equal(peeked.data[0].to_dense(), batch.data[0].to_dense())
+
+
+def test_tensors_that_the_user_made(gpu):
+    dense = torch.tensor(X) % 3
+    made = dense.to_sparse(), dense.to_sparse_csc(), dense[:1].expand(4, 3)
+    with Loader([made], device=DEVICE) as loader:
+        for found, expected in zip(next(loader), made, strict=True):
+            assert found.layout == expected.layout
+            assert torch.equal(found.to_dense(), expected.to_dense())
+    assert len(gpu.marks) == len(gpu.copies) == 6
+
+
+def test_the_copy_waits_for_tensors_that_are_on_a_device_already(gpu):
+    cuda.send(DEVICE, [torch.ones(2)])
+    assert cuda._copy_stream(DEVICE).waited_for == []
+    cuda.send(DEVICE, [torch.ones(2, device="meta")])
+    assert cuda._copy_stream(DEVICE).waited_for == [gpu.stream]
+    assert gpu.device is None  # The calling thread's device is as it was.
 
 
 def test_an_error_reaches_the_loop_in_order(gpu):

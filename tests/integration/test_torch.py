@@ -1,15 +1,19 @@
+import copy
+import dataclasses
 import pickle
 import subprocess
 import sys
-from collections import namedtuple
+from collections import UserDict, namedtuple
 
 import ml_dtypes
 import numpy as np
 import pytest
 import scipy.sparse
 import torch
+from torch.utils.data import DataLoader, DistributedSampler
 
 import ndload
+from ndload.testing import check_iterator
 from ndload.torch import Loader
 
 pytestmark = pytest.mark.filterwarnings("error:The given NumPy", "ignore:Sparse")
@@ -65,6 +69,39 @@ def test_arrays_that_pytorch_cannot_share():
     assert found["pair"].second.tolist() == X.tolist()
     assert found["rest"][0].add_(1).tolist() == [[1, 2, 3]] * 2 and frozen[0, 0] == 0
     assert found["rest"][1] is words and found["rest"][2:] == ["text", None]
+
+
+def test_a_loader_keeps_the_promises_of_an_iterator():
+    check_iterator(lambda **options: Loader(arrays(**options)))
+
+
+def test_other_containers():
+    Frozen = dataclasses.make_dataclass("Frozen", ["x"], frozen=True)
+    batch = UserDict(inner=Frozen(X))
+    assert next(Loader([batch], device="meta"))["inner"].x.is_meta and batch["inner"].x is X
+
+
+def test_a_sparse_batch_can_be_copied():
+    batch = next(Loader(ndload.NDArrayIter(scipy.sparse.csr_array(X), batch_size=20)))
+    twin = copy.deepcopy(batch)
+    batch.data[0].values().zero_()
+    assert twin.data[0].to_dense().tolist() == X.tolist()
+
+
+@pytest.mark.parametrize("by_length", [False, True])
+def test_the_epoch_reaches_the_sampler_of_a_data_loader(by_length):
+    def make():
+        if by_length:
+            sampler = ndload.BucketSampler(np.arange(1, 21), batch_size=4, buckets=2)
+            return DataLoader(range(20), batch_sampler=sampler), sampler
+        sampler = DistributedSampler(range(20), 2, 1)
+        return DataLoader(range(20), 4, sampler=sampler), sampler
+
+    loader, (plain, sampler) = Loader(make()[0]), make()
+    for epoch in 3, 1:
+        loader.sampler.set_epoch(epoch)
+        sampler.set_epoch(epoch)
+        assert [batch.tolist() for batch in loader] == [batch.tolist() for batch in plain]
 
 
 def test_sparse_batches():

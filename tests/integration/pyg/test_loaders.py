@@ -220,6 +220,8 @@ def test_what_scripts_ask_of_a_loader():
     assert loader([2, 0]).n_id[:2].tolist() == [7, 5] and next(iter(loader)).marked
     moved = next(iter(Loader(loader, device="meta")))
     assert moved.x.is_meta and moved.edge_index.is_meta and moved.batch_size == 2
+    with pytest.raises(AttributeError, match="NeighborLoader has no attribute 'node_sampler'"):
+        _ = loader.node_sampler
 
 
 @pytest.mark.parametrize(
