@@ -62,7 +62,11 @@ def to_ticks(times: NDArray[Any], clock: np.dtype[Any]) -> NDArray[Any]:
         bits: NDArray[Any] = np.add(times, 0.0, dtype=np.float64).view(np.int64)
         bits[bits < 0] ^= LATEST
         return bits
-    converted = times.astype(clock, copy=False)
+    try:
+        converted = times.astype(clock, copy=False)
+    except OverflowError:  # Older releases of NumPy wrap round instead.
+        span = f"{times.min()} to {times.max()}"
+        raise ValueError(f"the times, {span}, reach outside the range of {clock}") from None
     if converted is not times and (wrong := converted.astype(times.dtype) != times).any():
         raise ValueError(f"the time {times[wrong.argmax()]} is outside the range of {clock}")
     return converted.view(np.int64)
