@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 # Small batches are loaded several at a time, which shares the engine's work.
 # They stay in the caller: their time goes to Python, for which threads would only compete.
 SMALL_BATCH_BYTES = 1 << 17
-GROUP_STEPS = 16
+GROUP_BYTES, MAX_GROUP_STEPS = 1 << 21, 128
 
 
 class BucketIter(PaddingIter):
@@ -102,8 +102,9 @@ class BucketIter(PaddingIter):
         self._descs = self._describe()
         if type(self).load is BucketIter.load and self._suits_threads():
             size = sum(math.prod(each.shape) * each.dtype.itemsize for each in self._fields)
-            if size < SMALL_BATCH_BYTES * self._plan.steps_in(0) * self._options.num_parts:
-                self._steps_at_once = GROUP_STEPS
+            batch_bytes = size // max(self._plan.steps_in(0) * self._options.num_parts, 1) + 1
+            if batch_bytes <= SMALL_BATCH_BYTES:
+                self._steps_at_once = min(GROUP_BYTES // batch_bytes, MAX_GROUP_STEPS)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
