@@ -190,6 +190,8 @@ def _equal(one: Any, other: Any) -> bool:
         one, other = one.tocsr(), other.tocsr()
         parts = ("shape", "data", "indices", "indptr")
         return all(_equal(getattr(one, part), getattr(other, part)) for part in parts)
+    if hasattr(one, "to_dense"):  # A PyTorch tensor, which may be sparse.
+        one, other = one.to_dense(), other.to_dense()
     if hasattr(one, "dtype") and hasattr(one, "shape"):
         one, other = as_array(one), as_array(other)
         if (one.dtype, one.shape) != (other.dtype, other.shape):

@@ -25,7 +25,7 @@ class Progress:
         self.ran_out = False
         self.restored: tuple[int, Mapping[str, Any]] | None = None  # an epoch, and its state
         self.loop: object = None  # stands for the newest `for` loop
-        self.restarts = 0  # by `for` loops; a loop that began before the last one is void
+        self.running: object = None  # the loop that is taking batches; all others are void
 
 
 class EpochIter(DataIter, ABC):
@@ -127,17 +127,18 @@ class EpochIter(DataIter, ABC):
                     "every rank before the loop, or use peek() to look at a batch"
                 )
             self.reset()
-            progress.restarts += 1
+            progress.running = None
         progress.loop = object()
-        return self._loop(progress.loop, progress.restarts)
+        return self._loop(progress.loop)
 
-    def _loop(self, loop: object, restarts: int) -> Iterator[Any]:
+    def _loop(self, loop: object) -> Iterator[Any]:
         take, progress = self.next, self._progress
+        progress.running = loop
         try:
-            while progress.restarts == restarts:
+            while progress.running is loop:
                 yield take()
             raise RuntimeError(
-                "another loop over this iterator began a new epoch while this one was running. "
+                "another loop over this iterator began while this one was running. "
                 "Give the inner loop an iterator of its own, or use peek() to look at a batch"
             )
         except StopIteration:

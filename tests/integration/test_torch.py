@@ -73,6 +73,8 @@ def test_arrays_that_pytorch_cannot_share():
 
 def test_a_loader_keeps_the_promises_of_an_iterator():
     check_iterator(lambda **options: Loader(arrays(**options)))
+    sparse = scipy.sparse.csr_array(X)
+    check_iterator(lambda **options: Loader(ndload.NDArrayIter(sparse, batch_size=6, **options)))
 
 
 def test_other_containers():

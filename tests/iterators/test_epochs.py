@@ -153,6 +153,12 @@ def test_a_loop_inside_a_loop_is_an_error(make):
     with pytest.raises(RuntimeError, match="another loop"):
         for _ in it:
             next(iter(it))
+    with pytest.raises(RuntimeError, match="another loop"):
+        for _ in it:
+            it.set_epoch(0)
+            list(it)
+    with pytest.raises(RuntimeError, match="another loop"):
+        list(zip(it, it, strict=True))
 
 
 def test_a_batch_whose_map_fails_stays_the_next(make):
