@@ -140,8 +140,10 @@ def generalise(
         for other in others:
             shape = [a if a == b else None for a, b in zip(shape, other.shape, strict=True)]
         if shape:
-            index = batches[0].index
-            per_sample = index is None or desc.shape[desc.batch_axis] == len(index)
+            per_sample = all(
+                batch.index is None or own.shape[own.batch_axis] == len(batch.index)
+                for own, batch in zip((desc, *others), batches, strict=True)
+            )
             shape[desc.batch_axis] = batch_size if per_sample else None
         if len(prior := priors.get(desc.name, ())) == len(shape):
             shape = [None if b is None else a for a, b in zip(shape, prior, strict=True)]

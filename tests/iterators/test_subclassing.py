@@ -112,6 +112,16 @@ def test_arrays_without_a_row_for_each_sample_are_described_as_varying():
     assert Expanding(10, 3).provide_data == [DataDesc("data", (None, 2), np.float64)]
 
 
+def test_a_size_that_equals_the_batch_size_by_chance_is_not_taken_for_it():
+    lengths = np.array([1] * 8 + [5] * 8)
+
+    class Flat(IndexedIter):
+        def load(self, index, seed):
+            return DataBatch(np.zeros(lengths[index].sum()))
+
+    assert Flat(16, 8, lengths=lengths).provide_data[0].shape == (None,)
+
+
 def test_declared_descriptors_name_the_arrays_and_give_their_layouts():
     class Varying(IndexedIter):
         provide_data = (DataDesc("steps", (None, 3), np.float64, "TN"),)
