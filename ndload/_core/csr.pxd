@@ -1,9 +1,15 @@
 # Checked access to a graph's rows. The arrays may be a damaged mapped file, or change while a
 # kernel runs, so each value is read once and checked before it is used as an index.
 cimport cython
-from libc.stdint cimport int32_t, int64_t, uint64_t
+from libc.stdint cimport int64_t, uint64_t
 
-from .intrinsics cimport prefetch
+from .intrinsics cimport (
+    prefetch,
+    unaligned_double,
+    unaligned_float,
+    unaligned_int32,
+    unaligned_int64,
+)
 from .rng cimport unit
 
 
@@ -51,8 +57,8 @@ cdef int bad_weight(int64_t position, double weight) except -1 nogil
 cdef inline int64_t id_at(Ids ids, int64_t i) noexcept nogil:
     """Unchecked. Volatile, so that the compiler cannot read the value again after a check."""
     if ids.wide:
-        return (<const volatile int64_t *>ids.data)[i]
-    return (<const volatile int32_t *>ids.data)[i]
+        return (<const volatile unaligned_int64 *>ids.data)[i]
+    return (<const volatile unaligned_int32 *>ids.data)[i]
 
 
 cdef inline void prefetch_id(Ids ids, int64_t i) noexcept nogil:
@@ -88,9 +94,9 @@ cdef inline double weight_at(const Rows *rows, int64_t position) except -1 nogil
     """The finite, non-negative weight at a position inside a span."""
     cdef double weight
     if rows.wide_weights:
-        weight = (<const volatile double *>rows.weights)[position]
+        weight = (<const volatile unaligned_double *>rows.weights)[position]
     else:
-        weight = (<const volatile float *>rows.weights)[position]
+        weight = (<const volatile unaligned_float *>rows.weights)[position]
     if not 0 <= weight <= 1.7976931348623157e308:
         bad_weight(position, weight)
         return -1

@@ -1,5 +1,5 @@
 # The one home of compiler-specific code.
-from libc.stdint cimport uint64_t
+from libc.stdint cimport int32_t, int64_t, uint64_t
 
 cdef extern from * nogil:
     """
@@ -29,6 +29,16 @@ cdef extern from * nogil:
     #define nd_trailing_zeros(x) __builtin_ctzll(x)
     #endif
 
+    #if defined(__GNUC__) || defined(__clang__)
+    #define ND_UNALIGNED __attribute__((aligned(1)))
+    #else
+    #define ND_UNALIGNED
+    #endif
+    typedef int32_t nd_unaligned_int32 ND_UNALIGNED;
+    typedef int64_t nd_unaligned_int64 ND_UNALIGNED;
+    typedef float nd_unaligned_float ND_UNALIGNED;
+    typedef double nd_unaligned_double ND_UNALIGNED;
+
     #if defined(__SSE2__) || defined(_M_X64)
     #include <emmintrin.h>
     static inline void nd_stream_copy(char *out, const char *in, size_t size) {
@@ -41,6 +51,11 @@ cdef extern from * nogil:
     #define nd_end_streaming() ((void)0)
     #endif
     """
+    # For reading arrays that a mapped file leaves at any address.
+    ctypedef int32_t unaligned_int32 "nd_unaligned_int32"
+    ctypedef int64_t unaligned_int64 "nd_unaligned_int64"
+    ctypedef float unaligned_float "nd_unaligned_float"
+    ctypedef double unaligned_double "nd_unaligned_double"
     # A hint only: any address is safe, mapped or not.
     void prefetch "nd_prefetch"(const void *address) noexcept
     # The upper 64 bits of the 128-bit product.

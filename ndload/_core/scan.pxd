@@ -2,17 +2,21 @@
 from libc.stdint cimport int32_t, int64_t
 
 from .csr cimport Ids, Rows, Span, prefetch_id
-from .types cimport id_t
+from .intrinsics cimport unaligned_int32, unaligned_int64
+
+ctypedef fused any_id:
+    unaligned_int32
+    unaligned_int64
 
 
 cdef inline int64_t find_in_row(Ids indices, Span row, int64_t node) noexcept nogil:
     """The first position of `node` in a row, or -1."""
     if indices.wide:
-        return search(<const int64_t *>indices.data, indices.size, row, node)
-    return search(<const int32_t *>indices.data, indices.size, row, <int32_t>node)
+        return search(<const unaligned_int64 *>indices.data, indices.size, row, node)
+    return search(<const unaligned_int32 *>indices.data, indices.size, row, node)
 
 
-cdef inline int64_t search(const id_t *ids, int64_t size, Span row, id_t node) noexcept nogil:
+cdef inline int64_t search(const any_id *ids, int64_t size, Span row, int64_t node) noexcept nogil:
     cdef int64_t i, start = row.start
     cdef int32_t matches
     # A loop of fixed length compiles to vector instructions. It may read into the next row.

@@ -119,3 +119,21 @@ def test_edge_lists_changed_by_another_thread(undirected):
                 graph = Graph.from_edges(src, dst, num_nodes=40_000, undirected=undirected)
                 assert 0 <= graph.indices.min() <= graph.indices.max() < 40_000
                 assert np.bincount(graph.edge_ids, minlength=200_000).min() >= 1
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.int64])
+def test_unaligned_arrays_give_the_same_results(dtype):
+    def shifted(array):
+        return np.frombuffer(b"\0" + array.tobytes(), array.dtype, offset=1)
+
+    rng = np.random.default_rng(0)
+    arrays = np.arange(0, 2001, 40, dtype=dtype), rng.integers(50, size=2000, dtype=dtype)
+    results = []
+    for place in (np.asarray, shifted):
+        for weights in (None, place(np.linspace(1, 2, 2000))):
+            graph = Graph(*map(place, arrays), weights=weights)
+            seeds = place(np.arange(5, dtype=dtype))
+            results.append(graph.sample_neighbors(seeds, [3, 3], rng=0).edge_ids.tolist())
+            results.append(graph.random_walks(seeds, 9, q=2, rng=0).tolist())
+            results.append(graph.subgraph(seeds).edge_ids.tolist())
+    assert results[:6] == results[6:]

@@ -59,6 +59,7 @@ def typed(time=None):
         data["paper"].time = scattered(20, 6, 3)
     if time == "edges":
         data[WROTE].time, data[CITES].time = scattered(25, 9, 4), scattered(30, 9, 5)
+        data[BY].time = data[WROTE].time
     return data
 
 
