@@ -8,8 +8,9 @@ export PATH := $(abspath $(BIN)):$(PATH)
 
 .PHONY: build demo test test-integration test-versions lint docs fuzz bench clean
 
+# Two steps, so that make sees that installing has just compiled the kernels.
 build: $(VENV)/.base
-	$(BIN)/python setup.py --quiet build_ext --inplace
+	@$(MAKE) --silent $(VENV)/.built
 
 demo: build
 	$(BIN)/python examples/graphsage.py
@@ -45,13 +46,18 @@ clean:
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) 'pip>=25.1'
+	$(PIP) 'pip>=26.3'
 	$(PIP) --group build
 	$(PIP) --no-build-isolation --editable .
+	touch $@ $(VENV)/.built
+
+$(VENV)/.built: setup.py $(wildcard ndload/_core/*.pyx ndload/_core/*.pxd)
+	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 $(VENV)/.test: $(VENV)/.base
-	$(PIP) --no-build-isolation --group test --editable '.[csv,images,plot,safetensors,url]'
+	$(PIP) --group test
+	$(PIP) --no-build-isolation --only-deps '.[csv,images,plot,safetensors,url]'
 	touch $@
 
 $(VENV)/.lint $(VENV)/.integration $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base
