@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from .pool import Pool
 
 def can_widen(values: NDArray[Any], dtype: np.dtype[Any]) -> bool: ...
+
 @final
 class Padder:
     def __new__(

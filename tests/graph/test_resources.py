@@ -1,6 +1,7 @@
 """Graphs that outgrow memory, and graphs that many processes or threads use at once."""
 
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -65,6 +66,7 @@ def files(tmp_path_factory):
 
 
 @linux
+@pytest.mark.skipif("NDLOAD_SANITIZED" in os.environ, reason="AddressSanitizer needs more memory")
 @pytest.mark.parametrize("name", ["plain", "timed"])
 def test_mapped_files_may_be_larger_than_the_memory_allowed(files, name):
     command = [sys.executable, "-c", WITH_LITTLE_MEMORY, files / name, files / "x"]
