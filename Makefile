@@ -31,9 +31,10 @@ lint: build $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/cython-lint ndload/_core/*.pyx ndload/_core/*.pxd
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
-	$(BIN)/python -m mypy.stubtest ndload._core --allowlist .ci/stubtest-allowlist
+	$(BIN)/python -m mypy.stubtest ndload._core --mypy-config-file pyproject.toml \
+		--allowlist .ci/stubtest-allowlist
 
 fuzz: build $(VENV)/.test
 	$(BIN)/python -m tests.fuzz $(ARGS)
