@@ -13,6 +13,10 @@ from pathlib import Path
 import graph_data
 import torch
 import torch.distributed as dist
+
+# If this is first imported later, by the optimizer, it keeps the process group alive past
+# destroy_process_group(), and gloo's threads can then abort the process as it exits.
+import torch.distributed.nn
 from sequence_data import TOPICS, VOCABULARY, sentences
 
 import ndload
@@ -117,6 +121,7 @@ def main():
     dist.init_process_group("gloo", arguments.init_method, rank=rank, world_size=ranks)
     try:
         train(arguments)
+        dist.barrier()  # No rank leaves before the last checkpoint is written.
     finally:
         dist.destroy_process_group()
 
