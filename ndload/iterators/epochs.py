@@ -11,6 +11,7 @@ from ndload._core.arguments import whole_number
 from ndload.iterators.base import DataIter
 from ndload.iterators.batch import DataBatch, generalise, inherit
 from ndload.iterators.desc import DataDesc
+from ndload.iterators.state import VERSION
 
 Descriptors = tuple[list[DataDesc], list[DataDesc]]
 Functions = tuple[Callable[[Any], Any], ...]
@@ -304,6 +305,11 @@ class Wrapper(EpochIter):
     @property
     def _steps_done(self) -> int:
         return self._step
+
+    def _state(self, kind: str, **more: Any) -> dict[str, Any]:
+        """Return a state with this wrapper's own place: the next epoch, once a loop has run out."""
+        epoch, step = (self._epoch + 1, 0) if self._progress.ran_out else (self._epoch, self._step)
+        return {"version": VERSION, "wrapper": kind, "epoch": epoch, "step": step, **more}
 
 
 class MapIter(Wrapper):

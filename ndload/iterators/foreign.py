@@ -9,7 +9,7 @@ from typing import Any
 from ndload.iterators.batch import DataBatch
 from ndload.iterators.desc import DataDesc
 from ndload.iterators.epochs import Descriptors, EpochIter, Functions, Wrapper, apply
-from ndload.iterators.state import VERSION, check_state
+from ndload.iterators.state import check_state
 
 
 def with_epochs(source: Any) -> EpochIter:
@@ -98,15 +98,7 @@ class ForeignIter(Wrapper):
 
     def _save(self) -> dict[str, Any]:
         self._require_state()
-        ran_out = self._progress.ran_out
-        return {
-            "version": VERSION,
-            "wrapper": "iterable",
-            "epoch": self._epoch + ran_out,
-            "step": 0 if ran_out else self._step,
-            "ran_out": ran_out,
-            "inner": self._state_now(),
-        }
+        return self._state("iterable", ran_out=self._progress.ran_out, inner=self._state_now())
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._require_state()

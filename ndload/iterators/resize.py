@@ -16,7 +16,7 @@ from ndload.iterators.epochs import (
     seek,
 )
 from ndload.iterators.foreign import with_epochs
-from ndload.iterators.state import VERSION, check_state
+from ndload.iterators.state import check_state
 
 
 class ResizeIter(Wrapper):
@@ -98,14 +98,7 @@ class ResizeIter(Wrapper):
         return inner_epoch, inner_step
 
     def _save(self) -> dict[str, Any]:
-        ran_out = self._progress.ran_out
-        return {
-            "version": VERSION,
-            "wrapper": "ResizeIter",
-            "epoch": self._epoch + ran_out,
-            "step": 0 if ran_out else self._step,
-            "inner": self._inner.state_dict(),
-        }
+        return self._state("ResizeIter", inner=self._inner.state_dict())
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         check_state(state, {"wrapper": "ResizeIter"})
