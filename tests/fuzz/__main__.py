@@ -54,10 +54,11 @@ def fuzz(targets, seconds, seed):
     for name in targets or TARGETS:
         path = Path.cwd() / f"{name}.input"
         print(f"{name}: seed {seed}; if it fails, the input is {path}", flush=True)
-        deadline, outcomes = time.monotonic() + seconds, [0, 0]
+        # Processor time, so that a busy machine does not shorten the run.
+        deadline, outcomes = time.process_time() + seconds, [0, 0]
         for accepted in trials(name, seed, path):
             outcomes[accepted] += 1
-            if time.monotonic() > deadline:
+            if time.process_time() > deadline:
                 break
         print(f"{name}: {outcomes[True]} inputs accepted, {outcomes[False]} refused", flush=True)
 
@@ -65,7 +66,7 @@ def fuzz(targets, seconds, seed):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("targets", nargs="*", help="NAME of each target_NAME.py (default: all)")
-    parser.add_argument("--seconds", type=float, default=20, help="for each target")
+    parser.add_argument("--seconds", type=float, default=20, help="of processor time, for each target")
     parser.add_argument("--seed", type=int, default=random.randrange(2**32))
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, help="run pytest with these instead")
     arguments = parser.parse_args()
