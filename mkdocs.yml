@@ -28,4 +28,4 @@ nav:
   - Iterators: [iterators.md, subclassing.md, tabular.md, sequences.md, records.md]
   - Graphs: [graphs.md, graph-operators.md, edge-lists.md]
   - Frameworks: [frameworks.md, scale.md]
-  - Reference: [mxnet.md, benchmarks.md, api.md, contributing.md]
+  - Reference: [mxnet.md, benchmarks.md, limits.md, api.md, contributing.md]
