@@ -11,8 +11,7 @@ import numpy as np
 
 from ndload.formats.ragged import Ragged, is_arrow, is_arrow_list
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
-from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors
+from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.indexed import releases_gil
 from ndload.iterators.length_plan import LengthSchedule
 from ndload.iterators.padded import PaddedRows, PaddingIter, scalar

@@ -10,8 +10,7 @@ import numpy as np
 from ndload.formats.ragged import Ragged, is_arrow
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.iterators.bucket import BucketIter
-from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors
+from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.padded import PaddedRows, holding, scalar
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload._core.shuffle import Permutation
-from ndload.iterators.plan import Leg, Options, Plan, Schedule, Settings, even_share
+from ndload.iterators.options import Options
+from ndload.iterators.plan import Leg, Plan, Schedule, Settings, even_share
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -121,6 +121,10 @@ class DataDesc:
         return f"DataDesc({self.name!r}, {self.shape}, {self.dtype}{layout})"
 
 
+#: Those of the data, and those of the labels.
+Descriptors = tuple[list[DataDesc], list[DataDesc]]
+
+
 def describe(name: str, array: Any, layout: str | None) -> DataDesc:
     """Return the exact descriptor of an array, tensor or list. A layout that does not fit goes."""
     shape = getattr(array, "shape", None)

@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ndload.iterators.batch import DataBatch
-from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors, EpochIter, Functions, Wrapper, apply
+from ndload.iterators.desc import DataDesc, Descriptors
+from ndload.iterators.epochs import EpochIter, Functions
 from ndload.iterators.state import check_state
+from ndload.iterators.wrapper import Wrapper, apply
 
 
 def with_epochs(source: Any) -> EpochIter:

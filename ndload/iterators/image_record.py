@@ -15,10 +15,10 @@ from ndload.formats.images import Decoder, check_size
 from ndload.formats.record_lists import read_image_list
 from ndload.formats.text import Path
 from ndload.iterators.batch import DataBatch
-from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors
+from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.image_geometry import Geometry
-from ndload.iterators.indexed import IndexedIter, last_batch_option, releases_gil
+from ndload.iterators.indexed import IndexedIter, releases_gil
+from ndload.iterators.options import last_batch_option
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray

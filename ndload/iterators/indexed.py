@@ -14,13 +14,15 @@ from ndload._core.pool import Pool
 from ndload.formats.mapped import by_path
 from ndload.iterators.batch import DataBatch, generalise
 from ndload.iterators.count_plan import plan_by_count
-from ndload.iterators.desc import DataDesc
+from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.engine import Engine
-from ndload.iterators.epochs import Descriptors, EpochIter, Functions, apply
+from ndload.iterators.epochs import EpochIter, Functions
 from ndload.iterators.length_plan import plan_by_length
 from ndload.iterators.length_report import LengthReport
-from ndload.iterators.plan import Options, Plan, check_options
+from ndload.iterators.options import check_options
+from ndload.iterators.plan import Plan
 from ndload.iterators.state import Position, from_state, to_state
+from ndload.iterators.wrapper import MapIter, apply
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -36,19 +38,6 @@ def releases_gil(load: Load) -> Load:
     """
     load.releases_gil = True  # type: ignore[attr-defined]
     return load
-
-
-def last_batch_option(round_batch: bool | None, options: dict[str, Any]) -> dict[str, Any]:
-    """Return `options` with MXNet's `round_batch`, if it was given, as `last_batch_handle`."""
-    if round_batch is None:
-        return options
-    handle = "pad" if round_batch else "keep"
-    if options.get("last_batch_handle", handle) != handle:
-        raise ValueError(
-            f"round_batch={round_batch} means last_batch_handle={handle!r}, "
-            f"but {options['last_batch_handle']!r} was given too; pass only one of them"
-        )
-    return options | {"last_batch_handle": handle}
 
 
 class _Run:
@@ -92,14 +81,17 @@ class IndexedIter(EpochIter, LengthReport):
         max_tokens: int | None = None,
         **options: Any,
     ) -> None:
-        bucketing = {}
         if lengths is not None:
-            options.setdefault("shuffle", True)
             bucketing = {key: options.pop(key) for key in BUCKET_OPTIONS if key in options}
-        self._options = check_options(type(self).__name__, **options)
-        self._plan = self._make_plan(
-            num_samples, batch_size, lengths, buckets, max_tokens, self._options, **bucketing
-        )
+            self._options = check_options(type(self).__name__, **{"shuffle": True} | options)
+            self._plan = plan_by_length(
+                num_samples, batch_size, lengths, buckets, max_tokens, self._options, **bucketing
+            )
+        elif buckets is None and max_tokens is None:
+            self._options = check_options(type(self).__name__, **options)
+            self._plan = plan_by_count(num_samples, batch_size, self._options)
+        else:
+            raise ValueError("buckets and max_tokens need lengths, the length of each sample")
         super().__init__(self._plan.settings.batch_size)
         self.num_samples = self._plan.num_samples
         self._epoch, self._legs, self._step = Position(0, (), 0)
@@ -114,24 +106,6 @@ class IndexedIter(EpochIter, LengthReport):
     @cached_property
     def _plan(self) -> Plan:
         raise self._not_initialised()
-
-    def _make_plan(
-        self,
-        num_samples: int,
-        batch_size: int | None,
-        lengths: Any,
-        buckets: Any,
-        max_tokens: int | None,
-        options: Options,
-        **bucketing: Any,
-    ) -> Plan:
-        if lengths is not None:
-            return plan_by_length(
-                num_samples, batch_size, lengths, buckets, max_tokens, options, **bucketing
-            )
-        if buckets is not None or max_tokens is not None:
-            raise ValueError("buckets and max_tokens need lengths, the length of each sample")
-        return plan_by_count(num_samples, batch_size, options)
 
     @property
     def epoch(self) -> int:
@@ -175,6 +149,10 @@ class IndexedIter(EpochIter, LengthReport):
             vars(self._progress).update(progress)
             if attributes is not None:
                 self.__dict__ = attributes
+
+    def map(self, function: Callable[[Any], Any]) -> EpochIter:
+        """Return an iterator over `function(batch)` that shares this one's position."""
+        return MapIter(self, (function,))
 
     def close(self) -> None:
         """End the threads and free the buffers. Further use starts them again."""

@@ -16,7 +16,8 @@ from ndload._core.shuffle import Permutation
 from ndload.formats.arrays import as_array
 from ndload.iterators.boundaries import best_buckets, default_buckets
 from ndload.iterators.length_steps import Steps
-from ndload.iterators.plan import Leg, Options, Plan, Schedule, Settings
+from ndload.iterators.options import Options
+from ndload.iterators.plan import Leg, Plan, Schedule, Settings
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

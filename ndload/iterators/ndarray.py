@@ -8,8 +8,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
-from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors
+from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.indexed import IndexedIter, releases_gil
 from ndload.iterators.rows import Rows, by_name, named, prepared
 

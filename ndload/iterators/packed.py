@@ -12,8 +12,7 @@ from ndload._core.arguments import whole_number
 from ndload._core.packed_rows import PackedRows
 from ndload.formats.ragged import Ragged
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
-from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors
+from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.indexed import releases_gil
 from ndload.iterators.length_plan import checksum
 from ndload.iterators.packing import Packing

@@ -11,9 +11,8 @@ from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
 from ndload.formats.mapped import Stamp
 from ndload.formats.text import Path, list_files
-from ndload.iterators.indexed import last_batch_option
 from ndload.iterators.ndarray import NDArrayIter
-from ndload.iterators.plan import check_options
+from ndload.iterators.options import check_options, last_batch_option
 from ndload.iterators.rows import Rows
 
 Shape = int | Sequence[int]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,14 +9,13 @@ import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload._core.shuffle import Permutation, derive
+from ndload.iterators.options import Options
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     # The sample numbers (a new array), how many at the end are filler, and the bucket if any.
     Step = tuple[NDArray[np.int64], int, int | None]
-
-LAST_BATCH_HANDLES = ("keep", "pad", "discard", "roll_over")
 
 # The first key of each use of the user's seed, which keeps the uses unrelated.
 ORDER_STREAM, BATCH_SEED_STREAM = 0, 1
@@ -38,57 +36,6 @@ class Leg(NamedTuple):
     epoch: int
     steps: int
     settings: Settings
-
-
-class Options(NamedTuple):
-    """The options that all source iterators take, checked."""
-
-    shuffle: bool
-    seed: int
-    last_batch_handle: str
-    num_parts: int
-    part_index: int
-    num_threads: int | None
-
-
-def check_options(
-    owner: str,
-    /,
-    shuffle: bool = False,
-    seed: int = 0,
-    last_batch_handle: str = "keep",
-    num_parts: int | None = None,
-    part_index: int | None = None,
-    num_threads: int | None = None,
-    **unknown: Any,
-) -> Options:
-    """Return the options that were given to the class named `owner`."""
-    if unknown:
-        raise TypeError(
-            f"{owner} has no argument {', '.join(map(repr, unknown))}. "
-            f"Besides its own, it takes {', '.join(Options._fields)}"
-        )
-    if shuffle not in (False, True):
-        raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
-    if last_batch_handle not in LAST_BATCH_HANDLES:
-        raise ValueError(
-            f"last_batch_handle must be one of {LAST_BATCH_HANDLES}, not {last_batch_handle!r}"
-        )
-    if num_parts is None and (world_size := int(os.environ.get("WORLD_SIZE") or 1)) > 1:
-        raise ValueError(
-            f"WORLD_SIZE is {world_size}, so every rank would get the same data. Pass num_parts "
-            "and part_index (the world size and the rank), or num_parts=1 if that is intended"
-        )
-    num_parts = whole_number("num_parts", 1 if num_parts is None else num_parts, 1)
-    if part_index is None and num_parts > 1:
-        raise ValueError(f"num_parts={num_parts} needs part_index, the rank of this process")
-    part_index = whole_number(f"with num_parts={num_parts}, part_index", part_index or 0)
-    if part_index >= num_parts:
-        raise ValueError(f"part_index must be below num_parts={num_parts}, not {part_index}")
-    if num_threads is not None:
-        num_threads = whole_number("num_threads", num_threads, most=1024)
-    seed = whole_number("seed", seed, most=2**64 - 1)
-    return Options(bool(shuffle), seed, last_batch_handle, num_parts, part_index, num_threads)
 
 
 class Schedule(ABC):

@@ -8,11 +8,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ndload.iterators.batch import DataBatch, inherit
-from ndload.iterators.desc import DataDesc
-from ndload.iterators.epochs import Descriptors, EpochIter, Functions, Wrapper, apply, seek
+from ndload.iterators.desc import DataDesc, Descriptors
+from ndload.iterators.epochs import EpochIter, Functions
 from ndload.iterators.foreign import with_epochs
 from ndload.iterators.state import VERSION, check_state
 from ndload.iterators.workers import Task, Workers
+from ndload.iterators.wrapper import Wrapper, apply, seek
 
 AHEAD = 2
 _END = object()

@@ -7,16 +7,11 @@ from operator import length_hint
 from typing import Any
 
 from ndload._core.arguments import whole_number
-from ndload.iterators.epochs import (
-    Descriptors,
-    EpochIter,
-    Functions,
-    Wrapper,
-    next_from,
-    seek,
-)
+from ndload.iterators.desc import Descriptors
+from ndload.iterators.epochs import EpochIter, Functions
 from ndload.iterators.foreign import with_epochs
 from ndload.iterators.state import check_state
+from ndload.iterators.wrapper import Wrapper, next_from, seek
 
 
 class ResizeIter(Wrapper):

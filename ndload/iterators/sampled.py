@@ -18,8 +18,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ndload.graph.base import Ids
-    from ndload.iterators.desc import DataDesc
-    from ndload.iterators.epochs import Descriptors
+    from ndload.iterators.desc import DataDesc, Descriptors
 
 EDGE_DATA_NAME = "edge_data"
 

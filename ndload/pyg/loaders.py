@@ -13,8 +13,8 @@ from torch_geometric.sampler.base import SubgraphType
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
 from ndload.graph.hetero import find_type
-from ndload.iterators.epochs import Descriptors
-from ndload.iterators.plan import Options
+from ndload.iterators.desc import Descriptors
+from ndload.iterators.options import Options
 from ndload.pyg import graphs
 from ndload.pyg.iterators import Links, Nodes, PygIter, TorchSeed
 from ndload.torch.trainers import TrainerIter

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ndload.iterators.epochs import Descriptors, Functions
+from ndload.iterators.desc import Descriptors
+from ndload.iterators.epochs import Functions
 from ndload.iterators.foreign import ForeignIter, with_epochs
 from ndload.iterators.prefetching import PrefetchingIter
 from ndload.torch import cuda

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ndload.iterators.epochs import EpochIter, Functions, MapIter
+from ndload.iterators.epochs import EpochIter, Functions
+from ndload.iterators.wrapper import MapIter
 
 
 class TrainerIter(MapIter):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ndload.iterators.length_plan import plan_by_length
-from ndload.iterators.plan import check_options
+from ndload.iterators.options import check_options
 
 
 def choose(lengths, buckets=None, batch_size=1, multiple=1, **options):
