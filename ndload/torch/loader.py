@@ -52,8 +52,9 @@ class Loader(TrainerIter):
         # The batch stays queued and may be dropped, so reserve its memory before copying it.
         return replace(cuda.hand_over(self.device, inner._heads()[0]), clone)
 
-    def _go_to(self, epoch: int) -> None:
-        super()._go_to(epoch)
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of `epoch`, or to the restored position if it is the restored epoch."""
+        super().set_epoch(epoch)
         if isinstance(self._source, ForeignIter):  # A DataLoader's samplers keep the epoch.
             batches = getattr(self._source, "batch_sampler", None)
             samplers = (getattr(owner, "sampler", None) for owner in (self._source, batches))

@@ -116,7 +116,9 @@ def test_peek_state_and_resume(width):
         assert loader.state_dict() == plain.state_dict()
     resumed = Loader(arrays(x), device="cuda")
     resumed.load_state_dict(loader.state_dict())
-    assert [batch.index.tolist() for batch in resumed] == [list(next(plain).index) for _ in range(19)]
+    assert [batch.index.tolist() for batch in resumed] == [
+        list(next(plain).index) for _ in range(19)
+    ]
     assert loader.provide_data == plain.provide_data
 
 
