@@ -1,4 +1,4 @@
-from typing import Any
+from typing import Any, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,20 +6,23 @@ from numpy.typing import NDArray
 SKIP: int
 BLANK: int
 
-def read_plain_rows(
-    text: bytes,
-    delimiter: int,
-    point: int,
-    places: NDArray[np.int64],
-    allow_nan: bool,
-    exact: bool,
-    out: NDArray[Any],
-) -> int: ...
-def read_fields(
-    buffers: list[tuple[Any, Any]],
-    point: int,
-    places: NDArray[np.int64],
-    fill_value: float | None,
-    exact: bool,
-    out: NDArray[Any],
-) -> tuple[int, int | None]: ...
+@final
+class RowReader:
+    def __new__(
+        cls,
+        places: NDArray[np.int64],
+        num_data: int,
+        classes: list[bytes],
+        point: int,
+        fill_value: float | None,
+        exact: bool,
+        at_top: bool,
+    ) -> RowReader: ...
+    def read_lines(
+        self, text: bytes, delimiter: int, out: NDArray[Any]
+    ) -> tuple[int, int | None] | None: ...
+    def read_columns(
+        self, buffers: list[tuple[Any, ...]], out: NDArray[Any]
+    ) -> tuple[int, int | None]: ...
+
+def is_missing(field: str) -> bool: ...

@@ -1,7 +1,5 @@
 """Finds and counts line ends: LF, CRLF or CR."""
 
-from libc.string cimport memchr
-
 
 def count_lines(bytes text not None):
     """Return the number of line ends."""
@@ -27,20 +25,18 @@ def last_line_end(bytes text not None, bint quoted):
     cdef bint inside = False
     if size and p[size - 1] == c"\r":  # Its LF may be still to come.
         size -= 1
+    if not quoted or b'"' not in text:
+        last = text.rfind(b"\n", 0, size) + 1
+        return text.rfind(b"\r", last, size) + 1 or last
     with nogil:
-        if not quoted or memchr(p, c'"', size) == NULL:
-            last = size
-            while last and not ends_line(p[last - 1]):
-                last -= 1
-        else:
-            for i in range(size):
-                if p[i] > c'"':  # Most bytes.
-                    continue
-                if p[i] == c'"':
-                    # A quote opens only at the start of a field, or as the second of a pair.
-                    inside = not inside and (i == 0 or p[i - 1] in b',;|\t\r\n"')
-                elif ends_line(p[i]) and not inside:
-                    last = i + 1
+        for i in range(size):
+            if p[i] > c'"':  # Most bytes.
+                continue
+            if p[i] == c'"':
+                # A quote opens only at the start of a field, or as the second of a pair.
+                inside = not inside and (i == 0 or p[i - 1] in b',;|\t\r\n"')
+            elif ends_line(p[i]) and not inside:
+                last = i + 1
     return last
 
 

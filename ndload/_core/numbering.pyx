@@ -15,6 +15,7 @@ import numpy as np
 cdef enum:
     BLOCK = 64  # Ids whose cache misses are overlapped.
     AHEAD = 32
+    CACHED = 1 << 14  # A table of up to this many slots is in the cache.
 
 
 def mark(const int64_t[::1] ids not None, int64_t lowest, uint8_t[::1] seen not None):
@@ -85,7 +86,7 @@ cdef class Numbering:
     cdef uint64_t seed  # Random, so that no file collides every time. Results do not depend on it.
 
     def __cinit__(self):
-        self.table = np.zeros((4 * BLOCK, 2), np.int64)
+        self.table = np.zeros((16 * BLOCK, 2), np.int64)
         self.records = np.empty(64, np.uint8)
         self.seed = int.from_bytes(os.urandom(8))
 
@@ -95,9 +96,8 @@ cdef class Numbering:
         cdef Slot *slot
         with nogil:
             for i in range(count):
-                if 2 * self.count >= self.table.shape[0]:
-                    self.grow()
-                if i + AHEAD < count:
+                self.make_room(1)
+                if i + AHEAD < count and self.table.shape[0] > CACHED:
                     prefetch(self.home(ids[i + AHEAD]))
                 slot = self.find(self.home(ids[i]), ids[i])
                 if not slot.entry:
@@ -119,8 +119,7 @@ cdef class Numbering:
         with nogil:
             while first < 2 * spans.shape[1]:
                 count = min(BLOCK, 2 * spans.shape[1] - first)
-                if 2 * (self.count + BLOCK) >= self.table.shape[0]:
-                    self.grow()
+                self.make_room(BLOCK)
                 for i in range(count):
                     span = block[i] = spans[i & 1, (first + i) >> 1]
                     offset, length = span >> 32, span & 0xFFFFFFFFLL
@@ -144,11 +143,14 @@ cdef class Numbering:
 
     def integers(self):
         """Return the integer ids, by number."""
-        table = np.asarray(self.table)
-        keys, entries = table[table[:, 1] > 0].T
-        result = np.empty(self.count, np.int64)
-        result[entries - 1] = keys
-        return result
+        if self.used:
+            raise ValueError("the ids are words")
+        result = np.empty(self.count + 1, np.int64)
+        cdef int64_t[::1] keys = result
+        cdef Py_ssize_t i
+        for i in range(self.table.shape[0]):
+            keys[self.table[i, 1]] = self.table[i, 0]  # Free slots go to place 0.
+        return result[1:]
 
     def words(self):
         """Return the words, by number."""
@@ -194,6 +196,12 @@ cdef class Numbering:
         self.used += 16 + length
         self.count += 1
         return head[0]
+
+    cdef inline int make_room(self, int64_t more) except -1 nogil:
+        # In the cache, collisions cost more than spare slots do.
+        if (self.count + more) * (2 if self.table.shape[0] >= CACHED else 8) > self.table.shape[0]:
+            self.grow()
+        return 0
 
     cdef int grow_records(self, int64_t size) except -1 with gil:
         cdef uint8_t[::1] larger = np.empty(size, np.uint8)

@@ -4,7 +4,7 @@ from libc.math cimport INFINITY
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
-from .intrinsics cimport trailing_zeros
+from .intrinsics cimport multiply_high, trailing_zeros
 
 ctypedef const unsigned char *text_t
 
@@ -22,6 +22,9 @@ cdef enum:
     MAX_POWER = 64
 
 cdef double POWERS[2 * MAX_POWER + 1]  # 10**(i - MAX_POWER)
+# The same powers, rounded down, as FACTORS[i] * 2**EXPONENTS[i] with a factor of 63 bits.
+cdef uint64_t FACTORS[2 * MAX_POWER + 1]
+cdef int64_t EXPONENTS[2 * MAX_POWER + 1]
 cdef uint64_t SHIFTS[9]  # 10**i
 
 cdef text_t after_word(text_t p, text_t end, const char *word) noexcept nogil
@@ -86,6 +89,21 @@ cdef inline text_t read_natural(text_t p, text_t end, int64_t *out) noexcept nog
     return stop
 
 
+cdef inline bint scale(uint64_t digits, int64_t power, double *out) noexcept nogil:
+    """Round digits * 10**power, which is not 0. Fail, once in hundreds, if that is a close call."""
+    cdef double rough = <double>digits
+    cdef uint64_t bits
+    memcpy(&bits, &rough, 8)
+    cdef int64_t shift = 1086 - <int64_t>(bits >> 52)  # Moves the first bit to the top.
+    # The exact product is in [product, product + 2), so it rounds as both ends do if they agree.
+    cdef int64_t product = multiply_high(digits << shift, FACTORS[MAX_POWER + power])
+    rough = <double>product
+    memcpy(&bits, &rough, 8)
+    bits += <uint64_t>(EXPONENTS[MAX_POWER + power] + 64 - shift) << 52
+    memcpy(out, &bits, 8)
+    return rough == <double>(product + 2)
+
+
 cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
                              real_t *out) noexcept nogil:
     cdef text_t start = p, first
@@ -120,9 +138,9 @@ cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
         p = read_integer(p + 1, end, &exponent)
         sure &= p != NULL and -MAX_POWER <= exponent <= MAX_POWER
         power += exponent if sure else 0
+    sure &= -MAX_POWER <= power <= MAX_POWER
 
     if real_t is float:
-        sure &= -MAX_POWER <= power <= MAX_POWER
         if sure:
             # This is within 3 units in the last place of a double, so it rounds to the right
             # float unless it is that close to the midpoint of two, or is not a normal float.
@@ -130,13 +148,8 @@ cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
             memcpy(&bits, &value, 8)
             sure = (bits - 0x0FFFFFF8) & 0x1FFFFFFF > 16
             sure &= (<uint64_t>((bits >> 52) - 897) < 253) | (digits == 0)
-    else:
-        # Both operands are exact, so the one operation rounds correctly.
-        sure &= -22 <= power <= 22 and digits <= 1ULL << 53
-        if sure and power < 0:
-            value = <double>digits / POWERS[MAX_POWER - power]
-        elif sure:
-            value = <double>digits * POWERS[MAX_POWER + power]
+    elif sure and digits:
+        sure = scale(digits, power, &value)
     if sure:
         memcpy(&bits, &value, 8)
         bits |= negative << 63  # Signs are random, and a branch on them would mispredict.

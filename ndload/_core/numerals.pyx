@@ -11,6 +11,18 @@ POWERS[:] = [float(f"1e{power}") for power in range(-MAX_POWER, MAX_POWER + 1)]
 SHIFTS[:] = [int("1" + "0" * zeros) for zeros in range(9)]
 
 
+cdef _fill_factors():
+    cdef object power = 1, unit = int("1" + "0" * MAX_POWER)
+    for i in range(2 * MAX_POWER + 1):
+        scaled = (power << 512) // unit
+        excess = scaled.bit_length() - 63
+        FACTORS[i], EXPONENTS[i] = scaled >> excess, excess - 512
+        power *= 10
+
+
+_fill_factors()
+
+
 cdef text_t after_word(text_t p, text_t end, const char *word) noexcept nogil:
     """Read a word that is given in lower case, in any case."""
     while word[0]:

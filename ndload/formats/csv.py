@@ -1,7 +1,7 @@
 """CSV files of numbers, as people save them.
 
-PyArrow splits the text into fields, and a kernel reads the numbers in them. A chunk whose wanted
-fields are all bare numbers skips the first step, which would take most of the time.
+A kernel reads the numbers. It finds the fields by itself if each is on one line and has no quote
+within it, which is twice as fast. PyArrow splits any other chunk into fields first.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ndload._core.csv_values import BLANK, read_fields, read_plain_rows
+from ndload._core.csv_values import BLANK, RowReader, is_missing
 from ndload._core.errors import FormatError
 from ndload._core.pool import Pool
 from ndload.formats.extras import require
@@ -81,7 +81,7 @@ def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
     """Yield the chunks of data. Each file of a folder has its own header."""
     from ndload.formats.csv_layout import find_layout
 
-    expected = None
+    first: tuple[str, CSVLayout] | None = None
     for file, chunks in itertools.groupby(read_chunks(path, quoted=True), lambda c: c.path):
         layout = None
         for chunk in chunks:
@@ -90,11 +90,9 @@ def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
                 if (layout := find_layout(chunk, options)) is None:
                     continue
                 chunk = chunk.from_line(layout.first_line)
-                places = sorted(zip(layout.places.tolist(), layout.names, strict=True))
-                chosen = [name.casefold() for place, name in places if place >= 0]
-                first, names = expected = expected or (file, chosen)
-                if len(chosen) != len(names) or (any(chosen) and any(names) and chosen != names):
-                    raise FormatError(f"{file}: the columns differ from those of {first}")
+                if first and not layout.matches(first[1]):
+                    raise FormatError(f"{file}: the columns differ from those of {first[0]}")
+                first = first or (file, layout)
             if chunk.text:
                 yield chunk, layout
 
@@ -103,38 +101,39 @@ def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> 
     # Blank lines must not multiply the width: every row has a delimiter or line end per column.
     most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)
     out = pool.empty((most, layout.num_data + layout.num_labels), options.dtype)
-    point, fill = ord(options.decimal), options.fill_value
-    if not options.classes:
-        delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
-        count = read_plain_rows(
-            chunk.text, delimiter, point, layout.places, fill is None, options.exact, out
-        )
-        if count >= 0:
-            return out[:count]
-
-    columns = _split(chunk, layout)
-    for column in np.flatnonzero(layout.places >= layout.num_data) if options.classes else ():
-        columns[column] = _number_classes(columns[column], options.classes or ())
-    if fill is not None and options.dtype.kind == "i":
-        fill = int(fill)
-    buffers = [tuple(column.buffers()[1:]) for column in columns]
-    count, bad = read_fields(
-        buffers, point, layout.places, fill, options.exact, out[: len(columns[0])]
+    fill = options.fill_value
+    reader = RowReader(
+        layout.places,
+        layout.num_data,
+        [name.encode() for name in options.classes or ()],
+        ord(options.decimal),
+        int(fill) if fill is not None and options.dtype.kind == "i" else fill,
+        options.exact,
+        chunk.first_line <= layout.first_line,
     )
-    if bad is not None:
-        raise _value_error(chunk, layout, options, count, bad)
+    delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
+    if (result := reader.read_lines(chunk.text, delimiter, out)) is None:
+        columns = _split(chunk, layout)
+        buffers = [tuple(column.buffers()[1:]) for column in columns]
+        result = reader.read_columns(buffers, out[: len(columns[0])])
+    count, fault = result
+    if fault is not None:
+        raise _value_error(chunk, layout, options, count, fault)
     return out[:count]
 
 
 def _split(chunk: Chunk, layout: CSVLayout) -> list[Any]:
     """Return the chunk's columns as Arrow arrays of bytes."""
+    if b'"' not in chunk.text:  # Then a row is damaged, and it takes no extra to say which.
+        _check_widths(chunk, layout)
     arrow, csv = require("pyarrow", "csv"), require("pyarrow.csv", "csv")
     names = [str(i) for i in range(len(layout.places))]
     blanks = " \t" + layout.delimiter
     # Arrow cannot pass a row that is not UTF-8 to the handler, and such bytes are never numbers.
     text = chunk.text if chunk.text.isascii() else chunk.text.decode(errors="replace").encode()
     if layout.delimiter == " ":  # Arrow takes each space of a run for a delimiter.
-        text = b"".join(b" ".join(line.split()) + b"\n" for line in text.splitlines())
+        lines = re.sub(rb"[ \t]+", b" ", text).splitlines()
+        text = b"".join(line.strip(b" ") + b"\n" for line in lines)
     try:
         table = csv.read_csv(
             arrow.BufferReader(text),
@@ -147,27 +146,19 @@ def _split(chunk: Chunk, layout: CSVLayout) -> list[Any]:
             csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.binary())),
         )
     except arrow.ArrowInvalid as error:
-        for line, fields in _rows(chunk, layout):
-            if len(fields) != len(names):
-                raise FormatError(
-                    f"{chunk.path}, line {line}, column {min(len(fields), len(names)) + 1}: the "
-                    f"row has {len(fields)} fields, but others have {len(names)}, separated by "
-                    f"{layout.delimiter!r}"
-                ) from None
+        _check_widths(chunk, layout)
         raise chunk.error(0, f"not valid CSV from here on: {str(error)[:200]!r}") from None
     return [column.combine_chunks() for column in table.columns]
 
 
-def _number_classes(column: Any, classes: Sequence[str]) -> Any:
-    """Replace each class name by its position, and any other text by 0-, which is never filled."""
-    from ndload.formats.csv_layout import MISSING
-
-    arrow = require("pyarrow", "csv")
-    numbers = {name: b"%d" % i for i, name in enumerate(classes)}
-    encoded = column.dictionary_encode()
-    names = [name.decode().strip(" \t") for name in encoded.dictionary.to_pylist()]
-    found = [numbers.get(name, b"" if name.lower() in MISSING else b"0-") for name in names]
-    return arrow.array(found, arrow.binary()).take(encoded.indices)
+def _check_widths(chunk: Chunk, layout: CSVLayout) -> None:
+    width = len(layout.places)
+    for line, fields in _rows(chunk, layout):
+        if len(fields) != width:
+            raise FormatError(
+                f"{chunk.path}, line {line}, column {min(len(fields), width) + 1}: the row has "
+                f"{len(fields)} fields, but others have {width}, separated by {layout.delimiter!r}"
+            ) from None
 
 
 def _rows(chunk: Chunk, layout: CSVLayout) -> Iterator[tuple[int, list[str]]]:
@@ -181,16 +172,22 @@ def _rows(chunk: Chunk, layout: CSVLayout) -> Iterator[tuple[int, list[str]]]:
 def _value_error(
     chunk: Chunk, layout: CSVLayout, options: CSVOptions, row: int, column: int
 ) -> FormatError:
-    from ndload.formats import csv_layout, sniff
+    from ndload.formats import sniff
 
     line, fields = next(itertools.islice(_rows(chunk, layout), row, None), (chunk.first_line, []))
+    if column < 0:
+        return FormatError(
+            f"{chunk.path}, line {line}: {show(', '.join(fields[:20]))} has text and no number, as "
+            "units, names and notes have, so fill_value does not apply. Remove the line"
+            + (f", or pass skip_rows={line}." if line == layout.first_line else ".")
+        )
     field = "".join(fields[column : column + 1])
     is_label = layout.places[column] >= layout.num_data
     if layout.places[column] == BLANK:
         problem = f"{show(field)} stands in a column that is empty in the first rows"
-    elif is_label and options.classes and field.lower() not in csv_layout.MISSING:
+    elif is_label and options.classes and not is_missing(field):
         problem = f"{show(field)} is not one of the classes"
-    elif field.lower() in csv_layout.MISSING:
+    elif is_missing(field):
         problem = f"the value is missing ({show(field)}). Pass fill_value to stand in for it."
     elif options.exact and re.fullmatch(rf"[-+]?\d{{8,}}[\d{options.decimal}eE+-]*", field):
         problem = rounding_problem(field)
@@ -198,6 +195,8 @@ def _value_error(
         problem = f"{show(field)} cannot be read as {options.dtype}."
         if sniff.is_number(field) and "," in field:
             problem += " Pass decimal=',' if that is a decimal comma; thousands take no separator."
+        elif line == layout.first_line and any(layout.names) and not any(map(sniff.is_number, fields)):
+            problem += f" If the line holds units, remove it or pass skip_rows={line}."
         elif not re.search(r"\d", field):
             problem += " Name the `classes`." if is_label else " Choose the `columns` of numbers."
         if line == layout.first_line and not any(layout.names):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import re
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ndload._core.csv_values import BLANK, SKIP
+from ndload._core.csv_values import BLANK, SKIP, is_missing
 from ndload._core.errors import FormatError
 from ndload._core.lines import is_comment
 from ndload.formats import sniff
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ndload.formats.csv import CSVOptions
-
-MISSING = {"", "na", "n/a", "#n/a", "null", "none", "?", "-", "\\n"}
 
 
 class CSVLayout(NamedTuple):
@@ -34,6 +33,14 @@ class CSVLayout(NamedTuple):
     def describe(self, column: int) -> str:
         name = self.names[column]
         return f"column {column + 1}" + (f" ({show(name)})" if name else "")
+
+    def matches(self, other: CSVLayout) -> bool:
+        """Whether both take as many columns, with the same names if both have names."""
+        ours, theirs = (
+            [each.names[c].casefold() for c in each.places.argsort() if each.places[c] >= 0]
+            for each in (self, other)
+        )
+        return len(ours) == len(theirs) and (ours == theirs or not (any(ours) and any(theirs)))
 
 
 def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
@@ -62,13 +69,14 @@ def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
     indexed = header is not None and not names[0] and any(names)
     data = _positions(chunk.path, options.columns or (), names)
     labels = _positions(chunk.path, options.label_columns or (), names)
-    others = sorted(set(range(indexed, width - trailing)) - {*data, *labels})
+    taken = {*data, *labels}
+    if len(taken) < len(data) + len(labels):
+        raise FormatError(f"{chunk.path}: one of the {width} columns is chosen more than once")
+    others = [*itertools.filterfalse(taken.__contains__, range(indexed, width - trailing))]
     if options.columns is None:
         data = others
     elif options.label_columns is None:
         labels = others
-    if len({*data, *labels}) < len(data) + len(labels):
-        raise FormatError(f"{chunk.path}: one of the {width} columns is chosen more than once")
     if not (data if options.columns is None else data + labels):
         raise FormatError(f"{chunk.path}: none of the {width} columns is left for the data")
     places[data + labels] = np.arange(len(data) + len(labels))
@@ -83,7 +91,7 @@ def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
 def _is_value(field: str, options: CSVOptions) -> bool:
     return (
         sniff.is_number(field)
-        or (field != "" and field.lower() in MISSING)
+        or (field != "" and is_missing(field))
         or field.lower() in ("true", "false")
         or field in (options.classes or ())
     )
@@ -145,13 +153,16 @@ def _has_odd_names(path: str, row: sniff.Row, below: list[sniff.Row], options: C
     if sniff.counts_columns(fields):  # A data frame without column names.
         if not fields[0]:
             return below[0].fields[0] == "0"  # The row index.
-        # Data frames write every float with a point or an exponent.
-        rest = [field for other in below for field in other.fields[:32] if field]
-        doubtful = len(rest) > 1 and not any(field.lstrip("-").isdigit() for field in rest)
+        if len(fields) > 1:
+            doubtful = not _counts_on(below[0].fields)
+        else:  # Many a column of labels starts with 0. Data frames write no float so plainly.
+            rest = [other.fields[0] for other in below if other.fields[0]]
+            doubtful = len(rest) > 1 and not any(field.lstrip("-").isdigit() for field in rest)
     else:
         doubtful = any(
-            field[:1].isalpha() and not _is_value(field, options) and _holds_numbers(below, column)
+            not _is_value(field, options) and _holds_numbers(below, column)
             for column, field in enumerate(fields)
+            if field[:1].isalpha()
         )
         if doubtful and not any(map(sniff.is_number, fields)):
             return True  # One name reads as a value, such as Na for sodium.
@@ -166,8 +177,15 @@ def _has_odd_names(path: str, row: sniff.Row, below: list[sniff.Row], options: C
 
 def _holds_numbers(rows: list[sniff.Row], column: int) -> bool:
     fields = [field for row in rows for field in row.fields[column : column + 1]]
-    present = [field for field in fields if field.lower() not in MISSING]
+    present = [field for field in fields if not is_missing(field)]
     return bool(present) and all(map(sniff.is_number, present))
+
+
+def _counts_on(fields: list[str]) -> bool:
+    """Whether these are consecutive integers above 0, as in the second row of an `arange`."""
+    return bool(re.fullmatch("[1-9][0-9]{0,17}", fields[0])) and all(
+        field == str(number) for number, field in enumerate(fields, int(fields[0]))
+    )
 
 
 def _counts_years(fields: list[str]) -> bool:
@@ -198,7 +216,7 @@ def _column_names(
 
 def _positions(path: str, columns: Sequence[int | str], names: list[str]) -> list[int]:
     by_name: dict[str, list[int]] = {}
-    for position, name in enumerate(names):
+    for position, name in enumerate(names if columns else ()):
         by_name.setdefault(name, []).append(position)
     positions = []
     for column in columns:
@@ -227,8 +245,10 @@ def _refuse_text_columns(
     """Stop a fill value from standing in for a whole column of text."""
     rows = [row for row in body if len(row.fields) == len(layout.names)]
     for column in columns:
+        if rows and sniff.is_number(rows[0].fields[column]):
+            continue
         fields = [row.fields[column] for row in rows]
-        words = [f for f in fields if f.lower() not in {*MISSING, "true", "false"}]
+        words = [f for f in fields if not is_missing(f) and f.lower() not in ("true", "false")]
         # One word, a few times, may be this file's mark for a missing value.
         if (len(set(words)) > 1 or len(words) >= 20) and not any(map(sniff.is_number, words)):
             raise FormatError(

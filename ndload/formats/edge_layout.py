@@ -14,6 +14,7 @@ TARGET = re.compile(
     r"(target|tgt|dst|dest|destination|to|tail|end|object)[ _]?(node|n)?[ _]?(id)?|v", re.I
 )
 NODE = re.compile(r"(node|vertex|id|user|item|gene|protein)[ _]?(id)?[ _]?[12ab]?", re.I)
+INDEX = re.compile(r"|Unnamed: 0|index")  # What data frames call the row index.
 INTEGER = re.compile(r"[-+]?\d+(?!\.000$)(\.0*)?|-?\d(\.\d+)?e\+\d\d", re.I | re.A)
 # What follows the ids without being a column: a comment, or NetworkX's dict of attributes.
 TRAILER = re.compile(r"\s(#\s|\{).*")
@@ -50,12 +51,13 @@ def find_layout(
 
     named = [column for column in columns or () if isinstance(column, str)]
     start = _count_headings(chunk.path, rows, header, named)
-    names = rows[start - 1].fields if start else []
-    source, target = _find_columns(chunk.path, names, columns)
-    edges = rows[start:]
+    names, edges = rows[start - 1].fields if start else [], rows[start:]
+    if header is None and not start and _may_number_columns(rows, delimiter):
+        raise header_or_edge(chunk.path, rows[0].line, rows[0].fields[:2])
+    source, target = _find_columns(chunk.path, names, edges, delimiter, columns)
     ids = [field for row in edges for i, field in enumerate(row.fields) if i in (source, target)]
-    # A few words among integers are more likely damage than ids, and are reported.
-    words = 10 * sum(not _is_integer(field) for field in ids if field) > len(ids)
+    # Words in less than about one column are more likely damage than ids, and are reported.
+    words = 5 * sum(not _is_integer(field) for field in ids if field) > 2 * len(ids)
     widths = {len(row.fields) for row in edges} - {1}
     if columns is None and delimiter == sniff.BLANKS and len(widths) > (1 if words else 2):
         row = max(edges, key=lambda row: len(row.fields))
@@ -64,15 +66,14 @@ def find_layout(
             f"{min(widths)}. If every line is one edge that starts with its two ids, pass "
             "columns=(0, 1)."
         )
-    marked = [field for field in ids if is_comment(field.encode())]
-    if comments is None and words and marked:
+    if comments is None and words and (marked := [f for f in ids if is_comment(f.encode())]):
         raise FormatError(
             f"{chunk.path}: there are ids such as {show(marked[0])}, so a line that starts that "
             "way may be a comment or an edge. Pass comments=True or comments=False."
         )
     first_line = edges[0].line if edges else rows[-1].line + 1
-    unlike = header is None and not start and not _shapes(ids[:2]) & _shapes(ids[2:])
-    return EdgeLayout(first_line, delimiter, skips, source, target, words, unlike and words)
+    unlike = words and header is None and not start and not _shapes(ids[:2]) & _shapes(ids[2:])
+    return EdgeLayout(first_line, delimiter, skips, source, target, words, unlike)
 
 
 def header_or_edge(path: object, line: int, names: Sequence[str]) -> FormatError:
@@ -88,7 +89,21 @@ def _shapes(fields: Iterable[str]) -> set[str]:
 
 
 def _is_integer(field: str) -> bool:
+    if field.isdigit():  # Nearly all are, and this is quick.
+        return field.isascii()
     return bool(INTEGER.fullmatch(field)) and ("+" not in field[1:] or float(field).is_integer())
+
+
+def _may_number_columns(rows: list[sniff.Row], delimiter: str) -> bool:
+    """Whether the file starts with 0,1, as a data frame without column names does.
+
+    Nothing tells that from an edge. But published graphs, which have blanks or tabs between their
+    ids, often start so, and then go on to node 2 at most.
+    """
+    if len(rows) < 2 or rows[0].line > 1 or not sniff.counts_columns(rows[0].fields):
+        return False
+    goes_on = rows[1].fields != rows[0].fields and {"0", "1", "2"} & {*rows[1].fields[:2]}
+    return len(rows[0].fields) == len(rows[1].fields) > 1 and not (delimiter in " \t" and goes_on)
 
 
 def _count_headings(path: str, rows: list[sniff.Row], header: bool | None, named: list[str]) -> int:
@@ -107,6 +122,8 @@ def _count_headings(path: str, rows: list[sniff.Row], header: bool | None, named
     start = titles
     while start < len(rows) and not any(map(sniff.is_number, rows[start].fields)):
         start += 1
+    if not start:
+        return 0
     numeric = [all(map(sniff.is_number, row.fields[:2])) for row in rows[start:]]
     if (
         start - titles <= 1 + (len(numeric) > 2)
@@ -153,7 +170,29 @@ def _named_ends(names: list[str]) -> list[int]:
     return [positions[0] for positions in found] if all(found) else []
 
 
-def _find_columns(path: str, names: list[str], columns: Sequence[int | str] | None) -> list[int]:
+def _numbers_rows(edges: list[sniff.Row]) -> bool:
+    """Whether the first column counts the rows, from 0 or 1, and two columns of ids may follow."""
+    if len(edges) < 2 or edges[0].fields[0] not in ("0", "1"):
+        return False
+    return all(
+        len(fields) > 2
+        and fields[0] == str(number)
+        and (_is_integer(fields[2]) or not sniff.is_number(fields[2]))
+        and (sniff.is_number(fields[2]) or not sniff.is_number(fields[1]))
+        for number, (_, fields) in enumerate(edges, int(edges[0].fields[0]))
+    )
+
+
+def _find_columns(
+    path: str,
+    names: list[str],
+    edges: list[sniff.Row],
+    delimiter: str,
+    columns: Sequence[int | str] | None,
+) -> list[int]:
+    numbered = _numbers_rows(edges)
+    if numbered and len(names) == len(edges[0].fields) - 1:  # R leaves the index's name out.
+        names = ["", *names]
     if columns is None:
         if ends := _named_ends(names):
             return ends
@@ -161,7 +200,14 @@ def _find_columns(path: str, names: list[str], columns: Sequence[int | str] | No
         nodes = [i for i, name in enumerate(names) if NODE.fullmatch(name) and name.lower() != "id"]
         if len(nodes) == 2:
             return nodes
-        return [1, 2] if len(names) > 2 and not names[0] else [0, 1]  # Skip a data frame's index.
+        if len(names) > 2 and INDEX.fullmatch(names[0]):
+            return [1, 2]
+        if numbered and (names or delimiter != sniff.BLANKS):
+            raise FormatError(
+                f"{path}, line {edges[0].line}: the first column counts the rows, so it may be a "
+                "data frame's index or the sources. Pass columns=(1, 2) or columns=(0, 1)."
+            )
+        return [0, 1]
     for column in columns:
         if isinstance(column, str) and column not in names:
             raise FormatError(f"{path}: found no header that names the columns {columns!r}")

@@ -167,16 +167,11 @@ def _renumber(src: Ids, dst: Ids, lowest: int, highest: int) -> Ids:
 
 
 def _renumber_sparse(ends: list[Ids], threads: int) -> Ids:
-    """Number each end by itself through a hash table, and then merge the two numberings."""
-    found = ends.copy()
-
-    def number(end: int) -> None:
-        numbers = numbering.Numbering()
-        numbers.add_integers(ends[end])
-        found[end] = numbers.integers()
-
-    run_all(number, (0, 1), threads)
+    """Number the ids through a hash table for each thread, and then merge the numberings."""
+    hashed = [numbering.Numbering() for _ in range(threads)]
+    run_all(lambda end: hashed[end % threads].add_integers(ends[end]), (0, 1), threads)
+    found = [each.integers() for each in hashed]
     node_ids, ranks = np.unique(np.concatenate(found), return_inverse=True)
-    tables = np.split(ranks, [len(found[0])])
-    run_all(lambda end: numbering.replace(ends[end], 0, tables[end]), (0, 1), threads)
+    tables = ranks, ranks[len(found[0]) :]
+    run_all(lambda end: numbering.replace(ends[end], 0, tables[end % threads]), (0, 1), threads)
     return node_ids

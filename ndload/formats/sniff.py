@@ -53,16 +53,21 @@ def first_lines(chunk: Chunk, skip_comments: bool = False) -> list[tuple[int, st
 def split(path: str, lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
     """Yield the rows that are not blank, with their fields stripped."""
     taken: list[int] = []  # The lines of the current row.
+    padded = False  # Whether any line has had blanks that may be within a field.
+    blanks = " \t".replace(delimiter, "")
 
     def feed() -> Iterator[str]:
+        nonlocal padded
         for number, line in lines:
             taken.append(number)
+            padded = padded or blanks[0] in line or blanks[-1] in line or '"' in line
             yield line.strip().replace("\t", " ") if delimiter == BLANKS else line
 
     try:
         for fields in csv.reader(feed(), delimiter=delimiter, skipinitialspace=delimiter == BLANKS):
             quoted_empty = fields == [""]  # A lone "" is a missing value, not a blank row.
-            fields = [field.strip(" \t") for field in fields]
+            if padded:
+                fields = [field.strip(" \t") for field in fields]
             if any(fields) or (quoted_empty and delimiter != BLANKS):
                 yield Row(taken[0], fields)
             taken.clear()

@@ -15,6 +15,7 @@ from ndload.formats.mapped import map_open_file
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+SURELY_FITS = 1 << 22  # Up to here, finding the limit would be a good part of the work.
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -37,15 +38,17 @@ def collect(
     Each piece comes with the share of the input that has been read, which predicts the final size.
     If that is over `memory_limit` bytes, the results are read-only maps of temporary files.
     """
-    limit = default_memory_limit() if memory_limit is None else memory_limit
     outputs: list[_Output] = []
     nbytes = 0
     with ExitStack() as files:
         for progress, arrays in pieces:
             outputs = outputs or [_Output(array) for array in arrays]
             nbytes += sum(array.nbytes for array in arrays)
+            if memory_limit is None and nbytes > SURELY_FITS * progress:
+                memory_limit = default_memory_limit()
+            spills = memory_limit is not None and nbytes > memory_limit * progress
             for output, array in zip(outputs, arrays, strict=True):
-                if nbytes > limit * progress and output.file is None:
+                if spills and output.file is None:
                     import tempfile
 
                     output.move_to(files.enter_context(tempfile.TemporaryFile(prefix="ndload-")))

@@ -49,7 +49,7 @@ class Chunk(NamedTuple):
         """The lines with their ends, split only as they are needed."""
         start = 0
         while start < len(self.text):
-            stop = self.text.find(b"\n", start) + 1 or len(self.text)
+            stop = self.text.find(b"\n", start + 1024) + 1 or len(self.text)
             yield from self.text[start:stop].splitlines(keepends=True)
             start = stop
 

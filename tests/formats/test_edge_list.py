@@ -56,6 +56,9 @@ def lines(row, edges=EDGES):
         "Weight,Target,Source\n" + lines("1,{1},{0}\n"),
         ",a,b\n" + lines("0,{},{}\n"),
         ",0,1\n" + lines("0,{},{}\n"),
+        "Unnamed: 0,a,b\n" + lines("0,{},{}\n"),
+        '"a" "b"\n' + "".join(f'"{i}" {a} {b}\n' for i, (a, b) in enumerate(EDGES, 1)),
+        "to\tfrom\n" + "".join(f"{i}\t{b}\t{a}\n" for i, (a, b) in enumerate(EDGES)),
         "id,u,v\n" + lines("0,{},{}\n"),
         "id,node1,node2\n" + lines("0,{},{}\n"),
         "%%MatrixMarket matrix coordinate real general\n%\n300 300 4\n" + lines("{} {} 1.5\n"),
@@ -79,12 +82,12 @@ def test_words(read, heading):
     [
         [("node1", "node2"), ("node3", "node4")],
         [("root", "n1"), ("n1", "n2"), ("n1", "n3")],
-        [("root", "1"), ("1", "2"), ("1", "3")],
+        [("ann", "1"), ("bob", "2"), ("ann", "3")],
         [("a", "b")],
         [("a", "b"), ("c", "d"), ("1", "2"), ("2", "a")],
         [("a", "b"), *[("c", "d")] * 200, ("d", "b")],
         [("007", "7"), ("7", "8")],
-        [("3.000", "3"), ("7", "8")],
+        [("3.000", "3"), ("7.000", "8")],
         [("1", "2")] * 200 + [("116374117927631468606", "2")],
         [("704.10", "704.1"), ("704.2", "704.3")],
     ],
@@ -112,6 +115,30 @@ def test_a_first_row_that_may_be_a_header_needs_a_choice(read, first):
         read(content)
     assert read(content, header=True) == edges
     assert read(content, header=False) == [first, *edges]
+
+
+@pytest.mark.parametrize("content", ["0,1\n1,2\n", "0;1\n10;7\n", "0\t1\n10\t7\n", "0 1\n0 1\n"])
+def test_numbered_columns_need_a_choice(read, content):
+    with pytest.raises(FormatError, match=r"line 1: '0' and '1' .*header=True or header=False"):
+        read(content)
+    assert [(0, 1), *read(content, header=True)] == read(content, header=False)
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["0 1\n0 9\n", "0\t1\n2\t3\n", "# made\n0,1\n5,6\n", "a,b\n0,1\n5,6\n", "0,1,.5\n1,2,.5\n", "0,1"],
+)
+def test_a_first_edge_from_0_to_1(read, content):
+    assert read(content)[0] == (0, 1)
+
+
+@pytest.mark.parametrize("edges", [EDGES, [("ann", "bob"), ("bob", "cy")]])
+@pytest.mark.parametrize("heading", ["", "row,left,right\n"])
+def test_a_column_that_may_be_an_index_needs_a_choice(read, edges, heading):
+    content = heading + "".join(f"{i},{a},{b}\n" for i, (a, b) in enumerate(edges))
+    with pytest.raises(FormatError, match=r"first column counts the rows.*columns=\(1, 2\)"):
+        read(content)
+    assert read(content, columns=(1, 2)) == edges
 
 
 def test_edges_are_not_taken_for_titles_or_comments(read):
@@ -155,6 +182,8 @@ def test_many_chunks(read, monkeypatch, row, low, high):
         ("1\t2\t9\n3\t\t9\n", "line 2: an id is missing"),
         ("a,b\n" + "1,2\n" * 500 + "3,4x\n", "line 502: the id '4x'.*id_type=str"),
         ("1 2\n" * 500 + "3 4.5\n", "line 501: the id '4.5'"),
+        ("x,7\n7,300\n", "line 1: the id 'x'.*id_type=str"),
+        ("3.000 3\n7 8\n", "line 1: the id '3.000'"),
         ("#REF!,2\n" + "1,2\n" * 50, "line 1: the id '#REF!'"),
         ("1,2\n" * 500 + "#N/A,2\n", "line 501: the id '#N/A'"),
         ("1 2 3 4\n2 3\n3 4 1\n", "line 1: 4 fields.*columns="),
@@ -162,7 +191,7 @@ def test_many_chunks(read, monkeypatch, row, low, high):
         ("é b\nb c\n".encode("latin-1"), "not UTF-8"),
         (gzip.compress(b"1 2\n" * 100)[:-9], "gzip data is damaged"),
     ],
-    ids=range(15),
+    ids=range(17),
 )
 def test_errors(read, monkeypatch, content, message):
     monkeypatch.setattr(text, "CHUNK_BYTES", 256)

@@ -1,10 +1,11 @@
-"""CSV files. The reader of bare numbers must agree with PyArrow's splitting."""
+"""CSV files. The kernel must find the same fields as PyArrow."""
 
 from unittest import mock
 
 import numpy as np
 
 from ndload import FormatError
+from ndload._core.csv_values import RowReader
 from ndload.formats import csv
 
 WORDS = [b",", b";", b"\t", b" ", b'"', b"\r", b"\n", b"#", b"NA", b"e-", b".", b"9" * 19]
@@ -12,6 +13,7 @@ OPTIONS = [
     csv.CSVOptions(columns=[-1], exact=True),
     csv.CSVOptions(np.dtype("int32"), fill_value=0),
     csv.CSVOptions(np.dtype("float64"), columns=[-1], label_columns=[0], classes=["a", "1"]),
+    csv.CSVOptions(columns=[-1], label_columns=[0], classes=["a", "1"], fill_value=7, exact=True),
 ]
 
 
@@ -24,6 +26,12 @@ def seeds():
     ]
 
 
+class SplitByArrow:
+    def __init__(self, *arguments):
+        self.read_lines = lambda *arguments: None
+        self.read_columns = RowReader(*arguments).read_columns
+
+
 def outcome(path, options):
     try:
         return [array.tobytes() for array in csv.read_csv(path, options)]
@@ -34,6 +42,6 @@ def outcome(path, options):
 def run(data, path):
     options = OPTIONS[len(data) % len(OPTIONS)]
     expected = outcome(path, options)
-    with mock.patch.object(csv, "read_plain_rows", lambda *arguments: -1):
+    with mock.patch.object(csv, "RowReader", SplitByArrow):
         assert outcome(path, options) == expected
     csv.read_csv(path, options)

@@ -102,6 +102,7 @@ def test_options(read, write):
 def test_fill_value(read):
     table = "NA,1,2\n3,,?\nnan,5x,4\n"
     assert read(table, fill_value=-1)[0] == [[-1, 1, 2], [3, -1, -1], [-1, -1, 4]]
+    assert read("1,2\nERR,ERR\nNA,?\n", fill_value=0)[0] == [[1, 2], [0, 0], [0, 0]]
     assert read("1,nan\n", fill_value=0)[0] == [[1, 0]]
     assert read('1\n""\n2\n', fill_value=0.0, dtype="int32")[0] == [[1], [0], [2]]
     for dtype, value in [("int32", np.nan), ("int32", 0.5), ("float32", 1e300)]:
@@ -160,6 +161,12 @@ def test_numbers_that_mxnet_misreads(read):
         ("a;b\n1,5;2,5\n", {"fill_value": 0}, "line 2, column 1.*decimal=','"),
         ("a,b\n1,x\n2,y\n", {"fill_value": 0}, "column 2.*holds text"),
         ("1,a\n2,b\n", {"label_column": 1, "classes": ["a"], "fill_value": 0}, "'b' is not one"),
+        ("a,b\nkg,m\n1,2\n", {}, "line 2, column 1.*holds units.*skip_rows=2"),
+        ("a,b\ncm,cm\n1,2\n", {"fill_value": 0}, "line 2: 'cm, cm' has text and no.*skip_rows=2"),
+        ('t,b\n,kg\n"x\ny",2\n', {"columns": "b", "fill_value": 0}, "line 2: ', kg' has text"),
+        (("a,b\n" + "1,2\n" * 90) * 2, {"fill_value": 0}, "line 92: 'a, b' has text and no"),
+        ("1,2\n" * 90 + "Source: a survey,\n", {"fill_value": 0}, "line 91: .* has text and no"),
+        ("0,1,2\n7,1,4\n", {}, "header=False or header=True"),
         ("0,1\n3.0,4.0\n", {}, "header=False or header=True"),
         ("0\n3.0\n1e-05\n", {}, "header=False or header=True"),
         ("id,10,20\n1,2,3\n", {"fill_value": 0}, "line 1: .*header=False or header=True"),
@@ -218,11 +225,16 @@ def test_many_chunks_against_the_csv_module(tmp_path, monkeypatch, memory_limit)
     np.testing.assert_array_equal(data, values)
 
 
-def test_only_plain_numbers_are_read_without_the_extra(read, monkeypatch):
+def test_only_hard_quoting_needs_the_extra(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     assert read("a,b,c\n" + PLAIN)[0] == ROWS
+    options = {"label_column": 2, "classes": ["a, b"], "fill_value": 9}
+    assert read('"1",NA,"a, b"\n,,\n2,3,\n', **options) == ([[1, 9], [2, 3]], [0, 9])
+    for content, message in ("1,2\n3,x\n", "'x' cannot be read"), (PLAIN + "3\n", "has 1 fields"):
+        with pytest.raises(FormatError, match=message):
+            read(content)
     with pytest.raises(ImportError, match="'csv' extra"):
-        read('"1",2\n')
+        read('1,"two\nlines"\n', columns=0)
 
 
 def test_penguins(real_data):
