@@ -7,7 +7,8 @@ with 1,024 seeds, fanouts 15, 10, 5 and 100 features. "Training" adds a step of 
 
 The `.to` loop takes the same iterator's batches on the CPU and moves their tensors itself, with
 `non_blocking` or without. The `DataLoader` has `pin_memory` and 0, 4 or 12 persistent workers, and
-indexes a whole batch at once; for graphs its workers call ndload's sampler. The best setting counts.
+indexes a whole batch at once; for graphs its workers call ndload's sampler. The best setting
+counts.
 """
 
 import importlib.util

@@ -84,6 +84,7 @@ class Attributes:
         # By node type or relation and by name: rows that a kernel can gather, and all others.
         self._rows: dict[tuple[Any, str], Rows] = {}
         self._others: dict[tuple[Any, str], tuple[Any, int]] = {}
+        self._viewed: list[Any] = []  # the tensors behind `_rows`
         node_stores, edge_stores = stores(data)
         self._counted = [kind for kind, store in node_stores.items() if "num_nodes" in store]
         self._edge_devices = {}
@@ -97,13 +98,17 @@ class Attributes:
                     axis = data.__cat_dim__(name, value, store)
                     if _in_memory(value):
                         array = as_array(value)
+                        self._viewed += [value] * torch.is_tensor(value)
                         self._rows[key, name] = Rows(array, name, pool, axis % array.ndim)
                     else:
                         self._others[key, name] = value, axis
+        self._addresses = list(map(torch.Tensor.data_ptr, self._viewed))
 
     def is_current(self) -> bool:
         """Whether `data` still holds the same objects. Scripts do change `loader.data`."""
-        return _contents(self._data) == self._seen
+        # `share_memory_()` and assigning `.data` move a tensor's values away from our view.
+        addresses = list(map(torch.Tensor.data_ptr, self._viewed))
+        return addresses == self._addresses and _contents(self._data) == self._seen
 
     def gather(self, fields: Fields, ids: dict[Any, Any]) -> None:
         """Add the attributes that lie in main memory. This is thread-safe."""
@@ -119,13 +124,19 @@ class Attributes:
         for kind in self._counted:
             fields[kind]["num_nodes"] = len(ids[kind])
         batch = copy.copy(self._data)
+        node_stores, edge_stores = stores(batch)
         for key, own in fields.items():
             if "edge_index" in own:
                 own["edge_index"] = self._placed(key, own["edge_index"])
-            store = batch.stores[0] if key in ("", PLAIN) else batch[key]
+            store = node_stores.get(key, edge_stores.get(key))
+            # `store[name] = value` costs more than making the tensor, to clear a cache that a
+            # copy does not have. Only the links' relation can be new.
+            mapping = (batch[key] if store is None else store)._mapping
             for name, value in own.items():
-                if value is not None or name in store:  # None removes what `data` had.
-                    store[name] = as_tensor(value) if type(value) is np.ndarray else value
+                if value is None:
+                    mapping.pop(name, None)
+                else:
+                    mapping[name] = as_tensor(value) if type(value) is np.ndarray else value
         return batch
 
     def _placed(self, key: Any, edge_index: Any) -> Any:
@@ -154,13 +165,8 @@ def _in_memory(value: Any) -> bool:
     return isinstance(value, np.ndarray)
 
 
-def _contents(data: Any) -> list[tuple[str, int, int]]:
-    # `share_memory_()` and assigning `.data` move a tensor's values away from our view of them.
-    return [
-        (name, id(value), value.data_ptr() if _in_memory(value) and torch.is_tensor(value) else 0)
-        for store in data.stores
-        for name, value in store.items()
-    ]
+def _contents(data: Any) -> list[tuple[str, int]]:
+    return [(name, id(value)) for store in data.stores for name, value in store._mapping.items()]
 
 
 def _select(value: Any, ids: Any, axis: int) -> Any:

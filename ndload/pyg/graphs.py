@@ -39,14 +39,15 @@ def as_pairs(value: Any, name: str) -> NDArray[Any]:
 
 def stores(data: Any) -> tuple[dict[str, Any], dict[Relation, Any]]:
     """Return the node stores and the edge stores, under the names that our graphs give them."""
-    if isinstance(data, HeteroData):
-        return dict(data.node_items()), dict(data.edge_items())
-    if not isinstance(data, Data):
+    if isinstance(data, Data):
+        (store,) = data.stores
+        return {"": store}, {PLAIN: store}
+    if not isinstance(data, HeteroData):
         raise TypeError(
             f"data must be a Data or a HeteroData, not a {type(data).__name__}. "
             "Feature stores and graph stores are not supported"
         )
-    return {"": data.stores[0]}, {PLAIN: data.stores[0]}
+    return dict(data.node_items()), dict(data.edge_items())
 
 
 def build(

@@ -27,6 +27,10 @@ if TYPE_CHECKING:
     from ndload.graph.base import Ids
     from ndload.iterators.epochs import Functions
 
+# Small samples are loaded several at a time, up to these limits, so that a load is worth a thread.
+GROUP_NODES = 1 << 15
+GROUP_STEPS = 8
+
 
 class TorchSeed:
     """Draws a loader's seed from a PyTorch generator, and notices when that is seeded anew."""
@@ -80,6 +84,10 @@ class PygIter(SampledIter):
         self._pin_memory = pin_memory and torch.cuda.is_available()
         self._torch_seed = torch_seed
         self._attributes: Attributes | None = None
+        fanouts = np.asarray(self._settings.fanouts)
+        if self._options.num_threads != 0 and (fanouts >= 0).all():
+            reach = self.batch_size * (1.0 + fanouts.sum(1, dtype=float)).prod()
+            self._steps_at_once = int(np.clip(GROUP_NODES / reach, 1, GROUP_STEPS))
 
     def _advance(self, functions: Functions) -> Any:
         seed = self._torch_seed
