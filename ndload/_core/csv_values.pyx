@@ -171,11 +171,13 @@ cdef class RowReader:
     cdef bint hides_text(self, Py_ssize_t row, Py_ssize_t row_size) noexcept nogil:
         """Finish a row. Return whether it has text and no number, as units and footnotes have.
 
-        One word in every field is a mark for missing values, unless it follows the header.
+        One word in every field is a mark for missing values, unless it follows the header. There,
+        a dash may stand for "no unit".
         """
-        cdef bint hides = self.num_filled == row_size and self.filled_text and (
-            self.filled_unlike or self.at_top and row == 0
-        )
+        cdef bint hides = self.filled_text and self.filled_unlike
+        if self.at_top and row == 0:
+            hides = self.filled_text or self.filled.size == 1 and self.filled.start[0] == c"-"
+        hides &= self.num_filled == row_size
         self.num_filled = self.filled_unlike = self.filled_text = 0
         return hides
 
@@ -252,6 +254,8 @@ cdef bint _is_other_number(text_t p, text_t stop) noexcept nogil:
     cdef bint digits = False
     while p < stop and (is_digit(p[0]) or p[0] >= 128 or p[0] in b"+-.,;|' eE%$()"):
         digits |= is_digit(p[0])
+        if p[0] == 0xBC and p + 1 < stop and 0x90 <= p[1] <= 0x99:  # A full-width digit's end.
+            digits = True
         p += 1
     return digits and p == stop
 

@@ -195,7 +195,11 @@ def _value_error(
         problem = f"{show(field)} cannot be read as {options.dtype}."
         if sniff.is_number(field) and "," in field:
             problem += " Pass decimal=',' if that is a decimal comma; thousands take no separator."
-        elif line == layout.first_line and any(layout.names) and not any(map(sniff.is_number, fields)):
+        elif (
+            line == layout.first_line
+            and any(layout.names)
+            and not any(map(sniff.is_number, fields))
+        ):
             problem += f" If the line holds units, remove it or pass skip_rows={line}."
         elif not re.search(r"\d", field):
             problem += " Name the `classes`." if is_label else " Choose the `columns` of numbers."

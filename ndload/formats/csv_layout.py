@@ -250,7 +250,8 @@ def _refuse_text_columns(
         fields = [row.fields[column] for row in rows]
         words = [f for f in fields if not is_missing(f) and f.lower() not in ("true", "false")]
         # One word, a few times, may be this file's mark for a missing value.
-        if (len(set(words)) > 1 or len(words) >= 20) and not any(map(sniff.is_number, words)):
+        is_mark = len(set(words)) < 2 and len(words) < max(2, min(20, len(rows)))
+        if not is_mark and not any(map(sniff.is_number, words)):
             raise FormatError(
                 f"{path}, line {rows[fields.index(words[0])].line}, {layout.describe(column)}: "
                 f"the column holds text, such as {show(words[0])}. Leave it out of `columns`."

@@ -126,7 +126,14 @@ def test_numbered_columns_need_a_choice(read, content):
 
 @pytest.mark.parametrize(
     "content",
-    ["0 1\n0 9\n", "0\t1\n2\t3\n", "# made\n0,1\n5,6\n", "a,b\n0,1\n5,6\n", "0,1,.5\n1,2,.5\n", "0,1"],
+    [
+        "0 1\n0 9\n",
+        "0\t1\n2\t3\n",
+        "# made\n0,1\n5,6\n",
+        "a,b\n0,1\n5,6\n",
+        "0,1,.5\n1,2,.5\n",
+        "0,1",
+    ],
 )
 def test_a_first_edge_from_0_to_1(read, content):
     assert read(content)[0] == (0, 1)
