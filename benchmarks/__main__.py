@@ -29,7 +29,7 @@ def main():
             for row in report.rows(case, figures):
                 print(row, flush=True)
                 table.append(row)
-        if not (arguments.only or arguments.no_peers):
+        if table and not (arguments.only or arguments.no_peers):
             path = harness.ROOT / "docs" / "benchmarks" / f"{name}.md"
             path.parent.mkdir(exist_ok=True)
             path.write_text(report.page(name, suite, table, versions), encoding="utf-8")

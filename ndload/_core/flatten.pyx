@@ -1,6 +1,7 @@
-"""Copies lists of Python integers into one array."""
+"""Copies sequences end to end into one array."""
 
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 import numpy as np
 
@@ -22,3 +23,24 @@ def flatten_integers(list rows not None, Py_ssize_t total):
             out[at] = item
             at += 1
     return values if at == total else None
+
+
+def join_spans(values, const int64_t[::1] starts not None, const int64_t[::1] ends not None):
+    """Return each `values[start:end]`, joined. Nothing else may write to the bounds."""
+    cdef Py_ssize_t i, size, at = 0, total = 0, count = len(values)
+    for i in range(starts.shape[0]):
+        if i >= ends.shape[0] or not 0 <= starts[i] <= ends[i] <= count:
+            raise ValueError(f"span {i} lies outside the {count} values")
+        total += ends[i] - starts[i]
+    result = np.empty((total, *values.shape[1:]), values.dtype)
+    if result.size == 0:
+        return result
+    cdef const unsigned char[::1] source = values.reshape(-1).view(np.uint8)
+    cdef unsigned char[::1] out = result.reshape(-1).view(np.uint8)
+    cdef Py_ssize_t step = source.shape[0] // count
+    with nogil:
+        for i in range(starts.shape[0]):
+            size = (ends[i] - starts[i]) * step
+            memcpy(&out[0] + at, &source[0] + starts[i] * step, size)
+            at += size
+    return result

@@ -95,17 +95,18 @@ cdef class Padder:
         PyBuffer_Release(&self.values)
 
     def take(self, list steps not None):
-        """Return the padded rows, their lengths and their mask for each `(index, pad, width)`.
+        """Return lists of padded rows, of lengths and of masks, by `(index, pad, width)`.
 
         The last `pad` rows are empty, and a sequence longer than `width` is cut.
         """
         cdef int64_t i, bad = -1, size = 0, count = len(steps)
+        results = [], [], []
         cdef Job *jobs = <Job *>PyMem_Malloc(count * sizeof(Job))
         if jobs == NULL:
             raise MemoryError
         try:
-            results = [self.prepare(&jobs[i], steps[i]) for i in range(count)]
             for i in range(count):
+                self.prepare(&jobs[i], steps[i], results)
                 size += jobs[i].rows * jobs[i].width * self.step_size
             if size < HOLD_GIL_BELOW:
                 i = self.run_all(jobs, count, &bad)
@@ -121,7 +122,7 @@ cdef class Padder:
             raise ValueError(f"the offsets of {self.name!r} changed at sequence {sample}")
         raise no_such_row(self.name, sample, self.offsets.shape[0] - 1)
 
-    cdef tuple prepare(self, Job *job, tuple step):
+    cdef prepare(self, Job *job, tuple step, tuple results):
         cdef Py_buffer rows
         index, pad, width = step
         if index.dtype is not INT64 and index.dtype != INT64:
@@ -142,7 +143,9 @@ cdef class Padder:
             out = self.pool.empty(shape + self.trailing, self.dtype)
         mask = empty(shape, BOOL)
         job.out, job.mask = address(out), address(mask)
-        return out, lengths, mask
+        (<list>results[0]).append(out)
+        (<list>results[1]).append(lengths)
+        (<list>results[2]).append(mask)
 
     cdef int64_t run_all(self, Job *jobs, int64_t count, int64_t *bad) noexcept nogil:
         """Return how many jobs succeed, and put the row at which the next one fails in `bad`."""

@@ -4,7 +4,7 @@ cimport cython
 @cython.final
 cdef class Pool:
     cdef list idle
-    cdef Py_ssize_t idle_bytes
+    cdef Py_ssize_t idle_bytes, leased_bytes
 
     cpdef empty(self, tuple shape, dtype)
     cdef take(self, Py_ssize_t nbytes)

@@ -73,6 +73,8 @@ cdef class Pool:
         lease.pool = self
         # The spare eighth lets a block serve the next request where sizes vary a little.
         lease.block = self.take(nbytes) or _Block(nbytes + nbytes // 8)
+        with cython.critical_section(self):
+            self.leased_bytes += lease.block.size
         return ndarray(shape, dtype, lease)
 
     def clear(self):
@@ -95,6 +97,7 @@ cdef class Pool:
         with cython.critical_section(self):
             self.idle.append(block)
             self.idle_bytes += (<_Block>block).size
+            self.leased_bytes -= (<_Block>block).size
             while len(self.idle) > MAX_IDLE_BLOCKS or (
                 self.idle_bytes > MAX_IDLE_BYTES and len(self.idle) > 2
             ):

@@ -1,11 +1,11 @@
 """Seeded permutations that can be read at any position, and the seeds derived from a seed."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t, uint16_t, uint64_t
 
 from .intrinsics cimport multiply_high
 from .rng cimport below, child, mix, next_bits
+from .spans cimport address
 
 import math
 
@@ -40,20 +40,26 @@ cdef inline uint64_t _add(uint64_t a, uint64_t b, uint64_t modulus) noexcept nog
 
 @cython.final
 cdef class Permutation:
-    """A random order of range(size) in constant memory, or the plain order if `seed` is None."""
+    """A random order of range(size) in constant memory, or the plain order if `seed` is None.
+
+    With `items`, the order is one of those, and the array must not change.
+    """
 
     cdef readonly int64_t size
     cdef bint shuffled
     cdef int64_t[::1] stored
+    cdef const int64_t[::1] items
     # A position is a cell of a grid of rows x columns, the near-square that just covers `size`.
     cdef uint64_t rows, columns
     cdef uint64_t keys[ROUNDS]
     cdef uint16_t[:, ::1] hashes
     cdef const uint16_t *tables[ROUNDS]
 
-    def __cinit__(self, int64_t size, seed):
+    def __cinit__(self, int64_t size, seed, const int64_t[::1] items=None):
         cdef int64_t i, j
-        self.size = size
+        if items is not None and items.shape[0] != size:
+            raise ValueError(f"{items.shape[0]} items cannot be put in an order of {size}")
+        self.size, self.items = size, items
         self.shuffled = seed is not None and size > 1
         if not self.shuffled:
             return
@@ -80,30 +86,45 @@ cdef class Permutation:
             for j in range(self.hashes.shape[1]):
                 self.hashes[i, j] = _hash(j, self.keys[i], self.columns if i % 2 else self.rows)
 
-    def at(self, int64_t position):
-        """Return the value at one position."""
+    def at(self, uint64_t position):
+        """Return the value at one position. Past the end, the order starts again."""
         cdef int64_t value
-        self.check(position, 1)
-        self.fill(position, 1, &value)
+        self.check(0, 1)
+        self.fill(position % <uint64_t>self.size, 1, &value)
         return value
 
     def take(self, int64_t start, int64_t count):
         """Return the values at `count` positions from `start`, as a new int64 array."""
-        cdef Py_buffer out
         self.check(start, count)
         values = empty(count, INT64)
-        PyObject_GetBuffer(values, &out, PyBUF_WRITABLE)
-        if count < 4096:  # Too short to be worth handing the GIL over.
-            self.fill(start, count, <int64_t *>out.buf)
-        else:
-            with nogil:
-                self.fill(start, count, <int64_t *>out.buf)
-        PyBuffer_Release(&out)
+        self.fill_runs(start, count, 1, 0, <int64_t *>address(values))
+        return values
+
+    def runs(self, int64_t start, int64_t count, int64_t times, int64_t stride):
+        """Return `take` of `times` starts that are `stride` apart, as the rows of a matrix."""
+        self.check(start, count)
+        if times < 1 or stride < 1 or times - 1 > (self.size - start - count) // stride:
+            raise IndexError(f"{times} runs from {start} do not fit in {self.size}")
+        values = empty((times, count), INT64)
+        if stride == count:
+            count, times = count * times, 1
+        self.fill_runs(start, count, times, stride, <int64_t *>address(values))
         return values
 
     cdef check(self, int64_t start, int64_t count):
         if start < 0 or not 0 <= count <= self.size - start:
             raise IndexError(f"{count} positions from {start} do not fit in {self.size}")
+
+    cdef void fill_runs(self, int64_t start, int64_t count, int64_t times, int64_t stride,
+                        int64_t *out) noexcept:
+        cdef int64_t i
+        if count * times < 4096:  # Too short to be worth handing the GIL over.
+            for i in range(times):
+                self.fill(start + i * stride, count, out + i * count)
+        else:
+            with nogil:
+                for i in range(times):
+                    self.fill(start + i * stride, count, out + i * count)
 
     cdef void fill(self, int64_t start, int64_t count, int64_t *out) noexcept nogil:
         cdef int64_t i
@@ -125,6 +146,9 @@ cdef class Permutation:
                 # Cycle walking: the grid's few spare cells are sent round again.
                 while out[i] >= self.size:
                     out[i] = self.scramble(out[i] // self.columns, out[i] % self.columns)
+        if self.items is not None:
+            for i in range(count):
+                out[i] = self.items[out[i]]
 
     cdef inline int64_t scramble(self, uint64_t row, uint64_t column) noexcept nogil:
         """A Feistel network: each round adds a hash of one coordinate to the other."""

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload.iterators.desc import DataDesc, default_names, describe
+from ndload._core.assemble import assemble
+from ndload.iterators.desc import DataDesc, Descriptors, default_names, describe
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -26,6 +27,7 @@ class DataBatch:
 
     pad = 0
     seed: int | None = None
+    _known: tuple[Any, dict[str, int]] | None = None
 
     def __init__(
         self,
@@ -83,24 +85,30 @@ class DataBatch:
             rows = first.shape[first.batch_axis] or 0
         return np.arange(rows) < rows - self.pad
 
-    def _names(self) -> list[str]:
-        return _names(self._data_fields, len(self.data), DATA_NAME) + _names(
-            self._label_fields, len(self.label), LABEL_NAME
-        )
+    def _places(self) -> dict[str, int]:
+        """Return each name's position, or -1 if it has several. Many look-ups share the work."""
+        key = self._data_fields, self._label_fields, len(self.data), len(self.label)
+        if self._known is None or self._known[0] != key:
+            places: dict[str, int] = {}
+            names = _names(key[0], key[2], DATA_NAME) + _names(key[1], key[3], LABEL_NAME)
+            for place, name in enumerate(names):
+                places[name] = -1 if name in places else place
+            self._known = key, places
+        return self._known[1]
 
     def __iter__(self) -> Iterator[Any]:
         return iter([*self.data, *self.label])
 
     def __contains__(self, name: object) -> bool:
-        return name in self._names()
+        return isinstance(name, str) and name in self._places()
 
     def __getitem__(self, name: str) -> Any:
-        names = self._names()
-        if name not in names:
-            raise KeyError(f"the batch has no array {name!r}, only {names}")
-        if names.count(name) > 1:
+        places = self._places()
+        if not isinstance(name, str) or name not in places:
+            raise KeyError(f"the batch has no array {name!r}, only {list(places)}")
+        if (place := places[name]) < 0:
             raise KeyError(f"the batch has several arrays named {name!r}; use rename_data")
-        return [*self.data, *self.label][names.index(name)]
+        return self.data[place] if place < len(self.data) else self.label[place - len(self.data)]
 
     def __repr__(self) -> str:
         parts = [f"data={self.provide_data}", f"label={self.provide_label}"]
@@ -116,6 +124,15 @@ class DataBatch:
         def __setattr__(self, name: str, value: Any) -> None: ...
 
 
+def batches_from(count: int, descs: Descriptors, **columns: Any) -> list[DataBatch]:
+    """Return `count` batches at once. Each keyword is an attribute, with an item for each batch.
+
+    `data` and `label` are lists of such columns, and other attributes may be dicts of them.
+    """
+    shared = {"pad": 0, "bucket_key": None, "_data_fields": descs[0], "_label_fields": descs[1]}
+    return assemble(DataBatch, count, columns, shared)
+
+
 def inherit(batch: DataBatch, original: DataBatch) -> DataBatch:
     """Give `batch` each attribute of `original` that it was not given."""
     own = vars(batch)
@@ -125,9 +142,7 @@ def inherit(batch: DataBatch, original: DataBatch) -> DataBatch:
     return batch
 
 
-def generalise(
-    batches: list[DataBatch], batch_size: int | None, known: list[Any]
-) -> tuple[list[DataDesc], list[DataDesc]]:
+def generalise(batches: list[DataBatch], batch_size: int | None, known: list[Any]) -> Descriptors:
     """Return an iterator's descriptors of data and of labels, from some of its batches.
 
     A size varies if it differs between them, or varies in `known` under the same name and rank.
@@ -156,9 +171,11 @@ def generalise(
 
 
 def _listed(arrays: Any, fields: Sequence[Any] | None) -> tuple[list[Any], Sequence[Any] | None]:
+    if type(arrays) is np.ndarray:
+        return [arrays], fields
     if arrays is None:
         return [], fields
-    if isinstance(arrays, Mapping):
+    if type(arrays) is dict or isinstance(arrays, Mapping):  # The second test alone is slow.
         if fields:
             described = {_name(field): field for field in fields}
             return list(arrays.values()), [described.get(name, name) for name in arrays]

@@ -5,15 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property, partial, reduce
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload.formats.ragged import Ragged, is_arrow, is_arrow_list
-from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
+from ndload.formats.nested import is_arrow, is_arrow_list
+from ndload.formats.ragged import Ragged
+from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.iterators.desc import DataDesc, Descriptors
+from ndload.iterators.engine import GROUP_STEPS
 from ndload.iterators.indexed import releases_gil
-from ndload.iterators.length_plan import LengthSchedule
 from ndload.iterators.padded import PaddedRows, PaddingIter, scalar
 from ndload.iterators.rows import Rows, by_name
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
 # Small batches are loaded several at a time, which shares the engine's work.
 # They stay in the caller: their time goes to Python, for which threads would only compete.
 SMALL_BATCH_BYTES = 1 << 17
-GROUP_BYTES, MAX_GROUP_STEPS = 1 << 21, 128
+GROUP_BYTES = 1 << 21
 
 
 class BucketIter(PaddingIter):
@@ -103,7 +104,7 @@ class BucketIter(PaddingIter):
             size = sum(math.prod(each.shape) * each.dtype.itemsize for each in self._fields)
             batch_bytes = size // max(self._plan.steps_in(0) * self._options.num_parts, 1) + 1
             if batch_bytes <= SMALL_BATCH_BYTES:
-                self._steps_at_once = min(GROUP_BYTES // batch_bytes, MAX_GROUP_STEPS)
+                self._steps_at_once = min(GROUP_BYTES // batch_bytes, GROUP_STEPS)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
@@ -113,33 +114,36 @@ class BucketIter(PaddingIter):
             plan = self._by_length
             longest = min(plan.lengths[index].max(initial=0), self.default_bucket_key)
             width = int(plan.buckets[np.searchsorted(plan.buckets, longest)])
-        return self._pad([(index, pad, width)])[0]
+        return self._pad([(index, pad, width)], (seed,))[0]
 
     def _load_steps(self, numbers: range) -> list[Any]:
         if len(numbers) == 1:
             return super()._load_steps(numbers)
         run = self._run
-        steps: list[Any] = cast(LengthSchedule, run.schedule).steps(numbers, run.rank)
-        batches = self._pad(steps)
-        for number, batch in zip(numbers, batches, strict=True):
-            batch.seed = run.seed(number)
-        return batches
+        steps: list[Any] = run.schedule.steps(numbers, run.rank)
+        return self._pad(steps, run.seeds(numbers))
 
-    def _pad(self, steps: list[PaddedStep]) -> list[DataBatch]:
-        data, label = self._descs
-        batches = [DataBatch([], [], pad, index, key, data, label) for index, pad, key in steps]
-        for batch in batches:
-            batch.lengths, batch.masks = {}, {}
-        for number, field in enumerate(self._fields):
-            name, is_input = field.name, number < self._num_inputs
+    def _pad(self, steps: list[PaddedStep], seeds: tuple[int, ...]) -> list[DataBatch]:
+        indices, pads, widths = zip(*steps, strict=True)
+        columns, lengths, masks = [], {}, {}
+        for field in self._fields:
             if isinstance(field, PaddedRows):
-                for batch, padded in zip(batches, field.take(steps), strict=True):
-                    array, batch.lengths[name], batch.masks[name] = padded
-                    (batch.data if is_input else batch.label).append(array)
+                column, lengths[field.name], masks[field.name] = field.take(steps)
             else:
-                for batch in batches:
-                    (batch.data if is_input else batch.label).append(field.take(batch.index))
-        return batches
+                column = list(map(field.take, indices))
+            columns.append(column)
+        return batches_from(
+            len(steps),
+            self._descs,
+            data=columns[: self._num_inputs],
+            label=columns[self._num_inputs :],
+            pad=pads,
+            index=indices,
+            seed=seeds,
+            bucket_key=widths,
+            lengths=lengths,
+            masks=masks,
+        )
 
     @cached_property
     def shapes(self) -> list[tuple[int | None, ...]]:

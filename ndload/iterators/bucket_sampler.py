@@ -9,6 +9,7 @@ import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload.iterators.batch import DataBatch
+from ndload.iterators.engine import GROUP_STEPS
 from ndload.iterators.indexed import IndexedIter
 from ndload.iterators.state import to_state
 
@@ -43,7 +44,7 @@ class BucketSampler(IndexedIter):
             **options,
         )
         self._by_length.refuses_filler = True
-        self._first_step = 0
+        self._first_step, self._steps_at_once = 0, GROUP_STEPS
         self.provide_data, self.provide_label = [], []
         len(self)  # Makes the first schedule, which raises if it needs filler.
 
@@ -67,6 +68,11 @@ class BucketSampler(IndexedIter):
     def _arrive(self, restored: tuple[int, Mapping[str, Any]] | None) -> None:
         super()._arrive(restored)
         self._first_step = self._step
+
+    def _load_steps(self, numbers: range) -> list[Any]:
+        if self._functions:
+            return super()._load_steps(numbers)
+        return [step[0].tolist() for step in self._run.schedule.steps(numbers, self._run.rank)]
 
     def _load_batch(
         self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload.formats.ragged import Ragged, is_arrow
+from ndload.formats.nested import is_arrow
+from ndload.formats.ragged import Ragged
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.iterators.bucket import BucketIter
 from ndload.iterators.desc import DataDesc, Descriptors
@@ -76,8 +77,8 @@ class BucketSentenceIter(BucketIter):
         self.data_name, self.label_name = data_name, label_name
         self.invalid_label, self.dtype, self.layout = invalid_label, dtype, layout
 
-    def _pad(self, steps: list[PaddedStep]) -> list[DataBatch]:
-        batches = super()._pad(steps)
+    def _pad(self, steps: list[PaddedStep], seeds: tuple[int, ...]) -> list[DataBatch]:
+        batches = super()._pad(steps, seeds)
         for state in self._states:
             for batch in batches:
                 batch.data.append(np.zeros(_shape(state, len(batch.index)), state.dtype))

@@ -91,10 +91,11 @@ class _CountSchedule(Schedule):
         return np.concatenate([index, filler]), pad, None
 
     def block(self, numbers: range, rank: int) -> NDArray[np.int64] | None:
-        if self.parts > 1 or numbers.stop > self.full_steps:
-            return super().block(numbers, rank)
+        times = min(numbers.stop, self.full_steps) - numbers.start
+        if times < 2:
+            return None
         start = self.span(numbers.start, rank)[0]
-        return self.order.take(start, len(numbers) * self.size).reshape(-1, self.size)
+        return self.order.runs(start, self.size, times, self.parts * self.size)
 
 
 class RollOverPlan(Plan):
@@ -122,8 +123,14 @@ class _RollOverSchedule(Schedule):
         self.orders: dict[int, Permutation] = {}
 
     def step(self, number: int, rank: int) -> Step:
-        position = self.start + number * self.size
-        end, n = position + self.size, self.plan.num_samples
+        return self.take(number, 1), 0, None
+
+    def block(self, numbers: range, rank: int) -> NDArray[np.int64]:
+        return self.take(numbers.start, len(numbers)).reshape(-1, self.size)
+
+    def take(self, first: int, steps: int) -> NDArray[np.int64]:
+        position = self.start + first * self.size
+        end, n = position + steps * self.size, self.plan.num_samples
         pieces = []
         while position < end:
             epoch, offset = divmod(position, n)
@@ -131,4 +138,4 @@ class _RollOverSchedule(Schedule):
                 self.orders[epoch] = Permutation(n, self.plan.order_seed(epoch))
             pieces.append(self.orders[epoch].take(offset, min(end - position, n - offset)))
             position += len(pieces[-1])
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces), 0, None
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

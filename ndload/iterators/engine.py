@@ -14,9 +14,13 @@ from ndload.iterators.workers import Task, Workers
 
 # Handing a load to a thread and back costs tens of microseconds; quicker loads stay in the caller.
 WORTH_A_THREAD_SECONDS = 200e-6
+# Making each batch of a group holds the GIL, so threads cannot share that much of its time.
+BATCH_SECONDS = 2e-6
 # How many more slow loads than quick ones, or the reverse, it takes to change that decision.
 EVIDENCE = 3
 MAX_DEFAULT_THREADS = 8
+# The most small batches that share one load, and so its calls and its hand-over.
+GROUP_STEPS = 128
 # The variables in which launchers give the number of ranks on this machine.
 LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
 
@@ -41,31 +45,27 @@ class Engine:
         self._threaded = bool(num_threads)
         self._slowness = 0
         self._workers: Workers | None = None
-        self._ready: deque[Any] = deque()
-        self._ahead: deque[tuple[range, Task]] = deque()  # the steps after the ready ones
-        self._group = 1
-
-    def take(self, load: Callable[[range], list[Any]], step: int, end: int, most: int) -> Any:
-        """Return the batch of `step`, which must follow the last call's unless `stop` came between.
-
-        `load` returns the batches of up to `most` consecutive steps, all before `end`.
-        """
-        if not self._ready:
-            self._ready = deque(self._next_load(load, step, end, most))
-        return self._ready.popleft()
+        self._ahead: deque[tuple[range, Task]] = deque()
+        self._group = 0
 
     def stop(self) -> None:
         """Drop what was loaded ahead, and end the threads."""
-        workers, self._workers = self._workers, None
-        self._ready, self._ahead, self._group = deque(), deque(), 1
-        if workers is not None:
+        self._group = 0
+        if self._workers is not None:
+            workers, self._workers, self._ahead = self._workers, None, deque()
             workers.stop()
 
-    def _next_load(self, load: Callable[[range], list[Any]], step: int, end: int, most: int) -> Any:
+    def take(self, load: Callable[[range], list[Any]], step: int, end: int, most: int) -> list[Any]:
+        """Return the batches of some steps from `step`, which follows the last call's or a `stop`.
+
+        `load` returns the batches of up to `most` consecutive steps, all before `end`.
+        """
+        if most == 1 and not self._threads:
+            return load(range(step, step + 1))
         if self._workers is not None and self._workers.forked:
             self.stop()
         ahead = self._ahead
-        if self._threaded and (ahead or step + self._group < end or not self._automatic):
+        if self._threaded and (ahead or step + max(self._group, 1) < end or not self._automatic):
             workers = self._workers = self._workers or Workers(self._threads)
             start = ahead[-1][0].stop if ahead else step
             while start < end and len(ahead) < self._threads + 2:
@@ -74,18 +74,19 @@ class Engine:
                 start = steps.stop
         steps, task = ahead.popleft() if ahead else (self._steps_from(step, end, most), None)
         if task is not None and task.wait():
-            batches, seconds = task.outcome(), task.seconds or 0.0
+            batches: list[Any] = task.outcome()
+            seconds = task.seconds or 0.0
         else:
             began = perf_counter()
             batches = load(steps)
             seconds = perf_counter() - began
         if self._automatic and len(steps) == most:
-            self._weigh(seconds)
+            self._weigh(seconds - BATCH_SECONDS * (most - 1))
         return batches
 
     def _steps_from(self, start: int, end: int, most: int) -> range:
-        """Groups start small and grow, so that a look at the first batch costs only that batch."""
-        count = min(self._group, most)
+        """Groups start small and grow, so that a look at the first batch costs little."""
+        count = min(self._group or -(-most // 8), most)
         self._group = 4 * count
         return range(start, min(start + count, end))
 

@@ -21,7 +21,7 @@ from ndload.iterators.length_plan import plan_by_length
 from ndload.iterators.length_report import LengthReport
 from ndload.iterators.options import check_options
 from ndload.iterators.plan import Plan
-from ndload.iterators.state import Position, from_state, to_state
+from ndload.iterators.state import Position, Run, from_state, to_state
 from ndload.iterators.wrapper import MapIter, apply
 
 if TYPE_CHECKING:
@@ -38,20 +38,6 @@ def releases_gil(load: Load) -> Load:
     """
     load.releases_gil = True  # type: ignore[attr-defined]
     return load
-
-
-class _Run:
-    """The schedule of the epoch in hand, and how far it has got."""
-
-    def __init__(self, plan: Plan, position: Position, rank: int) -> None:
-        self.schedule = plan.schedule(position.epoch, position.legs)
-        self.seeds = plan.batch_seeds(position.epoch, position.legs)
-        self.epoch, self.rank, self.parts = position.epoch, rank, plan.settings.num_parts
-        self.end = self.schedule.num_steps
-        self.earlier_steps = sum(leg.steps for leg in position.legs if leg.epoch == self.epoch)
-
-    def seed(self, number: int) -> int:
-        return self.seeds.at((number * self.parts + self.rank) & 0xFFFFFFFF)
 
 
 class IndexedIter(EpochIter, LengthReport):
@@ -83,7 +69,8 @@ class IndexedIter(EpochIter, LengthReport):
     ) -> None:
         if lengths is not None:
             bucketing = {key: options.pop(key) for key in BUCKET_OPTIONS if key in options}
-            self._options = check_options(type(self).__name__, **{"shuffle": True} | options)
+            options.setdefault("shuffle", True)
+            self._options = check_options(type(self).__name__, **options)
             self._plan = plan_by_length(
                 num_samples, batch_size, lengths, buckets, max_tokens, self._options, **bucketing
             )
@@ -96,6 +83,7 @@ class IndexedIter(EpochIter, LengthReport):
         self.num_samples = self._plan.num_samples
         self._epoch, self._legs, self._step = Position(0, (), 0)
         self._functions: Functions = ()  # those of map() that run on the engine's threads
+        self._ready: list[Any] = []  # the batches that came with the last one, the next one last
         self._steps_at_once = 1  # A class whose `_load_steps` gains from more may raise this.
         self._in_lockstep = self._options.shuffle and self._options.num_parts > 1
 
@@ -149,6 +137,7 @@ class IndexedIter(EpochIter, LengthReport):
             vars(self._progress).update(progress)
             if attributes is not None:
                 self.__dict__ = attributes
+            self._ready = []
 
     def map(self, function: Callable[[Any], Any]) -> EpochIter:
         """Return an iterator over `function(batch)` that shares this one's position."""
@@ -166,31 +155,38 @@ class IndexedIter(EpochIter, LengthReport):
         return Pool()
 
     @cached_property
-    def _run(self) -> _Run:
-        return _Run(self._plan, self._position, self._options.part_index)
+    def _run(self) -> Run:
+        return Run(self._plan, self._position, self._options.part_index)
 
     @cached_property
     def _engine(self) -> Engine:
         threads = self._options.num_threads
         return Engine(0 if threads is None and not self._suits_threads() else threads)
 
-    def _suits_threads(self) -> bool:
-        """Whether `num_threads=None` may load on threads. Users' code may not be thread-safe."""
+    @cached_property
+    def _is_built_in(self) -> bool:
         return hasattr(self.load, "releases_gil")
 
+    def _suits_threads(self) -> bool:
+        """Whether `num_threads=None` may load on threads. Users' code may not be thread-safe."""
+        return self._is_built_in
+
     def _advance(self, functions: Functions) -> Any:
-        run, step = self._run, self._step
-        if step >= run.end:
-            raise StopIteration
+        if (ready := self._ready) and not functions:  # Most small batches come this way.
+            self._step += 1
+            return ready.pop()
+        step = self._step
         if self._options.num_threads:  # The user has asked for their code to run on threads.
             if functions != self._functions:
                 self._stop()
             self._functions, functions = functions, ()
         try:
-            most = 1 if self._functions else self._steps_at_once
-            batch = self._engine.take(self._load_steps, step, run.end, most)
-            if functions:
-                batch = apply(functions, batch)
+            if not (ready := self._ready):
+                if step >= (end := self._run.end):
+                    raise StopIteration
+                most = 1 if self._functions else self._steps_at_once
+                ready = self._ready = self._engine.take(self._load_steps, step, end, most)[::-1]
+            batch = apply(functions, ready.pop()) if functions else ready.pop()
             self._step = step + 1
         except BaseException:
             # The failed batch is still the next one, so nothing is skipped.
@@ -199,7 +195,7 @@ class IndexedIter(EpochIter, LengthReport):
         return batch
 
     def _load_steps(self, numbers: range) -> list[Any]:
-        return [self._load_step(number) for number in numbers]
+        return list(map(self._load_step, numbers))
 
     def _load_step(self, number: int) -> Any:
         run = self._run
@@ -219,12 +215,12 @@ class IndexedIter(EpochIter, LengthReport):
     def _load_batch(
         self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
     ) -> DataBatch:
-        planned = None if hasattr(self.load, "releases_gil") else index.copy()
+        planned = None if self._is_built_in else index.tobytes()
         batch = self._call_load(index, seed)
         # Sorting in place is usual and harmless, unless it moves filler rows away from the end.
-        if planned is not None and planned.tobytes() != index.tobytes():
+        if planned is not None and planned != index.tobytes():
             real = len(index) - pad
-            if sorted(planned[:real]) != sorted(index[:real]):
+            if sorted(np.frombuffer(planned, np.int64, real)) != sorted(index[:real]):
                 raise ValueError(
                     f"{type(self).__name__}.load changed `index` in place, so that samples would "
                     "be lost. Change a copy, and return the rows in the order of `index`"
@@ -275,7 +271,7 @@ class IndexedIter(EpochIter, LengthReport):
     @cached_property
     def _descriptors(self) -> Descriptors:
         data, label = self._describe()
-        if self._plan.num_samples == 0 or (hasattr(self.load, "releases_gil") and (data or label)):
+        if self._plan.num_samples == 0 or (self._is_built_in and (data or label)):
             return data, label
         # A user's load may return anything, so look at what it returns.
         self._stop()
@@ -290,12 +286,12 @@ class IndexedIter(EpochIter, LengthReport):
 
     def _move(self, position: Position) -> None:
         self._stop()
-        if position[:2] != self._position[:2]:
+        if position[:2] != (self._epoch, self._legs):
             vars(self).pop("_run", None)
         self._epoch, self._legs, self._step = position
 
     def _seek(self, epoch: int, step: int = 0) -> None:
-        self._move(self._position.start_of(epoch, self._plan)._replace(step=step))
+        self._move(self._position.moved(self._plan, epoch, step))
 
     def _steps_in(self, epoch: int) -> int:
         return self._plan.steps_in(epoch)
@@ -303,19 +299,20 @@ class IndexedIter(EpochIter, LengthReport):
     def _save(self) -> dict[str, Any]:
         position = self._position
         if self._progress.ran_out:
-            position = position.start_of(self._epoch + 1, self._plan)
+            position = position.moved(self._plan, self._epoch + 1)
         return to_state(self._plan, position)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         position = from_state(self._plan, state)
         in_hand = position[:2] == self._position[:2]
-        run = self._run if in_hand else _Run(self._plan, position, self._options.part_index)
+        run = self._run if in_hand else Run(self._plan, position, self._options.part_index)
         if position.step > run.end or run.end < 0:
             raise ValueError(f"the state is damaged: it is past the end of epoch {position.epoch}")
         self._move(position)
         self._run = run
 
     def _stop(self) -> None:
+        self._ready = []
         if "_engine" in vars(self):
             self._engine.stop()
 
@@ -323,7 +320,7 @@ class IndexedIter(EpochIter, LengthReport):
         """Return the attributes that a copy starts with."""
         passing = ("_run", "_engine", "_current")
         attributes = {name: value for name, value in vars(self).items() if name not in passing}
-        return attributes | {"_functions": ()}
+        return attributes | {"_functions": (), "_ready": []}
 
     def __getstate__(self) -> Any:
         return by_path(self._lasting())

@@ -5,24 +5,20 @@ from __future__ import annotations
 import zlib
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import starmap
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload._core.grouping import group_by_length
-from ndload._core.shuffle import Permutation
 from ndload.formats.arrays import as_array
 from ndload.iterators.boundaries import best_buckets, default_buckets
-from ndload.iterators.length_steps import Steps
+from ndload.iterators.length_steps import LengthSchedule, Steps
 from ndload.iterators.options import Options
 from ndload.iterators.plan import Leg, Plan, Schedule, Settings
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-    from ndload.iterators.plan import Step
 
     Ints = NDArray[np.int64]
 
@@ -272,48 +268,3 @@ class LengthPlan(Plan):
     def __getstate__(self) -> dict[str, Any]:
         derived = ("lengths", "histogram", "steps")
         return {name: value for name, value in vars(self).items() if name not in derived}
-
-
-class LengthSchedule(Schedule):
-    """`steps` in one epoch's order, with that epoch's order of each bucket."""
-
-    def __init__(self, plan: Plan, steps: Steps, epoch: int, leg: int) -> None:
-        self.table, self.num_steps = steps.table, len(steps.table)
-        self.num_dropped = steps.num_dropped
-        self.order = Permutation(self.num_steps, plan.order_seed(epoch, leg, 0))
-        # Bucket lengths are the keys of their shuffles; none is 0.
-        self.groups = [
-            (members, Permutation(len(members), plan.order_seed(epoch, leg, bucket)), bucket)
-            for members, bucket in zip(steps.groups, steps.buckets, strict=True)
-        ]
-
-    def step(self, number: int, rank: int) -> Step:
-        return self._batch(*self.table[self.order.at(number), rank].tolist())
-
-    def steps(self, numbers: range, rank: int) -> list[Step]:
-        """Return `step` of consecutive numbers, more quickly."""
-        rows = self.table[self.order.take(numbers.start, len(numbers)), rank]
-        return list(starmap(self._batch, rows.tolist()))
-
-    def _batch(self, group: int, start: int, count: int, pad: int) -> Step:
-        members, order, bucket = self.groups[group]
-        places = order.take(start, count)
-        if pad:
-            filler = np.resize(order.take(0, min(pad, order.size)), pad)
-            places = np.concatenate([places, filler])
-        return members[places], pad, bucket
-
-    def taken_before(self, number: int) -> Ints:
-        """Return the samples that all ranks get in the first `number` steps."""
-        if number > self.num_steps:
-            raise ValueError("the state is damaged: it is past the end of its epoch")
-        group, start, count, _ = self.table[self.order.take(0, number)].reshape(-1, 4).T
-        taken = [np.empty(0, np.int64)]
-        by_group = np.argsort(group, kind="stable")
-        cuts = np.searchsorted(group[by_group], np.arange(len(self.groups) + 1))
-        for (members, order, _), low, high in zip(self.groups, cuts, cuts[1:], strict=False):
-            own = by_group[low:high]
-            skips = start[own] - (np.cumsum(count[own]) - count[own])
-            places = np.repeat(skips, count[own]) + np.arange(count[own].sum())
-            taken.append(members[order.take(0, order.size)[places]])
-        return np.concatenate(taken)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ndload.iterators.plan import Settings
+from ndload._core.shuffle import Permutation
+from ndload.iterators.plan import Plan, Schedule, Settings
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from ndload.iterators.plan import Step
 
     Ints = NDArray[np.int64]
 
@@ -45,6 +49,50 @@ class Steps:
         least = rows[table[:, 0]] if handle == "pad" else 1
         table[:, 3] = np.maximum(least - table[:, 2], 0)
         self.table = table.reshape(-1, parts, 4)
+
+
+class LengthSchedule(Schedule):
+    """`steps` in one epoch's order, with that epoch's order of each bucket."""
+
+    def __init__(self, plan: Plan, steps: Steps, epoch: int, leg: int) -> None:
+        self.table, self.num_steps = steps.table, len(steps.table)
+        self.num_dropped = steps.num_dropped
+        self.order = Permutation(self.num_steps, plan.order_seed(epoch, leg, 0))
+        # Bucket lengths are the keys of their shuffles; none is 0.
+        self.groups = [
+            (Permutation(len(members), plan.order_seed(epoch, leg, bucket), members), bucket)
+            for members, bucket in zip(steps.groups, steps.buckets, strict=True)
+        ]
+
+    def step(self, number: int, rank: int) -> Step:
+        return self._batch(*self.table[self.order.at(number), rank].tolist())
+
+    def steps(self, numbers: range, rank: int) -> list[Step]:
+        rows = self.table[self.order.take(numbers.start, len(numbers)), rank]
+        return list(starmap(self._batch, rows.tolist()))
+
+    def _batch(self, group: int, start: int, count: int, pad: int) -> Step:
+        order, bucket = self.groups[group]
+        index = order.take(start, count)
+        if pad:
+            filler = np.resize(order.take(0, min(pad, order.size)), pad)
+            index = np.concatenate([index, filler])
+        return index, pad, bucket
+
+    def taken_before(self, number: int) -> Ints:
+        """Return the samples that all ranks get in the first `number` steps."""
+        if number > self.num_steps:
+            raise ValueError("the state is damaged: it is past the end of its epoch")
+        group, start, count, _ = self.table[self.order.take(0, number)].reshape(-1, 4).T
+        taken = [np.empty(0, np.int64)]
+        by_group = np.argsort(group, kind="stable")
+        cuts = np.searchsorted(group[by_group], np.arange(len(self.groups) + 1))
+        for (order, _), low, high in zip(self.groups, cuts, cuts[1:], strict=False):
+            own = by_group[low:high]
+            skips = start[own] - (np.cumsum(count[own]) - count[own])
+            places = np.repeat(skips, count[own]) + np.arange(count[own].sum())
+            taken.append(order.take(0, order.size)[places])
+        return np.concatenate(taken)
 
 
 def _fewest_merges(ends: Ints, rows: Ints, parts: int) -> tuple[int, Ints]:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
-from itertools import repeat
 from typing import TYPE_CHECKING, Any
 
-from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch
+from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.iterators.desc import DataDesc, Descriptors
+from ndload.iterators.engine import GROUP_STEPS
 from ndload.iterators.indexed import IndexedIter, releases_gil
 from ndload.iterators.rows import Rows, by_name, named, prepared
 
@@ -16,10 +15,9 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-# Small batches are gathered several at a time, up to these limits, and handed out as slices. That
+# Small batches are gathered several at a time, up to this size, and handed out as slices. That
 # shares the cost of the calls, and makes each load long enough to be worth a thread.
 GROUP_BYTES = 4 << 20
-GROUP_STEPS = 128
 
 
 class NDArrayIter(IndexedIter):
@@ -84,35 +82,30 @@ class NDArrayIter(IndexedIter):
         self.num_data = len(rows[0])
         self._rows, self._num_inputs = rows, len(data)
         descs = [each.describe(self.batch_size, layouts[each.name]) for each in rows]
-        self._data_descs, self._label_descs = descs[: len(data)], descs[len(data) :]
-        sliceable = all(each.axis == 0 and each.is_dense for each in rows)
+        self._descs = descs[: len(data)], descs[len(data) :]
+        sliceable = all(each.takes_blocks for each in rows)
         if sliceable and type(self).load is NDArrayIter.load and self._options.num_threads != 0:
-            row_bytes = sum(each.dtype.itemsize * math.prod(each.shape[1:]) for each in rows) + 8
+            row_bytes = sum(each.row_bytes for each in rows) + 8
             self._steps_at_once = max(min(GROUP_BYTES // row_bytes // batch_size, GROUP_STEPS), 1)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
         """Return the rows that `index` names."""
         arrays, split = [rows.take(index) for rows in self._rows], self._num_inputs
-        return DataBatch(
-            arrays[:split], arrays[split:], 0, None, None, self._data_descs, self._label_descs
-        )
+        return DataBatch(arrays[:split], arrays[split:], 0, None, None, *self._descs)
 
     def _load_steps(self, numbers: range) -> list[Any]:
         run = self._run
         block = run.schedule.block(numbers, run.rank) if len(numbers) > 1 else None
         if block is None:
             return super()._load_steps(numbers)
-        fields = [rows.take(block).reshape(block.shape + rows.shape[1:]) for rows in self._rows]
-        split = self._num_inputs
-        # Built by map and zip, which cost half as much as a loop here.
-        data = map(list, zip(*fields[:split], strict=False))
-        label = map(list, zip(*fields[split:], strict=False)) if fields[split:] else repeat(None)
-        descs = repeat(self._data_descs), repeat(self._label_descs)
-        batches = list(map(DataBatch, data, label, repeat(0), block, repeat(None), *descs))
-        for batch, seed in zip(batches, map(run.seed, numbers), strict=True):
-            batch.seed = seed
-        return batches
+        count, split = len(block), self._num_inputs
+        fields = [rows.take(block) for rows in self._rows]
+        seeds = run.seeds(numbers[:count])
+        batches = batches_from(
+            count, self._descs, data=fields[:split], label=fields[split:], index=block, seed=seeds
+        )
+        return batches + super()._load_steps(numbers[count:])
 
     def hard_reset(self) -> None:
         """Go back to the very first batch, dropping any rows that were rolled over."""
@@ -120,7 +113,7 @@ class NDArrayIter(IndexedIter):
         self._arrive(None)
 
     def _describe(self) -> Descriptors:
-        return list(self._data_descs), list(self._label_descs)
+        return list(self._descs[0]), list(self._descs[1])
 
     def _suits_threads(self) -> bool:
         return super()._suits_threads() and all(rows.releases_gil for rows in self._rows)

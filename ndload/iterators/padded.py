@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     PaddedStep = tuple[NDArray[np.int64], int, int]
-    Padded = tuple[NDArray[Any], NDArray[np.int64], NDArray[np.bool_]]
+    Padded = tuple[list[NDArray[Any]], list[NDArray[np.int64]], list[NDArray[np.bool_]]]
 
 _TRAILING_LETTERS = {1: "C", 2: "HW", 3: "CHW"}
 
@@ -80,7 +80,7 @@ def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
 class PaddedRows:
     """The sequences of a Ragged from step `skip` on, as rows of `dtype`.
 
-    `take(steps)` returns the rows, their lengths and their mask for each `(index, pad, width)`.
+    `take(steps)` returns lists of rows, of lengths and of masks, by `(index, pad, width)`.
     """
 
     def __init__(
@@ -117,13 +117,12 @@ class PaddedRows:
         sizes = (width, rows) if self.layout[0] == "T" else (rows, width)
         return DataDesc(self.name, sizes + self.trailing, self.dtype, self.layout)
 
-    def _take_converted(self, steps: list[PaddedStep]) -> list[Padded]:
-        results = []
-        for rows, lengths, mask in self._padder.take(steps):
-            rows = rows.astype(self.dtype)
-            rows[~mask] = self.pad_value
-            results.append((rows, lengths, mask))
-        return results
+    def _take_converted(self, steps: list[PaddedStep]) -> Padded:
+        arrays, lengths, masks = self._padder.take(steps)
+        arrays = [array.astype(self.dtype) for array in arrays]
+        for array, mask in zip(arrays, masks, strict=True):
+            array[~mask] = self.pad_value
+        return arrays, lengths, masks
 
     def __reduce__(self) -> tuple[Any, ...]:
         return PaddedRows, self.arguments

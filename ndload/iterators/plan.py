@@ -48,12 +48,13 @@ class Schedule(ABC):
     def step(self, number: int, rank: int) -> Step:
         """Return one rank's share of step `number`, counted from this schedule's start."""
 
+    def steps(self, numbers: range, rank: int) -> list[Step]:
+        """Return `step` of consecutive numbers."""
+        return [self.step(number, rank) for number in numbers]
+
     def block(self, numbers: range, rank: int) -> NDArray[np.int64] | None:
-        """Return several steps' sample numbers as rows, or None unless all are alike and real."""
-        steps = [self.step(number, rank) for number in numbers]
-        if any(pad or len(index) != len(steps[0][0]) for index, pad, _ in steps):
-            return None
-        return np.array([index for index, _, _ in steps])
+        """Return the sample numbers of the leading full steps as rows, if that is quicker."""
+        return None
 
 
 class Plan(ABC):

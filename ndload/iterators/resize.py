@@ -30,7 +30,8 @@ class ResizeIter(Wrapper):
         self._inner = inner = with_epochs(data_iter)
         super().__init__(inner.batch_size)
         self._in_lockstep, self._resumable = inner._in_lockstep, inner._resumable
-        self._first_inner_epoch = inner.epoch
+        # An epoch, and the inner epoch and step at its start: the first, and the last worked out.
+        self._origin = self._landmark = 0, inner.epoch, 0
 
     def __repr__(self) -> str:
         return f"ResizeIter({self._inner!r}, size={self.size})"
@@ -82,8 +83,10 @@ class ResizeIter(Wrapper):
 
     def _inner_place(self, epoch: int, step: int) -> tuple[int, int]:
         """Return the inner epoch and step that a run without interruptions would be at."""
-        inner_epoch, inner_step = self._first_inner_epoch, 0
-        for outer in range(epoch + 1):
+        start = self._landmark if self._landmark[0] <= epoch else self._origin
+        first, inner_epoch, inner_step = start
+        for outer in range(first, epoch + 1):
+            self._landmark = outer, inner_epoch, inner_step
             inner_step += self.size if outer < epoch else step
             while inner_step and inner_step > (steps := self._inner._steps_in(inner_epoch)):
                 inner_epoch += 1

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -80,21 +82,34 @@ class Rows:
         #: Whether a kernel does the copying, so that threads can share the work.
         self.releases_gil = True
         take: Callable[[NDArray[Any]], Any]
-        self.is_dense = isinstance(source, np.ndarray) and not source.dtype.hasobject
-        if self.is_dense:
+        #: Whether `take` also accepts a matrix, for a batch from each row, and cannot fail on one.
+        self.takes_blocks = isinstance(source, np.ndarray) and (
+            self.dtype == source.dtype or source.dtype.kind not in "OSUT"
+        )
+        if isinstance(source, np.ndarray) and not source.dtype.hasobject:
             take = DenseRows(source, axis, name, pool).take
+        elif isinstance(source, np.ndarray):
+            self.releases_gil = False
+            take = partial(_take_objects, source, name, axis)
         elif is_sparse(source) or isinstance(source, RowSparse):
             if axis != 0:
                 raise ValueError(f"{name!r} is sparse, so its layout must begin with N")
-            take = (_SparseRows if is_sparse(source) else _StoredRows)(source, name, pool).take
+            take = (_SparseRows if is_sparse(source) else _RowSparseRows)(source, name, pool).take
         else:
             self.releases_gil = False
-            take = _IndexedRows(source, name, axis).take
+            take = partial(_take_stored, source, name, axis)
         wanted = self.dtype
         self.take = take if wanted == source.dtype else lambda index: take(index).astype(wanted)
 
     def __len__(self) -> int:
         return self.shape[self.axis]
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one sample in a dense batch."""
+        return self.dtype.itemsize * math.prod(
+            self.shape[: self.axis] + self.shape[self.axis + 1 :]
+        )
 
     def describe(self, batch_size: int | None, layout: str | None = None) -> DataDesc:
         """Return the descriptor of batches of `batch_size` rows."""
@@ -141,7 +156,7 @@ class _SparseRows:
         return batch
 
 
-class _StoredRows:
+class _RowSparseRows:
     """Dense batches from a RowSparse."""
 
     def __init__(self, array: RowSparse, name: str, pool: Pool) -> None:
@@ -158,18 +173,17 @@ class _StoredRows:
         return batch
 
 
-class _IndexedRows:
-    """Rows through the source's own indexing: h5py, zarr, and arrays of Python objects."""
+def _take_objects(source: NDArray[Any], name: str, axis: int, index: NDArray[Any]) -> Any:
+    _check(index, name, source.shape[axis])
+    found = source[(slice(None),) * axis + (index,)]
+    return np.ascontiguousarray(np.moveaxis(found, axis, 0) if index.ndim == 2 else found)
 
-    def __init__(self, source: Any, name: str, axis: int) -> None:
-        self.source, self.name, self.axis = source, name, axis
 
-    def take(self, index: NDArray[Any]) -> Any:
-        _check(index, self.name, self.source.shape[self.axis])
-        # h5py reads only ascending, distinct rows, and a run of rows far faster as a slice.
-        rows, places = np.unique(index, return_inverse=True)
-        first = int(rows[0]) if len(rows) else 0
-        is_run = len(rows) == 0 or rows[-1] - first == len(rows) - 1
-        wanted = slice(first, first + len(rows)) if is_run else rows
-        found = np.asarray(self.source[(slice(None),) * self.axis + (wanted,)])
-        return found.take(places, self.axis)
+def _take_stored(source: Any, name: str, axis: int, index: NDArray[Any]) -> Any:
+    """h5py and zarr read only ascending, distinct rows, and a run of rows far faster as a slice."""
+    _check(index, name, source.shape[axis])
+    rows, places = np.unique(index, return_inverse=True)
+    first = int(rows[0]) if len(rows) else 0
+    is_run = len(rows) == 0 or rows[-1] - first == len(rows) - 1
+    wanted = slice(first, first + len(rows)) if is_run else rows
+    return np.asarray(source[(slice(None),) * axis + (wanted,)]).take(places, axis)

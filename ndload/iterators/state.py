@@ -18,13 +18,33 @@ class Position(NamedTuple):
     legs: tuple[Leg, ...]
     step: int
 
-    def start_of(self, epoch: int, plan: Plan) -> Position:
-        """Return the position at which `epoch` begins."""
-        legs = self.legs if plan.carries_over else ()
+    def moved(self, plan: Plan, epoch: int, step: int = 0) -> Position:
+        """Return the position at a step of `epoch`, counted from that epoch's start."""
+        if not plan.carries_over:
+            return Position(epoch, (), step)
         # A leg of no steps records the settings under which its epoch was reached.
-        return Position(
-            epoch, tuple(leg for leg in legs if (leg.epoch, leg.steps) <= (epoch, 0)), 0
-        )
+        legs = tuple(leg for leg in self.legs if (leg.epoch, leg.steps) <= (epoch, 0))
+        return Position(epoch, legs, step)
+
+
+class Run:
+    """One rank's view of the schedule that a position lies in."""
+
+    def __init__(self, plan: Plan, position: Position, rank: int) -> None:
+        epoch, legs, _ = position
+        self.schedule = plan.schedule(epoch, legs)
+        self.epoch, self.rank, self.end = epoch, rank, self.schedule.num_steps
+        self.earlier_steps = sum(leg.steps for leg in legs if leg.epoch == epoch) if legs else 0
+        self._seed_at, self._parts = plan.batch_seeds(epoch, legs).at, plan.settings.num_parts
+
+    def seed(self, number: int) -> int:
+        """Return the seed of this rank's batch in one step."""
+        return self._seed_at(number * self._parts + self.rank)
+
+    def seeds(self, numbers: range) -> tuple[int, ...]:
+        """Return `seed` of consecutive steps."""
+        first, end = numbers.start * self._parts + self.rank, numbers.stop * self._parts
+        return tuple(map(self._seed_at, range(first, end, self._parts)))
 
 
 def to_state(plan: Plan, position: Position) -> dict[str, Any]:

@@ -89,13 +89,40 @@ def test_any_dtype_stride_and_axis_matches_numpy(dtype):
         taken = Rows(array, "x", Pool(), axis).take(index)
         assert taken.dtype == array.dtype and taken.flags.c_contiguous
         assert np.array_equal(taken, array.take(index, axis))
+        block = np.stack([index, np.arange(len(index)) % array.shape[axis], index[::-1]])
+        for batch, own in zip(Rows(array, "x", Pool(), axis).take(block), block, strict=True):
+            assert batch.flags.c_contiguous and np.array_equal(batch, array.take(own, axis))
+
+
+@pytest.mark.parametrize("width", [1, 9, 15, 16, 17, 32, 33])
+def test_rows_of_any_width_in_order_and_nearly_so(width):
+    source = np.random.default_rng(0).integers(0, 256, (1200, width), np.uint8)
+    for swapped in ([], [3, 4], [511, 512], [1098, 1099]):
+        index = np.arange(50, 1150)
+        index[swapped] = index[swapped[::-1]]
+        assert np.array_equal(Rows(source, "x", Pool()).take(index), source[index])
+
+
+def test_text_that_cannot_be_converted_fails_in_its_own_batch():
+    it, seen = NDArrayIter(np.array(["1", "2", "3", "four"]), dtype=float), []
+    with pytest.raises(ValueError, match="four"):
+        seen.extend(batch["data"].item() for batch in it)
+    assert seen == [1, 2, 3]
+
+
+def test_names_follow_a_batch_that_is_edited():
+    batch = next(NDArrayIter({"a": np.zeros(4)}, {"y": np.ones(4)}, 2))
+    assert batch["y"] is batch.label[0] and "b" not in batch
+    batch.data.append(np.arange(2))
+    batch.provide_data = ["a", "b"]
+    assert batch["b"] is batch.data[1] and batch["y"] is batch.label[0]
 
 
 @pytest.mark.parametrize("width", [100, 101])
 def test_a_large_batch_from_an_unaligned_source(width):
     raw = np.random.default_rng(0).integers(0, 256, 1 + 500 * width * 4, np.uint8)
     source = raw[1:].view(np.int32).reshape(500, width)
-    index = np.arange(50_000) * 7 % 500
+    index = np.arange(70_000) * 7 % 500
     assert np.array_equal(Rows(source, "x", Pool()).take(index), source[index])
 
 

@@ -168,9 +168,20 @@ def test_load_by_hand():
         it.load([-1], 0)
 
 
-def test_offsets_changed_later_are_an_error():
+def test_offsets_edited_later_cut_no_sequence():
+    offsets = np.array([0, 2, 4])
+    ragged = Ragged(np.arange(4), offsets)
+    it = BucketIter(ragged, batch_size=2, shuffle=False)
+    offsets[1] = 1
+    assert next(it)["data"].tolist() == [[0, 1], [2, 3]]
+    with pytest.raises(ValueError, match="read-only"):
+        ragged.offsets[1] = 1
+
+
+def test_offsets_forced_out_of_range_are_an_error():
     ragged = Ragged.from_list([[1], [2]])
     it = BucketIter(ragged, batch_size=2)
+    ragged.offsets.flags.writeable = True
     ragged.offsets[2] = 10**12
     with pytest.raises(ValueError, match="offsets of 'data' changed at sequence 1"):
         next(it)

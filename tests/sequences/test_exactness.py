@@ -38,6 +38,6 @@ def test_markers_do_not_round():
 @pytest.mark.parametrize("make", [lambda r: BucketIter(r, None, 2), lambda r: PackedIter(r, 4, 2)])
 def test_offsets_are_checked_again_by_iterators(make):
     ragged = Ragged.from_list([[1, 2], [3], [4, 5, 6]])
-    ragged.offsets[1] = 9
+    ragged.offsets = np.array([0, 9, 3, 6])
     with pytest.raises(ValueError, match=r"offsets\[1\] is 9"):
         make(ragged)

@@ -74,8 +74,12 @@ def test_indexing():
     for key in (slice(1, 3), slice(3, 1), slice(None, None, -2), slice(-2, 99)):
         assert listed(ragged[key]) == LISTS[key]
     assert listed(ragged[[3, 0]]) == listed(ragged[ragged.lengths > 1])[::-1] == LISTS[::-3]
-    with pytest.raises(IndexError):
-        ragged[4]
+    assert listed(ragged[[]]) == []
+    frames = Ragged(np.arange(12.0).reshape(6, 2), [0, 1, 1, 4, 6])
+    assert listed(frames[[2, 1, 0]]) == [[[2, 3], [4, 5], [6, 7]], [], [[0, 1]]]
+    for wrong in (4, -5, [4]):
+        with pytest.raises(IndexError):
+            ragged[wrong]
 
 
 @pytest.mark.parametrize("dtype", [np.uint16, np.int64, np.float32])
