@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip install --quiet
 # stubtest and cython-lint run other tools by name.
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build demo test test-integration test-versions lint docs fuzz bench clean
+.PHONY: build demo test test-integration test-versions lint docs fuzz stress bench clean
 
 # Two steps, so that make sees that installing has just compiled the kernels.
 build: $(VENV)/.base
@@ -38,6 +38,9 @@ lint: build $(VENV)/.lint
 
 fuzz: build $(VENV)/.test
 	$(BIN)/python -m tests.fuzz $(ARGS)
+
+stress: build $(VENV)/.test
+	$(BIN)/python -m pytest tests/stress --full -v -s $(ARGS)
 
 bench: build $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)

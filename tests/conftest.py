@@ -19,3 +19,13 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("set NDLOAD_TEST_DATA to the folder of third-party files")
     return REAL_DATA
+
+
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="run tests/stress at full length")
+
+
+@pytest.fixture(scope="session")
+def repeats(request):
+    """Choose between a stress test's quick count and its full one."""
+    return lambda quick, full: full if request.config.getoption("--full") else quick

@@ -66,7 +66,9 @@ def fuzz(targets, seconds, seed):
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("targets", nargs="*", help="NAME of each target_NAME.py (default: all)")
-    parser.add_argument("--seconds", type=float, default=20, help="of processor time, for each target")
+    parser.add_argument(
+        "--seconds", type=float, default=20, help="of processor time, for each target"
+    )
     parser.add_argument("--seed", type=int, default=random.randrange(2**32))
     parser.add_argument("--pytest", nargs=argparse.REMAINDER, help="run pytest with these instead")
     arguments = parser.parse_args()

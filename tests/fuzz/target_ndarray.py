@@ -24,6 +24,8 @@ def contents(arrays):
             parts = [value.data, value.indices]
             if np.prod([max(dim, 1) for dim in value.shape], dtype=float) < 1e5:
                 parts.append(value.toarray())
+        # A view of a big-endian npy keeps that order.
+        parts = [part.astype(part.dtype.newbyteorder("=")) for part in parts]
         result.append((key, [(part.shape, part.dtype.name, part.tobytes()) for part in parts]))
     return result
 
