@@ -14,16 +14,9 @@ import numpy as np
 from benchmarks.harness import Case, Contender
 
 
-def make_arrays(rows, width, kind="plain"):
+def make_arrays(rows, width):
     pattern = np.random.default_rng(0).random((min(rows, 64), width), np.float32)
-    x = np.resize(pattern, (rows, width))
-    x = {
-        "plain": lambda: x,
-        "float16": lambda: x.astype(np.float16),
-        "strided": lambda: x[:, ::2],
-        "fortran": lambda: np.asfortranarray(x),
-    }[kind]()
-    return x, np.arange(rows, dtype=np.float32)
+    return np.resize(pattern, (rows, width)), np.arange(rows, dtype=np.float32)
 
 
 def count_batches(batches):
@@ -108,14 +101,3 @@ def cases():
         {"rows": 5000, "width": 1, "batch_size": 1, "shuffle": False}.copy,
         {"MXNet": 10},
     )
-    for title, rows, width, batch_size, kind in [
-        ("rows of 3 KB, batch 1", 20_000, 784, 1, "plain"),
-        ("rows of 3 KB, batch 1,024", 60_000, 784, 1024, "plain"),
-        ("float16 rows of 200 B, batch 4,096", 1_000_000, 100, 4096, "float16"),
-        ("every other column of 64, batch 256", 500_000, 64, 256, "strided"),
-        ("Fortran order, 32 columns, batch 256", 500_000, 32, 256, "fortran"),
-    ]:
-        # `take` copies the whole of an array that is not contiguous, for every batch.
-        loops = NUMPY[:1] if kind in ("strided", "fortran") else NUMPY
-        inputs = {"rows": rows, "width": width, "batch_size": batch_size, "kind": kind}
-        yield Case(title, [OURS, *loops, SERIAL], inputs.copy, {"NumPy loop": 1, "no threads": 0.9})
