@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 import re
 
-from benchmarks import harness, report, suites
+from benchmarks import chart, harness, report, suites
 
 
 def main():
@@ -33,6 +33,7 @@ def main():
             path = harness.ROOT / "docs" / "benchmarks" / f"{name}.md"
             path.parent.mkdir(exist_ok=True)
             path.write_text(report.page(name, suite, table, versions), encoding="utf-8")
+            chart.draw()
 
 
 if __name__ == "__main__":
