@@ -40,9 +40,13 @@ class DataBatch:
         provide_label: Sequence[Any] | None = None,
         **extras: Any,
     ) -> None:
-        if type(data) is not list:
+        if type(data) is np.ndarray:
+            data = [data]
+        elif type(data) is not list:
             data, provide_data = _listed(data, provide_data)
-        if type(label) is not list:
+        if type(label) is np.ndarray:
+            label = [label]
+        elif type(label) is not list:
             label, provide_label = _listed(label, provide_label)
         self.data: list[Any] = data
         self.label: list[Any] = label
@@ -142,6 +146,17 @@ def inherit(batch: DataBatch, original: DataBatch) -> DataBatch:
     return batch
 
 
+def with_declared(fields: Sequence[Any] | None, iterator: object, side: str) -> Sequence[Any]:
+    """Return a batch's names, with the layouts of the descriptors that its iterator declares."""
+    if fields and type(fields[0]) is DataDesc:
+        return fields
+    declared = getattr(iterator, side) or ()
+    if fields is None:
+        return declared
+    by_name = {desc[0]: desc for desc in declared}
+    return [by_name.get(field, field) for field in fields]
+
+
 def generalise(batches: list[DataBatch], batch_size: int | None, known: list[Any]) -> Descriptors:
     """Return an iterator's descriptors of data and of labels, from some of its batches.
 
@@ -171,8 +186,6 @@ def generalise(batches: list[DataBatch], batch_size: int | None, known: list[Any
 
 
 def _listed(arrays: Any, fields: Sequence[Any] | None) -> tuple[list[Any], Sequence[Any] | None]:
-    if type(arrays) is np.ndarray:
-        return [arrays], fields
     if arrays is None:
         return [], fields
     if type(arrays) is dict or isinstance(arrays, Mapping):  # The second test alone is slow.

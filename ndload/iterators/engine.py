@@ -41,7 +41,7 @@ class Engine:
 
     def __init__(self, num_threads: int | None) -> None:
         self._automatic = num_threads is None
-        self._threads = default_threads() if num_threads is None else num_threads
+        self.num_threads = default_threads() if num_threads is None else num_threads
         self._threaded = bool(num_threads)
         self._slowness = 0
         self._workers: Workers | None = None
@@ -60,15 +60,13 @@ class Engine:
 
         `load` returns the batches of up to `most` consecutive steps, all before `end`.
         """
-        if most == 1 and not self._threads:
-            return load(range(step, step + 1))
         if self._workers is not None and self._workers.forked:
             self.stop()
         ahead = self._ahead
         if self._threaded and (ahead or step + max(self._group, 1) < end or not self._automatic):
-            workers = self._workers = self._workers or Workers(self._threads)
+            workers = self._workers = self._workers or Workers(self.num_threads)
             start = ahead[-1][0].stop if ahead else step
-            while start < end and len(ahead) < self._threads + 2:
+            while start < end and len(ahead) < self.num_threads + 2:
                 steps = self._steps_from(start, end, most)
                 ahead.append((steps, workers.submit(partial(load, steps))))
                 start = steps.stop
@@ -96,4 +94,4 @@ class Engine:
         elif self._slowness:
             self._slowness -= 1
         if self._slowness in (0, EVIDENCE):
-            self._threaded = self._slowness > 0 and self._threads > 0
+            self._threaded = self._slowness > 0 and self.num_threads > 0

@@ -135,17 +135,21 @@ class EpochIter(DataIter, ABC):
         return self._loop(progress.loop)
 
     def _loop(self, loop: object) -> Iterator[Any]:
-        take, progress = self.next, self._progress
+        progress, is_plain = self._progress, type(self).next is EpochIter.next
         progress.running = loop
         try:
             while progress.running is loop:
-                yield take()
+                # Going round next() saves a small batch a tenth of its time.
+                batch = self._advance(()) if is_plain else self.next()
+                progress.taken = True
+                yield batch
+                del batch  # The next load may want its memory.
             raise RuntimeError(
                 "another loop over this iterator began while this one was running. "
                 "Give the inner loop an iterator of its own, or use peek() to look at a batch"
             )
         except StopIteration:
-            self._run_out()  # An overriding next() may end the epoch by itself.
+            self._run_out()
         finally:
             if progress.loop is loop:  # Also after a break or an exception.
                 self._stop()

@@ -12,9 +12,9 @@ import numpy as np
 
 from ndload._core.pool import Pool
 from ndload.formats.mapped import by_path
-from ndload.iterators.batch import DataBatch, generalise
+from ndload.iterators.batch import DataBatch, generalise, with_declared
 from ndload.iterators.count_plan import plan_by_count
-from ndload.iterators.desc import DataDesc, Descriptors
+from ndload.iterators.desc import Descriptors
 from ndload.iterators.engine import Engine
 from ndload.iterators.epochs import EpochIter, Functions
 from ndload.iterators.length_plan import plan_by_length
@@ -181,18 +181,24 @@ class IndexedIter(EpochIter, LengthReport):
                 self._stop()
             self._functions, functions = functions, ()
         try:
-            if not (ready := self._ready):
-                if step >= (end := self._run.end):
-                    raise StopIteration
-                most = 1 if self._functions else self._steps_at_once
-                ready = self._ready = self._engine.take(self._load_steps, step, end, most)[::-1]
-            batch = apply(functions, ready.pop()) if functions else ready.pop()
+            batch = self._ready.pop() if self._ready else self._load_next(step)
+            if functions:
+                batch = apply(functions, batch)
             self._step = step + 1
         except BaseException:
             # The failed batch is still the next one, so nothing is skipped.
             self._stop()
             raise
         return batch
+
+    def _load_next(self, step: int) -> Any:
+        if step >= (end := self._run.end):
+            raise StopIteration
+        engine, most = self._engine, 1 if self._functions else self._steps_at_once
+        if most == 1 and not engine.num_threads:
+            return self._load_step(step)
+        self._ready = engine.take(self._load_steps, step, end, most)[::-1]
+        return self._ready.pop()
 
     def _load_steps(self, numbers: range) -> list[Any]:
         return list(map(self._load_step, numbers))
@@ -228,8 +234,11 @@ class IndexedIter(EpochIter, LengthReport):
         batch.pad = pad
         if bucket_key is not None:
             batch.bucket_key = bucket_key
-        batch._data_fields = self._with_declared("provide_data", batch._data_fields)
-        batch._label_fields = self._with_declared("provide_label", batch._label_fields)
+        own, by_class = self.__dict__, self._declared_by_class
+        if "provide_data" in own or "provide_data" in by_class:
+            batch._data_fields = with_declared(batch._data_fields, self, "provide_data")
+        if "provide_label" in own or "provide_label" in by_class:
+            batch._label_fields = with_declared(batch._label_fields, self, "provide_label")
         return batch
 
     def _call_load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
@@ -246,17 +255,10 @@ class IndexedIter(EpochIter, LengthReport):
 
     # Descriptors.
 
-    def _with_declared(self, side: str, fields: Any) -> Any:
-        """Return a batch's names, with the layouts of the descriptors that the user declared."""
-        if fields and type(fields[0]) is DataDesc:
-            return fields
-        if side not in vars(self) and getattr(type(self), side) is getattr(EpochIter, side):
-            return fields
-        declared = getattr(self, side) or ()
-        if fields is None:
-            return declared
-        by_name = {desc[0]: desc for desc in declared}
-        return [by_name.get(field, field) for field in fields]
+    @cached_property
+    def _declared_by_class(self) -> set[str]:
+        sides = "provide_data", "provide_label"
+        return {side for side in sides if getattr(type(self), side) is not getattr(EpochIter, side)}
 
     def _describe(self) -> Descriptors:
         return [], []
