@@ -2,14 +2,18 @@
 
 import ctypes
 import errno
+import io
 import os
 import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 _KEEP_SIZE = 1  # Linux's FALLOC_FL_KEEP_SIZE
+_START_WRITING = 2  # Linux's SYNC_FILE_RANGE_WRITE
+_WRITE_BACK_BYTES = 1 << 22
+_LINUX = sys.platform == "linux" and sys.maxsize > 2**32
 
 
 @contextmanager
@@ -29,7 +33,9 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
         return
     if old and not os.access(path, os.W_OK):  # A rename would ignore the write protection.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
-    target = os.path.realpath(path)
+    target = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
+    if not os.path.isabs(target):  # The working folder may change before the block ends.
+        target = os.path.join(os.getcwd(), target)
     draft = os.path.join(os.path.dirname(target), f".ndload-{os.urandom(8).hex()}.tmp")
     try:
         os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if old else 0o666))
@@ -54,9 +60,27 @@ def atomic_write(path: str | os.PathLike[str], min_size: int = 0) -> Iterator[Bi
 
     `min_size` is a number of bytes that will surely be written.
     """
-    with atomic_path(path) as draft, open(draft, "wb", 1 << 18, opener=_open_as_it_is) as file:
+    kind = _Replacement if _LINUX and os.path.isfile(path) else io.FileIO
+    with (
+        atomic_path(path) as draft,
+        io.BufferedWriter(kind(draft, "wb", opener=_open_as_it_is), 1 << 18) as file,
+    ):
         _reserve(file, min_size)
         yield file
+
+
+class _Replacement(io.FileIO):
+    """A file that must reach the disk, which therefore starts on it while the rest is written."""
+
+    waiting = 0
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self.waiting += count
+        if self.waiting >= _WRITE_BACK_BYTES:
+            self.waiting, whole = 0, (ctypes.c_int64(0), ctypes.c_int64(0))
+            ctypes.CDLL(None).sync_file_range(self.fileno(), *whole, _START_WRITING)
+        return count
 
 
 def _open_as_it_is(path: str, flags: int) -> int:
@@ -69,6 +93,6 @@ def _reserve(file: BinaryIO, size: int) -> None:
 
     Where a file system cannot do this, `os.posix_fallocate` would write every block twice.
     """
-    if sys.platform == "linux" and size >= 1 << 20 and sys.maxsize > 2**32:
+    if _LINUX and size >= 1 << 20:
         extent = ctypes.c_int64(0), ctypes.c_int64(size)
         ctypes.CDLL(None).fallocate(file.fileno(), _KEEP_SIZE, *extent)

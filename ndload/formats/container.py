@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -61,13 +61,12 @@ class Container:
     def check_size(self, positions: Sequence[int]) -> None:
         """Raise if these arrays are too large to be trusted. Only a zip can exceed its file."""
 
-    def find(self, names: Iterable[str | int]) -> list[int]:
+    def find(self, names: Collection[str | int]) -> list[int]:
         """Return the positions of `names`, in file order. Unnamed arrays go by their positions."""
         keys: Sequence[str | int] = self.names or range(len(self.records))
         positions = {key: position for position, key in enumerate(keys)}
         try:
-            wanted = [names] if isinstance(names, str | int) else names
-            return sorted({positions[name] for name in wanted})
+            return sorted(positions[name] for name in names)
         except KeyError as error:
             known = ", ".join(map(repr, keys[:8])) + (", ..." if len(keys) > 8 else "")
             raise KeyError(

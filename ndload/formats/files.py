@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -46,11 +46,7 @@ def load(
     Raises:
         FormatError: The file is damaged, or of another kind.
     """
-    whole = names is None
-    with open_arrays(
-        source, mmap=mmap, whole=whole, eager=whole and not mmap, max_unzipped=max_unzipped
-    ) as container:
-        return _load(container, names, view=mmap, mapped=mmap)
+    return _load(source, names, max_unzipped, view=mmap, mapped=mmap)
 
 
 def load_frombuffer(
@@ -68,9 +64,7 @@ def load_frombuffer(
         raise TypeError(f"expected a buffer, not {type(buffer).__name__}; use load for a path")
     if isinstance(buffer, io.BytesIO):
         buffer = buffer.getbuffer()
-    with open_arrays(buffer, eager=names is None and copy, max_unzipped=max_unzipped) as container:
-        view = not copy and container.source.memory is not None
-        return _load(container, names, view=view, mapped=False)
+    return _load(buffer, names, max_unzipped, view=not copy, mapped=False)
 
 
 def inspect(source: Any) -> list[ArrayInfo]:
@@ -139,11 +133,13 @@ def open_arrays(
     mmap: bool = False,
     whole: bool = False,
     eager: bool = False,
+    only: Collection[str | int] | None = None,
     max_unzipped: int | None = None,
 ) -> Iterator[Container]:
     """Open a file of any format that holds arrays, and read its table of contents.
 
     `whole` says that every array will be read, and `eager` that small ones may be copied at once.
+    With `only`, no other array will be read or described.
     """
     with open_source(source, mmap, whole, identify) as opened:
         kind = identify(opened.name, opened.read(0, HEAD_SIZE))
@@ -157,7 +153,7 @@ def open_arrays(
         elif kind == "npz":
             from ndload.formats.npz import NpzFile
 
-            container = NpzFile(opened, max_unzipped)
+            container = NpzFile(opened, max_unzipped, only)
         else:
             from ndload.formats.safetensors import SafetensorsFile
 
@@ -166,10 +162,17 @@ def open_arrays(
         opened.leave_at(container.end)
 
 
-def _load(container: Container, names: Iterable[str | int] | None, view: bool, mapped: bool) -> Any:
-    positions = container.unread if names is None else container.find(names)
-    container.check_size(positions)
-    values = container.read(positions, view, mapped)
+def _load(
+    source: Any, names: Iterable[str | int] | None, limit: int | None, view: bool, mapped: bool
+) -> Any:
+    only = None if names is None else {names} if isinstance(names, str | int) else set(names)
+    whole = only is None
+    with open_arrays(
+        source, mmap=mapped, whole=whole, eager=whole and not view, only=only, max_unzipped=limit
+    ) as container:
+        positions = container.unread if only is None else container.find(only)
+        container.check_size(positions)
+        values = container.read(positions, view and container.source.memory is not None, mapped)
     for i, position in enumerate(positions):
         if position in container.sparse:
             values[i] = sparse.assemble(values[i])

@@ -5,9 +5,8 @@ from __future__ import annotations
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, Any, BinaryIO
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -26,35 +25,42 @@ MAX_RATIO = 1032
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _FOLDERS = {frozenset((*parts, "shape", "format")): stype for stype, parts in PARTS.items()}
 _SCIPY_MARK = "_is_array"  # a member that tells a csr_array from a csr_matrix
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, OverflowError)
+_PIECE = 1 << 18  # The bytes that are inflated at a time.
 
 
 class NpzFile(Container):
-    """An npz. Members that are stored without compression are read in place."""
+    """An npz. zipfile reads its directory, but not its members: threads would take turns there."""
 
     format = "npz"
 
-    def __init__(self, source: Source, max_unzipped: int | None) -> None:
+    def __init__(
+        self, source: Source, max_unzipped: int | None, only: Collection[str | int] | None
+    ) -> None:
         self.source = source
         self.max_unzipped = 2**30 + 100 * source.size if max_unzipped is None else max_unzipped
         try:
-            self.zip = zipfile.ZipFile(SourceFile(source))
-        except (*_ZIP_ERRORS, OSError, ValueError) as error:
+            listed = zipfile.ZipFile(SourceFile(source)).infolist()
+        except (
+            zipfile.BadZipFile,
+            NotImplementedError,
+            OverflowError,
+            OSError,
+            ValueError,
+        ) as error:
             raise FormatError(
                 f"{source.name}: offset {source.size}: expected a zip that ends with its directory "
                 f"({error}). The file looks truncated or damaged; copy or write it again."
             ) from None
         self.member_of: dict[npy.NpyBlock, zipfile.ZipInfo] = {}
-        records = self.gather(self.members())
+        records = self.gather(self.members(listed), only)
         super().__init__(source, list(records.values()), records)
 
-    def members(self) -> dict[str, zipfile.ZipInfo]:
+    def members(self, listed: list[zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
         """Return the npy members by their names, without the extension."""
         members = {}
-        listed = self.zip.namelist()
-        if any(name.endswith("/data.pkl") for name in listed):
+        if any(member.filename.endswith("/data.pkl") for member in listed):
             raise not_arrays(self.source.name, PYTORCH)
-        for member in self.zip.infolist():
+        for member in listed:
             if member.filename.endswith(".npy"):
                 if member.filename[:-4] in members:
                     raise self.error(member, "expected a new name, found a duplicate")
@@ -62,36 +68,36 @@ class NpzFile(Container):
             elif member.flag_bits & 1 == 0:
                 self.start_of(member)  # A damaged name must not pass for a member of another kind.
         if listed and not members:
-            raise not_arrays(self.source.name, f"a zip of other files, {listed[:3]}; unpack it")
+            found = [member.filename for member in listed[:3]]
+            raise not_arrays(self.source.name, f"a zip of other files, {found}; unpack it")
         return members
 
-    def gather(self, members: dict[str, zipfile.ZipInfo]) -> dict[str, Any]:
-        """Return the record of each array, in the order of their first members."""
+    def gather(
+        self, members: dict[str, zipfile.ZipInfo], only: Collection[str | int] | None
+    ) -> dict[str, Any]:
+        """Return the record of each array, or None if it is not wanted, in the members' order."""
         folders: dict[str, dict[str, zipfile.ZipInfo]] = {}
         for name, member in members.items():
             folder, _, leaf = name.rpartition("/")
             if leaf != _SCIPY_MARK:
                 folders.setdefault(folder, {})[leaf] = member
-        sparse = {name: self.sparse_record(folder) for name, folder in folders.items()}
+        stypes = {name: _FOLDERS.get(frozenset(folder)) for name, folder in folders.items()}
         records: dict[str, Any] = {}
         for name, member in members.items():
             folder = name.rpartition("/")[0]
-            if not sparse.get(folder):
-                records[name] = self.block(member)
+            if not (stype := stypes.get(folder)):
+                records[name] = self.block(member) if only is None or name in only else None
             elif folder in members:
                 raise self.error(members[folder], "expected a new name, found a duplicate")
-            else:
-                records[folder] = sparse[folder]
+            elif folder not in records:
+                wanted = only is None or folder in only
+                records[folder] = self.sparse_record(stype, folders[folder]) if wanted else None
         return records
 
-    def sparse_record(self, folder: dict[str, zipfile.ZipInfo]) -> Sparse | None:
-        """Return the sparse array that a folder holds, if it is one."""
-        stype = _FOLDERS.get(frozenset(folder))
-        if stype is None:
-            return None
+    def sparse_record(self, stype: str, folder: dict[str, zipfile.ZipInfo]) -> Sparse:
+        """Return the sparse array that a folder holds."""
         # MXNet's header here is not valid npy, so only its length is used.
-        with self.opened(folder["format"]) as file:
-            data = file.read(npy.MAX_HEADER)
+        data = self.head(folder["format"], npy.MAX_HEADER)
         word = data[len(npy.read_header(lambda _, n: data[:n], 0, self.about(folder["format"]))) :]
         if word.replace(b"\0", b"") != stype.encode():
             problem = f"expected the sparse format {stype!r}, found {word[:20]!r}"
@@ -109,8 +115,9 @@ class NpzFile(Container):
             start = self.start_of(member)
             block = npy.read_block(self.source.read, start, member.file_size, self.about(member))
         else:
-            with self.opened(member) as file:
-                block = npy.read_block(_reader(file), 0, member.file_size, self.about(member))
+            block = npy.read_block(
+                lambda _, count: self.head(member, count), 0, member.file_size, self.about(member)
+            )
         if len(block.header) + block.nbytes != member.file_size:
             expected = len(block.header) + block.nbytes
             raise self.error(member, f"expected {expected} bytes, found {member.file_size}")
@@ -141,15 +148,29 @@ class NpzFile(Container):
             raise self.error(member, f"expected sizes that agree, but {sizes}")
         return start
 
-    @contextmanager
-    def opened(self, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
-        """Open a member. zipfile checks its CRC when the last byte is read."""
-        self.start_of(member)
-        try:
-            with self.zip.open(member) as file:
-                yield file
-        except (*_ZIP_ERRORS, UnicodeError) as error:
-            raise self.error(member, f"expected intact data, found damage ({error})") from None
+    def head(self, member: zipfile.ZipInfo, count: int) -> bytes:
+        """Return the first `count` bytes of a member, or all that it has."""
+        count = min(count, member.file_size)
+        if member.compress_type == zipfile.ZIP_STORED:
+            return self.source.read(self.start_of(member), count)
+        return b"".join(self.inflate(member, count))
+
+    def inflate(self, member: zipfile.ZipInfo, count: int) -> Iterator[bytes]:
+        """Yield the first `count` bytes of a compressed member, in pieces."""
+        start = self.start_of(member)
+        stop, stream = start + member.compress_size, zlib.decompressobj(-zlib.MAX_WBITS)
+        while count:
+            if not (data := stream.unconsumed_tail):
+                data = self.source.read(start, min(count + 512, _PIECE // 4, stop - start))
+                start += len(data)
+            try:
+                piece = stream.decompress(data, min(count, _PIECE))
+                if not piece and (stream.eof or not data):
+                    raise EOFError("it ends early")
+            except (zlib.error, EOFError) as error:
+                raise self.error(member, f"expected intact data, found damage ({error})") from None
+            count -= len(piece)
+            yield piece
 
     def check_size(self, positions: Sequence[int]) -> None:
         total = sum(info.nbytes for info in map(self.info, positions))
@@ -164,33 +185,28 @@ class NpzFile(Container):
         arrays = dict(zip(stored, super().read_blocks(stored, view, mapped), strict=True))
 
         def finish(block: npy.NpyBlock) -> None:
-            member = self.member_of[block]
-            if block not in arrays:
-                arrays[block] = block.arrange(self.inflate(block), False)
-                return
-            if not mapped:
-                crc = zlib.crc32(bytes_of(arrays[block]).data, zlib.crc32(block.header))
+            member, copied = self.member_of[block], block not in arrays
+            array = self.expand(block) if copied else arrays[block]
+            if copied or not mapped:
+                crc = zlib.crc32(bytes_of(array).data, zlib.crc32(block.header))
                 if crc != member.CRC:
                     found = f"expected the CRC {member.CRC:#010x}, found {crc:#010x}"
                     raise self.error(member, f"{found}. The data is damaged")
-            arrays[block] = block.arrange(arrays[block], view)
+            arrays[block] = block.arrange(array, view and not copied)
 
         # Threads pay only where zlib holds them for long.
         threads = sum(block.nbytes >= SHARE // 8 for block in blocks)
         run_all(finish, blocks, threads if self.source.thread_safe else 1)
         return [arrays[block] for block in blocks]
 
-    def inflate(self, block: npy.NpyBlock) -> Any:
+    def expand(self, block: npy.NpyBlock) -> Any:
         """Return the array of a compressed block."""
-        array = np.empty(block.shape, block.dtype)
-        out = bytes_of(array)
-        with self.opened(self.member_of[block]) as file:
-            file.read(len(block.header))
-            while len(out):
-                chunk = np.frombuffer(file.read(min(len(out), 1 << 18)), np.uint8)
-                if not len(chunk):
-                    raise EOFError(f"{len(out)} bytes are missing")
-                out[: len(chunk)], out = chunk, out[len(chunk) :]
+        array, member = np.empty(block.shape, block.dtype), self.member_of[block]
+        out, at = bytes_of(array), -len(block.header)
+        for piece in self.inflate(member, member.file_size):
+            values = np.frombuffer(piece, np.uint8)[max(0, -at) :]
+            out[max(0, at) :][: len(values)] = values
+            at += len(piece)
         return array
 
     def about(self, member: zipfile.ZipInfo) -> str:
@@ -200,14 +216,6 @@ class NpzFile(Container):
     def error(self, member: zipfile.ZipInfo, problem: str) -> FormatError:
         """Return the error for a problem with a member."""
         return FormatError(f"{self.about(member)}, offset {member.header_offset}: {problem}.")
-
-
-def _reader(file: IO[bytes]) -> Callable[[int, int], bytes]:
-    def read(offset: int, count: int) -> bytes:
-        file.seek(offset)
-        return file.read(count)
-
-    return read
 
 
 def write_npz(file: BinaryIO, infos: Sequence[ArrayInfo], values: Iterable[Any]) -> None:

@@ -25,6 +25,10 @@ Task = TypeVar("Task")
 SHARE = 4 * arena.HUGE_PAGE
 # More threads than this gain nothing: memory bandwidth is the limit.
 MAX_THREADS = 8
+# The most shares that a thread reads in a row. An error or Ctrl-C may wait for that many.
+MAX_RUN = 32
+# The values that are transposed at a time.
+TILE = 4096
 
 
 def read_blocks(source: Source, blocks: list[Block], view: bool, any_alignment: bool) -> list[Any]:
@@ -43,13 +47,24 @@ def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 def write_values(write: Callable[[Any], object], array: NDArray[Any], dtype: np.dtype[Any]) -> None:
     """Write the bytes of `array` as `dtype` in C order, converting a little at a time."""
     if array.size * dtype.itemsize <= SHARE:
-        write(bytes_of(np.ascontiguousarray(array, dtype)).data)
+        write(bytes_of(_in_c_order(array, dtype)).data)
     elif len(array) == 1:
         write_values(write, array[0], dtype)
     else:
         step = max(1, SHARE // (array.size // len(array) * dtype.itemsize))
         for start in range(0, len(array), step):
             write_values(write, array[start : start + step], dtype)
+
+
+def _in_c_order(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
+    if array.ndim < 2 or array.size <= TILE or abs(array.strides[-1]) < 64:
+        return np.ascontiguousarray(array, dtype)
+    # NumPy would go along whole rows, and use one value of each cache line that it fetches.
+    result = np.empty(array.shape, dtype)
+    step = max(8, TILE * array.shape[-1] // array.size)
+    for start in range(0, array.shape[-1], step):
+        result[..., start : start + step] = array[..., start : start + step]
+    return result
 
 
 def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
@@ -87,6 +102,8 @@ def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int)
 
 def _copy(source: Source, blocks: list[Block]) -> list[Any]:
     arrays, large = copy_small(source, blocks, arena.MIN_SIZE)
+    if not large:
+        return arrays
     # A share is a list of (position, first byte, last byte + 1). Shares end where huge pages do,
     # so that no two threads fault in the same one.
     shares: list[list[tuple[int, int, int]]] = []
@@ -102,9 +119,15 @@ def _copy(source: Source, blocks: list[Block]) -> list[Any]:
             room -= arena.padded(stop - start)
             start = stop
 
-    def fill(share: list[tuple[int, int, int]]) -> None:
-        pieces = [(blocks[i].offset + a, bytes_of(arrays[i])[a:b]) for i, a, b in share]
-        source.read_many(pieces)
+    def fill(run: list[list[tuple[int, int, int]]]) -> None:
+        for share in run:
+            pieces = [(blocks[i].offset + a, bytes_of(arrays[i])[a:b]) for i, a, b in share]
+            source.read_many(pieces)
 
-    run_all(fill, shares, len(shares) if source.thread_safe else 1)
+    if len(shares) > 1 and len(large) > 1:
+        source.expect(blocks[large[0]].offset, blocks[large[-1]].offset + arrays[large[-1]].nbytes)
+    # Threads that took turns along a file would defeat the system's read-ahead from a disk.
+    threads = min(usable_cores(), MAX_THREADS) if source.thread_safe else 1
+    size = min(MAX_RUN, -(-len(shares) // threads))
+    run_all(fill, [shares[i : i + size] for i in range(0, len(shares), size)], threads)
     return arrays

@@ -57,6 +57,9 @@ class Source:
         self.read_into(offset, out)
         return out.tobytes()
 
+    def expect(self, start: int, stop: int) -> None:
+        """Get ready for a long read of these bytes, of which a few have been read already."""
+
     def leave_at(self, offset: int) -> None:
         """Put a caller's file at `offset`, so that it can read what follows."""
         if self.file is not None:
@@ -101,6 +104,29 @@ class FileSource(Source):
                 )
             offset, out = offset + count, out[count:]
 
+    def read(self, offset: int, count: int) -> bytes:
+        count = max(0, min(count, self.size - offset))
+        if self.thread_safe and count:  # One call nearly always does it, with no copy.
+            data = os.pread(self.file.fileno(), count, self.start + offset)
+            if len(data) == count:
+                return data
+        return super().read(offset, count)
+
+    def expect(self, start: int, stop: int) -> None:
+        # Linux stops reading ahead at a page that it has. So in a file that is otherwise still on
+        # the disk, the pages that were fetched for their headers would halve the speed.
+        if self.thread_safe and start < stop and hasattr(os, "RWF_NOWAIT"):
+            start, size = self.start + start, stop - start
+            with suppress(OSError):  # Not every file system can tell.
+                if not any(self._is_cached(start + size // 13 * i) for i in (1, 5, 9, 12)):
+                    os.posix_fadvise(self.file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+
+    def _is_cached(self, position: int) -> bool:
+        try:
+            return bool(os.preadv(self.file.fileno(), [bytearray(1)], position, os.RWF_NOWAIT))
+        except BlockingIOError:
+            return False
+
     def read_many(self, pieces: list[Piece]) -> None:
         # Where only headers lie between the pieces, one call can read them all.
         if self.thread_safe and 1 < len(pieces) <= _MAX_BUFFERS // 2:
@@ -140,7 +166,9 @@ class SourceFile(io.RawIOBase):
 
 def is_url(location: object) -> bool:
     """Whether `location` is for fsspec, such as "s3://..." or "simplecache::https://..."."""
-    return isinstance(location, str) and bool(re.match(r"[A-Za-z][\w+.:-]+://", location))
+    if not isinstance(location, str) or "://" not in location:
+        return False
+    return bool(re.match(r"[A-Za-z][\w+.:-]+://", location))
 
 
 def local_path(location: Any) -> Any:
@@ -199,11 +227,12 @@ def open_source(source: Any, mmap: bool, whole: bool, vet: Vet) -> Iterator[Sour
             return
 
         opened: Source
-        if mmap:
-            if not (_can_seek(file) and type(getattr(file, "raw", file)) is io.FileIO):
-                raise ValueError(f"mmap=True needs an ordinary local file, and {name} is not one")
+        if mmap and not (_can_seek(file) and type(getattr(file, "raw", file)) is io.FileIO):
+            raise ValueError(f"mmap=True needs an ordinary local file, and {name} is not one")
+        if mmap or type(file) is io.BytesIO:
             file.flush()
-            opened = MemorySource(map_open_file(file)[file.tell() :], name)
+            memory = map_open_file(file) if mmap else as_bytes(file.getvalue())
+            opened = MemorySource(memory[file.tell() :], name)
             opened.file, opened.start = file, file.tell()
         elif _can_seek(file):
             opened = FileSource(file, name)
