@@ -14,12 +14,11 @@ import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload._core.csr import Csr
+from ndload._core.finder import EdgeFinder
 from ndload._core.numbering import Numbering
-from ndload._core.sample_layout import lay_out
-from ndload.graph.base import MAX_FANOUT, Settings
 from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector, check_range
 from ndload.graph.edges import as_weights
-from ndload.graph.matrices import as_matrix, checked, ids_at, make_csr, structure
+from ndload.graph.matrices import as_matrix, as_operand, make_csr
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -85,8 +84,10 @@ def dgl_csr_neighbor_non_uniform_sample(
     after another by weight, never one of weight 0, and lists them by id. The outputs are vertices,
     edges, probability and layers; the third is float32 `probability[vertices[:k]]`, then 0.
     """
-    weights = as_vector(probability, "probability")
-    return _sample(csr_matrix, weights, seed_arrays, num_hops, num_neighbor, max_num_vertices, rng)
+    if probability is None:
+        raise TypeError("probability is None; use dgl_csr_neighbor_uniform_sample for even odds")
+    sizes = num_hops, num_neighbor, max_num_vertices
+    return _sample(csr_matrix, probability, seed_arrays, *sizes, rng)
 
 
 def dgl_subgraph(
@@ -97,8 +98,7 @@ def dgl_subgraph(
     Vertices are numbered by position, and edges from 0. With `return_mapping`, a second group of
     arrays holds the graph's own edge ids. A single output is not put in a list.
     """
-    matrix = as_matrix(graph, with_ids=True)
-    bare = structure(graph, matrix)
+    operand = as_operand(graph)
     parts = []
     for array in _at_least_one(vertex_arrays, "vertex array"):
         vertices = as_ids(array, "vertices")
@@ -108,10 +108,11 @@ def dgl_subgraph(
                 f"vertices[{i}] is {vertices[i]} after {vertices[i - 1]}, but they must ascend "
                 "without repeats. Use numpy.unique, or Graph.subgraph for any order."
             )
-        found = bare.subgraph(vertices)
-        sources, targets = found.edge_index
+        (sources, targets), positions = operand.inducers.run(vertices.astype(np.int64))
         indptr = np.bincount(targets + 1, minlength=len(vertices) + 1).cumsum()
-        parts.append((indptr, sources, ids_at(matrix, found.edge_ids) if return_mapping else None))
+        parts.append(
+            (indptr, sources, operand.matrix.ids_at(positions) if return_mapping else None)
+        )
     return _renumbered(parts)
 
 
@@ -134,13 +135,17 @@ def dgl_graph_compact(
         )
     parts = []
     for edges, listed, size in zip(graph_data, graph_data[len(sizes) :], sizes, strict=False):
-        matrix = checked(as_matrix(edges, with_ids=True))
+        matrix = as_matrix(edges, with_ids=True).checked()
         vertices = as_ids(listed, "the vertex array of a sample", matrix.shape[0] + 1)
         if size != vertices[-1]:
             raise ValueError(f"graph_sizes has {size}, but the vertex array counts {vertices[-1]}")
         if not 0 <= size < len(vertices) or matrix.indptr[size] != len(matrix.indices):
             raise ValueError(f"the rows of the sample do not fit a count of {size} vertices")
-        ids = ids_at(matrix, np.arange(len(matrix.indices))) if return_mapping else None
+        ids = (
+            matrix.ids_at(np.arange(len(matrix.indices), dtype=np.int64))
+            if return_mapping
+            else None
+        )
         columns = _places(matrix.indices, vertices[:size])
         parts.append((matrix.indptr[: size + 1].astype(np.int64), columns, ids))
     return _renumbered(parts)
@@ -156,7 +161,8 @@ def edge_id(data: Any, u: ArrayLike, v: ArrayLike) -> NDArray[Any]:
     if len(rows) != len(columns):
         raise ValueError(f"u has {len(rows)} entries, but v has {len(columns)}")
     check_range(rows, "u", matrix.shape[0])
-    positions = Csr(matrix.indptr, matrix.indices, matrix.shape[1]).find_edges(columns, rows)
+    finder = EdgeFinder(Csr(matrix.indptr, matrix.indices, matrix.shape[1]))
+    positions = finder.positions(columns, rows)
     if matrix.values is None:
         return positions
     present = positions >= 0
@@ -170,74 +176,52 @@ def edge_id(data: Any, u: ArrayLike, v: ArrayLike) -> NDArray[Any]:
 
 def dgl_adjacency(data: Any) -> Any:
     """Return a csr array with the same entries, in which each value is float32 1."""
-    indptr, indices, _, shape = checked(as_matrix(data))
-    return make_csr(indptr.copy(), indices.copy(), np.ones(len(indices), np.float32), shape)
+    matrix = as_matrix(data).checked()
+    ones = np.ones(len(matrix.indices), np.float32)
+    return make_csr(matrix.indptr.copy(), matrix.indices.copy(), ones, matrix.shape)
 
 
 def _sample(
     source: Any,
-    weights: NDArray[Any] | None,
+    weights: ArrayLike | None,
     seed_arrays: Sequence[ArrayLike],
     num_hops: int,
     num_neighbor: int,
     max_num_vertices: int,
     rng: Rng,
 ) -> list[Any]:
-    matrix = as_matrix(source, with_ids=True)
-    if getattr(source, "_clock", None) is not None:
+    operand = as_operand(source)
+    if operand.timed:
         raise ValueError("the graph has times, which MXNet's samplers ignore; use sample_neighbors")
-    graph = structure(source, matrix)
+    size = operand.matrix.shape[0]
     limit = whole_number("max_num_vertices", max_num_vertices, 0, (1 << 31) - 1)
-    hops = min(whole_number("num_hops", num_hops), limit, graph.num_nodes)
-    fanout = min(whole_number("num_neighbor", num_neighbor), MAX_FANOUT)
-    settings = Settings(np.full((hops, 1), fanout, np.int64), False, False, False, "uniform")
-    settings.max_expanded = limit
+    hops, fanout = whole_number("num_hops", num_hops), whole_number("num_neighbor", num_neighbor)
     if weights is not None:
-        weights = as_vector(weights, "probability", graph.num_nodes)
-        weights = settings.node_weights = as_weights(weights, graph.num_nodes)
-    if len(_at_least_one(seed_arrays, "seed array")) > 1:
-        rng = np.random.default_rng(as_seed(rng))  # Each array gets a stream of its own.
-    samples = []
+        weights = as_weights(weights, size, "probability")
+    if len(seed_arrays) != 1:  # Each array gets a stream of its own.
+        rng = np.random.default_rng(as_seed(rng))
+        _at_least_one(seed_arrays, "seed array")
+    outputs: list[Any] = []
     for array in seed_arrays:
-        seeds = as_nodes(array, graph.num_nodes, "seeds", check=False)
-        if len(distinct := dict.fromkeys(seeds.tolist())) < len(seeds):
-            check_range(seeds, "seeds", graph.num_nodes)  # While their places are the caller's.
-            seeds = np.array(list(distinct), np.int64)
-        if len(seeds) > limit:
-            raise ValueError(f"there are {len(seeds)} seeds, but max_num_vertices is {limit}")
-        found = graph._sample(((0, seeds),), settings, as_seed(rng), None)
-        if len(found.nodes) > limit:
+        seeds = as_nodes(array, size, "seeds", check=False)
+        vertices, probability, layers, indptr, columns, positions, cut = operand.samplers.run(
+            seeds, weights, hops, fanout, limit, as_seed(rng)
+        )
+        if cut:
             warnings.warn(
                 f"the sample has more than max_num_vertices={limit} vertices; "
                 "those reached last were left out, along with the edges to them",
                 TruncationWarning,
                 stacklevel=3,
             )
-        vertices, layers, indptr, columns, positions = lay_out(
-            graph._edges.csr,
-            found.nodes,
-            found.edge_index,
-            found.edge_ids,
-            found.nodes_per_hop,
-            limit,
-            1 << 62 if weights is None else fanout,
-            graph._pool,
+        edges = make_csr(indptr, columns, operand.matrix.ids_at(positions), (limit, size))
+        outputs += (
+            (vertices, edges, layers) if weights is None else (vertices, edges, probability, layers)
         )
-        edges = make_csr(indptr, columns, ids_at(matrix, positions), (limit, matrix.shape[1]))
-        extra = [] if weights is None else [_weights_of(vertices, weights)]
-        samples.append([vertices, edges, *extra, layers])
-    return [output for kind in zip(*samples, strict=True) for output in kind]
-
-
-def _weights_of(vertices: Ids, weights: NDArray[Any]) -> NDArray[np.float32]:
-    """The non-uniform sampler's third output."""
-    own = weights[vertices[: vertices[-1]]]
-    if len(own) and not (own.min() >= 0 and own.max() < np.inf):
-        vertex = vertices[((own >= 0) & (own < np.inf)).argmin()]
-        raise ValueError(f"probability[{vertex}] is {weights[vertex]}, not finite and at least 0")
-    padded = np.zeros(len(vertices) - 1, np.float32)
-    padded[: len(own)] = own
-    return padded
+    if len(seed_arrays) == 1:
+        return outputs
+    kinds = len(outputs) // len(seed_arrays)
+    return [output for kind in range(kinds) for output in outputs[kind::kinds]]
 
 
 def _places(columns: NDArray[Any], vertices: NDArray[Any]) -> Ids:

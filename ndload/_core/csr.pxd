@@ -30,6 +30,7 @@ cdef struct Rows:
     Ids times  # Ascending within each row. `data` is NULL in a graph without times.
     const void *weights  # float32 or float64; NULL in a graph without weights.
     bint wide_weights
+    const char *weights_name
     const double *sums  # The running sums of the weights, which start again at each row.
 
 
@@ -41,17 +42,18 @@ cdef struct Span:
 @cython.final
 cdef class Csr:
     cdef Rows rows
-    cdef list buffers
+    cdef list pins
 
-    cdef const void *hold(self, array, str formats, int64_t size) except? NULL
-    cdef Ids hold_ids(self, array, int64_t size) except *
 
+# These check a vector's type, length and layout, and keep its memory in place while `pins` lives.
+cdef const void *pin(list pins, array, const char *formats, int64_t size) except? NULL
+cdef Ids pin_ids(list pins, array, int64_t size) except *
 
 # Each raises an error that names the value.
 cdef int bad_node(int64_t node, int64_t num_nodes) except -1 nogil
 cdef int bad_row(int64_t row, int64_t start, int64_t end, int64_t num_edges) except -1 nogil
 cdef int bad_neighbor(int64_t position, int64_t node, int64_t num_nodes) except -1 nogil
-cdef int bad_weight(int64_t position, double weight) except -1 nogil
+cdef int bad_weight(const char *name, int64_t position, double weight) except -1 nogil
 
 
 cdef inline int64_t id_at(Ids ids, int64_t i) noexcept nogil:
@@ -81,6 +83,26 @@ cdef inline int row_span(const Rows *rows, int64_t row, Span *span) except -1 no
     return 0
 
 
+cdef inline int find_rows(const Rows *rows, const int64_t *nodes, int64_t count,
+                          Span *spans) except -1 nogil:
+    """Tight loops, since address translations overlap only if the prefetches are close together."""
+    cdef Rows own = rows[0]
+    cdef int64_t i
+    for i in range(count):
+        prefetch_id(own.indptr, nodes[i])
+    for i in range(count):
+        row_span(&own, nodes[i], &spans[i])
+    return 0
+
+
+cdef inline void prefetch_row(const Rows *rows, Span row) noexcept nogil:
+    cdef int64_t position = row.start, end = min(row.end, row.start + 256)
+    while position < end:
+        prefetch_id(rows.indices, position)
+        position += 8 if rows.indices.wide else 16
+    prefetch_id(rows.indices, end - 1)
+
+
 cdef inline int64_t neighbor_at(const Rows *rows, int64_t position) except -1 nogil:
     """The node at a position inside a span. It is below `num_columns`."""
     cdef int64_t node = id_at(rows.indices, position)
@@ -98,9 +120,23 @@ cdef inline double weight_at(const Rows *rows, int64_t position) except -1 nogil
     else:
         weight = (<const volatile unaligned_float *>rows.weights)[position]
     if not 0 <= weight <= 1.7976931348623157e308:
-        bad_weight(position, weight)
+        bad_weight(rows.weights_name, position, weight)
         return -1
     return weight
+
+
+cdef inline int sum_row(const Rows *rows, Span span, double *sums) except -1 nogil:
+    """Write the running sums of a row's weights, scaled down if they would overflow."""
+    cdef int64_t i
+    cdef double total, scale
+    for scale in (1.0, 1e-30):
+        total = 0
+        for i in range(span.start, span.end):
+            total += scale * weight_at(rows, i)
+            sums[i] = total
+        if total < 1e300:
+            break
+    return 0
 
 
 cdef inline void prefetch_sums(const Rows *rows, Span span) noexcept nogil:

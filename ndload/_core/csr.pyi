@@ -1,7 +1,6 @@
 from typing import Any, Self, final
 
-import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 @final
 class Csr:
@@ -14,8 +13,5 @@ class Csr:
         sums: NDArray[Any] | None = None,
         times: NDArray[Any] | None = None,
     ) -> Self: ...
-    def find_edges(self, src: NDArray[np.int64], dst: NDArray[np.int64]) -> NDArray[np.int64]: ...
 
-def take_ids(
-    values: NDArray[Any], positions: NDArray[np.int64], out: NDArray[np.int64]
-) -> None: ...
+def take(values: NDArray[Any], positions: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]: ...

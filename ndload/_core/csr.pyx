@@ -1,15 +1,15 @@
-"""A graph's arrays, pinned for the kernels, and look-ups in them."""
+"""A graph's arrays, pinned for the kernels."""
 
 cimport cython
-from cpython.memoryview cimport PyMemoryView_GET_BUFFER
+from cpython.buffer cimport PyBuffer_IsContiguous
+from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from libc.stdint cimport int32_t
-
-from .scan cimport find_in_row, prefetch_row
+from libc.string cimport strchr
 
 import numpy as np
 
 cdef enum:
-    AHEAD = 32
+    AHEAD = 64
 
 
 @cython.final
@@ -21,64 +21,61 @@ cdef class Csr:
             raise ValueError("indptr is empty; it needs num_nodes + 1 entries")
         if num_columns < 0:
             raise ValueError(f"num_columns is {num_columns}, below 0")
-        self.buffers = []
+        self.pins = []
         self.rows.num_rows = len(indptr) - 1
         self.rows.num_columns = num_columns
-        self.rows.indptr = self.hold_ids(indptr, self.rows.num_rows + 1)
-        self.rows.indices = self.hold_ids(indices, len(indices))
+        self.rows.indptr = pin_ids(self.pins, indptr, len(indptr))
+        self.rows.indices = pin_ids(self.pins, indices, len(indices))
         if times is not None:
-            self.rows.times = self.hold_ids(times, self.rows.indices.size)
+            self.rows.times = pin_ids(self.pins, times, len(indices))
         if weights is not None:
-            self.rows.weights = self.hold(weights, "fd", self.rows.indices.size)
-            self.rows.wide_weights = weights.itemsize == 8
-            self.rows.sums = <const double *>self.hold(sums, "d", self.rows.indices.size)
-
-    cdef const void *hold(self, array, str formats, int64_t size) except? NULL:
-        view = memoryview(array)
-        if view.format.lstrip("=") not in formats or view.shape != (size,) or not view.contiguous:
-            raise ValueError(
-                f"a graph array is {array.dtype} of shape {view.shape}; it must be contiguous, "
-                f"of shape ({size},) and of {'integers' if 'i' in formats else 'floats'}"
-            )
-        self.buffers.append(view)
-        return PyMemoryView_GET_BUFFER(view).buf
-
-    cdef Ids hold_ids(self, array, int64_t size) except *:
-        return Ids(self.hold(array, "ilq", size), size, array.itemsize == 8)
-
-    def find_edges(self, const int64_t[::1] src not None, const int64_t[::1] dst not None):
-        """Return, for each i, the first position at which row `dst[i]` lists `src[i]`, or -1."""
-        cdef int64_t i, count = min(src.shape[0], dst.shape[0])
-        cdef Rows rows = self.rows
-        cdef Span span
-        result = np.full(count, -1, np.int64)
-        cdef int64_t[::1] found = result
-        with nogil:
-            for i in range(count):
-                if i + 8 < count:
-                    prefetch_id(rows.indptr, dst[i + 8])
-                    row_span(&rows, dst[i + 4], &span)
-                    prefetch_row(&rows, span)
-                row_span(&rows, dst[i], &span)
-                if rows.indices.wide or src[i] == <int32_t>src[i]:
-                    found[i] = find_in_row(rows.indices, span, src[i])
-        return result
+            self.rows.weights = pin(self.pins, weights, "fd", len(indices))
+            self.rows.wide_weights, self.rows.weights_name = weights.itemsize == 8, "weights"
+            self.rows.sums = <const double *>pin(self.pins, sums, "d", len(indices))
 
 
-def take_ids(values, const int64_t[::1] positions not None, int64_t[::1] out not None):
-    """Set `out` to `values[positions]`, for int32 or int64 `values`."""
-    cdef Csr holder = Csr(np.zeros(1, np.int32), values, 0)
-    cdef Ids ids = holder.rows.indices
-    cdef int64_t i, position, count = min(positions.shape[0], out.shape[0])
+cdef const void *pin(list pins, array, const char *formats, int64_t size) except? NULL:
+    view = PyMemoryView_FromObject(array)
+    cdef Py_buffer *buffer = PyMemoryView_GET_BUFFER(view)
+    cdef const char *kind = buffer.format + (buffer.format[0] == b"=")  # Unaligned arrays have it.
+    if not (
+        strchr(formats, kind[0]) and buffer.ndim == 1 and buffer.shape[0] == size
+        and PyBuffer_IsContiguous(buffer, b"C")
+    ):
+        raise ValueError(
+            f"a graph array is {array.dtype} of shape {array.shape}; it must be contiguous, "
+            f"of shape ({size},) and of {'integers' if b'i' in formats else 'floats'}"
+        )
+    pins.append(view)
+    return buffer.buf
+
+
+cdef Ids pin_ids(list pins, array, int64_t size) except *:
+    cdef const void *data = pin(pins, array, "ilq", size)
+    return Ids(data, size, PyMemoryView_GET_BUFFER(pins[len(pins) - 1]).itemsize == 8)
+
+
+def take(values, positions, dtype):
+    """Return `values[positions]` as `dtype`. All three are int32 or int64."""
+    result = np.empty(len(positions), dtype)
+    cdef list pins = []
+    cdef Ids source = pin_ids(pins, values, len(values))
+    cdef Ids wanted = pin_ids(pins, positions, len(result))
+    cdef Ids out = pin_ids(pins, result, len(result))
+    cdef int64_t i, position
     with nogil:
-        for i in range(count):
-            if i + 2 * AHEAD < count:
-                prefetch_id(ids, positions[i + 2 * AHEAD])
-            position = positions[i]
-            if <uint64_t>position >= <uint64_t>ids.size:
+        for i in range(wanted.size):
+            if i + AHEAD < wanted.size:
+                prefetch_id(source, id_at(wanted, i + AHEAD))
+            position = id_at(wanted, i)
+            if <uint64_t>position >= <uint64_t>source.size:
                 with gil:
-                    raise IndexError(f"edge position {position} is outside [0, {ids.size})")
-            out[i] = id_at(ids, position)
+                    raise IndexError(f"edge position {position} is outside [0, {source.size})")
+            if out.wide:
+                (<int64_t *>out.data)[i] = id_at(source, position)
+            else:
+                (<int32_t *>out.data)[i] = <int32_t>id_at(source, position)
+    return result
 
 
 cdef int bad_node(int64_t node, int64_t num_nodes) except -1 nogil:
@@ -102,6 +99,8 @@ cdef int bad_neighbor(int64_t position, int64_t node, int64_t num_nodes) except 
         )
 
 
-cdef int bad_weight(int64_t position, double weight) except -1 nogil:
+cdef int bad_weight(const char *name, int64_t position, double weight) except -1 nogil:
     with gil:
-        raise ValueError(f"weights[{position}] is {weight}; weights must be finite and at least 0")
+        raise ValueError(
+            f"{name.decode()}[{position}] is {weight}; weights must be finite and at least 0"
+        )

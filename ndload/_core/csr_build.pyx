@@ -1,11 +1,10 @@
 """Builds a graph's arrays: rows from an edge list, their order in time, and sums of weights."""
 
-from libc.stdint cimport int32_t, int64_t, uint16_t, uint64_t
-from libc.stdlib cimport qsort
-from libc.string cimport memcpy
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint16_t, uint64_t
 
-from .csr cimport Csr, Ids, Rows, Span, id_at, row_span, weight_at
+from .csr cimport Csr, Ids, Rows, Span, id_at, pin_ids, row_span, sum_row
 from .intrinsics cimport prefetch
+from .sorting cimport Item, sort_items
 from .types cimport id_t
 
 import numpy as np
@@ -14,7 +13,7 @@ cdef enum:
     # Writing edges straight to their rows misses the cache twice for each. So they first go to a
     # few buckets of consecutive rows, each of which is then sorted within the cache.
     BUCKETS = 512
-    BUCKET_EDGES = 32768
+    BUCKET_EDGES = 16384
     MAX_SHIFT = 16
 
 
@@ -78,18 +77,19 @@ cdef int fill_buckets(EdgeList edges, int64_t *cursors, int64_t size, uint16_t *
 cdef void sort_bucket(int64_t start, int64_t end, const uint16_t *rows, id_t *indices,
                       id_t *edge_ids, id_t *ends, int64_t num_rows, id_t *spare) noexcept nogil:
     """A stable counting sort by row. `ends` goes in as zeros and comes out as each row's end."""
-    cdef int64_t i, position = start, count = end - start
+    cdef int64_t i, position = start
     for i in range(start, end):
         ends[rows[i]] += 1
     for i in range(num_rows):
         ends[i], position = <id_t>position, position + ends[i]
-    memcpy(spare, indices + start, count * sizeof(id_t))
-    memcpy(spare + count, edge_ids + start, count * sizeof(id_t))
-    for i in range(count):
-        position = ends[rows[start + i]]
-        ends[rows[start + i]] += 1
-        indices[position] = spare[i]
-        edge_ids[position] = spare[count + i]
+    for i in range(start, end):  # Side by side, an edge's two values cost one cache miss.
+        position = ends[rows[i]]
+        ends[rows[i]] += 1
+        spare[2 * (position - start)] = indices[i]
+        spare[2 * (position - start) + 1] = edge_ids[i]
+    for i in range(end - start):
+        indices[start + i] = spare[2 * i]
+        edge_ids[start + i] = spare[2 * i + 1]
 
 
 cdef tuple build(EdgeList edges, id_t[::1] pointers, indptr):
@@ -127,9 +127,10 @@ def group_edges(src, dst, int64_t num_sources, int64_t num_targets, bint undirec
     """
     if num_targets < 0 or (undirected and num_sources != num_targets):
         raise ValueError(f"a graph cannot have {num_sources} sources and {num_targets} targets")
-    cdef Csr holder = Csr(np.zeros(1, np.int32), src, 0)
+    cdef list pins = []
     cdef EdgeList edges = EdgeList(
-        holder.rows.indices, holder.hold_ids(dst, len(src)), num_sources, num_targets, undirected, 0
+        pin_ids(pins, src, len(src)), pin_ids(pins, dst, len(src)), num_sources, num_targets,
+        undirected, 0
     )
     cdef int64_t wanted = min(<int64_t>BUCKETS, len(src) // BUCKET_EDGES + 1)
     while edges.shift < MAX_SHIFT and num_targets >> edges.shift > wanted:
@@ -141,19 +142,11 @@ def group_edges(src, dst, int64_t num_sources, int64_t num_targets, bint undirec
     return build[int64_t](edges, indptr, indptr)
 
 
-cdef int by_time(const void *first, const void *second) noexcept nogil:
-    """Compare two pairs of a time and a position."""
-    cdef const int64_t *a = <const int64_t *>first
-    cdef const int64_t *b = <const int64_t *>second
-    cdef int part = a[0] == b[0]
-    return (a[part] > b[part]) - (a[part] < b[part])
-
-
 def time_order(Csr csr not None):
     """Return the positions that put each row in order of time, or None if all rows are."""
     cdef Rows rows = csr.rows
     cdef Span span
-    cdef int64_t row, i, longest = 0
+    cdef int64_t row, i, count, earliest, longest = 0
     if not rows.times.data:
         return None
     with nogil:
@@ -167,36 +160,33 @@ def time_order(Csr csr not None):
         return None
     result = np.arange(rows.indices.size, dtype=np.int64)
     cdef int64_t[::1] order = result
-    cdef int64_t[:, ::1] pairs = np.empty((longest, 2), np.int64)
+    cdef int64_t[::1] scratch = np.empty(4 * longest, np.int64)
+    cdef Item *items = <Item *>&scratch[0]
     with nogil:
         for row in range(rows.num_rows):
             row_span(&rows, row, &span)
-            if span.end - span.start > longest:  # It was found to be in order.
+            count, earliest = span.end - span.start, INT64_MAX
+            if count > longest:  # It was found to be in order.
                 continue
             for i in range(span.start, span.end):
-                pairs[i - span.start, 0] = id_at(rows.times, i)
-                pairs[i - span.start, 1] = i
-            qsort(&pairs[0, 0], span.end - span.start, 2 * sizeof(int64_t), by_time)
+                earliest = min(earliest, id_at(rows.times, i))
             for i in range(span.start, span.end):
-                order[i] = pairs[i - span.start, 1]
+                items[i - span.start] = Item(<uint64_t>id_at(rows.times, i) - earliest, i)
+            sort_items(items, count, items + count)
+            for i in range(count):
+                order[span.start + i] = items[i].place
     return result
 
 
 def sum_weights(Csr csr not None, double[::1] sums not None):
-    """Fill `sums` with the running sums of each row's weights, scaled down if they overflow."""
+    """Fill `sums` with the running sums of each row's weights."""
     cdef Rows rows = csr.rows
     cdef Span span
-    cdef int64_t row, i
-    cdef double total, scale
+    cdef int64_t row
     if not rows.weights or sums.shape[0] != rows.indices.size:
         raise ValueError("the graph needs a weight and a sum for each edge")
     with nogil:
         for row in range(rows.num_rows):
             row_span(&rows, row, &span)
-            for scale in (1.0, 1e-30):
-                total = 0
-                for i in range(span.start, span.end):
-                    total += scale * weight_at(&rows, i)
-                    sums[i] = total
-                if total < 1e300:
-                    break
+            if span.start < span.end:
+                sum_row(&rows, span, &sums[0])

@@ -64,17 +64,26 @@ cdef inline int64_t find(const Table *table, int64_t key) noexcept nogil:
     return <int64_t>mark - <int64_t>table.base
 
 
-cdef inline int64_t label(const Table *table, int64_t key, int64_t fresh) noexcept nogil:
-    """The key's label. An absent key gets `fresh`, which is above all labels given so far."""
-    cdef Slot *slot
-    cdef uint32_t found
+cdef inline bint is_new(const Table *table, int64_t key, int64_t fresh,
+                        int64_t *place) noexcept nogil:
+    """Set `place` to the key's label. An absent key gets `fresh`, which is above all so far.
+
+    The answer does not depend on `fresh`, so a count of new keys need not wait for the labels.
+    """
+    cdef Slot *slot = NULL if table.dense else slot_for(table, key)
+    cdef uint32_t mark = table.dense[key] if table.dense else slot.mark
     # An absent key's mark wraps round to a huge label, so a minimum does for a branch.
+    cdef uint32_t found = min(<uint32_t>(mark - table.base), <uint32_t>fresh)
     if table.dense:
-        found = min(<uint32_t>(table.dense[key] - table.base), <uint32_t>fresh)
         table.dense[key] = found + table.base
     else:
-        slot = slot_for(table, key)
-        found = min(<uint32_t>(slot.mark - table.base), <uint32_t>fresh)
-        slot.key = key
-        slot.mark = found + table.base
-    return found
+        slot[0] = Slot(key, found + table.base)
+    place[0] = found
+    return mark < table.base
+
+
+cdef inline int64_t label(const Table *table, int64_t key, int64_t fresh) noexcept nogil:
+    """The label that `is_new` gives."""
+    cdef int64_t place
+    is_new(table, key, fresh, &place)
+    return place

@@ -1,10 +1,12 @@
+from typing import Self, final
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ndload._core.csr import Csr
-from ndload._core.idmap import IdMap
 from ndload._core.pool import Pool
 
-def induced_edges(
-    csr: Csr, nodes: NDArray[np.int64], id_map: IdMap, pool: Pool
-) -> list[NDArray[np.int64]]: ...
+@final
+class EdgeInducer:
+    def __new__(cls, csr: Csr, pool: Pool) -> Self: ...
+    def run(self, nodes: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]: ...

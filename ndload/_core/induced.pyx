@@ -9,14 +9,13 @@ fixed length, and a block of runs goes through each stage together.
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from .csr cimport Csr, Rows, Span, neighbor_at, prefetch_id, row_span
+from .csr cimport Csr, Rows, Span, find_rows, neighbor_at, prefetch_id
 from .idmap cimport IdMap, Table, find, label, prefetch_key
 from .intrinsics cimport trailing_zeros
 from .pool cimport Pool
-
-import numpy as np
+from .vectors cimport Vector, Vectors, reserve
 
 cdef enum:
     RUN = 16  # Entries of a row that are tested together.
@@ -25,27 +24,6 @@ cdef enum:
     RUN_AHEAD = 32
     MAP_AHEAD = 32
     BITS_PER_NODE = 64  # The filter passes about one stranger in this many.
-    MAX_PIECE = 1 << 20
-
-
-def induced_edges(Csr csr not None, const int64_t[::1] nodes not None, IdMap id_map not None,
-                  Pool pool not None):
-    """Return the edges in the rows of `nodes` that come from one of `nodes`, in pieces.
-
-    A piece's rows are each edge's source and target as places in `nodes`, and its CSR position.
-    """
-    if 0 <= id_map.num_keys < csr.rows.num_columns:
-        raise ValueError("the id map is too small for the graph")
-    cdef _Scan scan = _Scan(csr, len(nodes), pool)
-    cdef const int64_t *ids = &nodes[0] if nodes.shape[0] else NULL
-    with nogil:
-        id_map.reset()
-        id_map.reserve(nodes.shape[0])
-        scan.table = id_map.table
-        scan.mark(ids, nodes.shape[0])
-        scan.run(ids, nodes.shape[0])
-    scan.end_piece()
-    return scan.pieces
 
 
 cdef struct Run:
@@ -56,60 +34,73 @@ cdef struct Run:
 
 
 @cython.final
-cdef class _Scan:
-    cdef Rows rows
-    cdef Table table
-    cdef uint64_t[::1] filter  # One bit for each value of `id & mask`.
+cdef class EdgeInducer:
+    """Works for one thread at a time, and keeps its scratch for the next call."""
+
+    cdef Csr csr
+    cdef IdMap places
+    cdef Vectors vectors
+    cdef Vector *edges  # Row 0 of the edge index. Row 1 is added at the end, from `targets`.
+    cdef Vector *targets
+    cdef Vector *positions
+    cdef Vector *filter  # One bit for each value of `id & mask`.
     cdef uint64_t mask
     cdef Run[BLOCK + RUN_AHEAD + 4] runs
 
-    cdef Pool pool
-    cdef list pieces
-    cdef int64_t[:, ::1] out  # The last piece, of which `size` columns are filled.
-    cdef int64_t size
+    def __cinit__(self, Csr csr not None, Pool pool not None):
+        self.csr, self.places, self.vectors = csr, IdMap(csr.rows.num_columns), Vectors(4, pool)
+        cdef Vector *own = self.vectors.items
+        self.edges, self.targets, self.positions, self.filter = own, own + 1, own + 2, own + 3
 
-    def __cinit__(self, Csr csr, count, Pool pool):
-        self.rows = csr.rows
-        bits = max(64, min(csr.rows.num_columns, BITS_PER_NODE * count))
-        self.mask = (1 << int(bits - 1).bit_length()) - 1
-        self.filter = np.zeros((self.mask + 1) // 64, np.uint64)
-        self.pool = pool
-        self.pieces = []
-        self.begin_piece(count)
-
-    cdef int begin_piece(self, int64_t wanted) except -1:
-        piece = self.pool.empty((3, min(wanted, <int64_t>MAX_PIECE) + RUN * BLOCK), np.int64)
-        self.pieces.append(piece)
-        self.out, self.size = piece, 0
-        return 0
-
-    cdef int end_piece(self) except -1:
-        self.pieces.append(self.pieces.pop()[:, :self.size])
-        return 0
+    def run(self, const int64_t[::1] nodes not None):
+        """Return the edge index of the edges among `nodes`, and their CSR positions."""
+        cdef const int64_t *ids = &nodes[0] if nodes.shape[0] else NULL
+        cdef Vector *edges = self.edges
+        self.vectors.renew()
+        with nogil:
+            self.mark(ids, nodes.shape[0])
+            self.scan(ids, nodes.shape[0])
+            if edges.size:
+                reserve(edges, 2 * edges.size)
+                memcpy(edges.data + edges.size, self.targets.data, edges.size * sizeof(int64_t))
+                edges.size *= 2
+        result = self.vectors.release_pairs(edges), self.vectors.release(self.positions)
+        self.vectors.drop()
+        return result
 
     cdef int mark(self, const int64_t *nodes, int64_t count) except -1 nogil:
-        cdef Table table = self.table
-        cdef int64_t i, node
+        cdef int64_t i, node, num_nodes = self.csr.rows.num_columns, bits = 64
+        while bits < min(num_nodes, BITS_PER_NODE * count):
+            bits *= 2
+        self.mask = bits - 1
+        reserve(self.filter, bits // 64)
+        cdef uint64_t *words = <uint64_t *>memset(self.filter.data, 0, bits // 8)
+        self.places.reset()
+        self.places.reserve(count)
+        cdef Table table = self.places.table
         for i in range(count):
             if i + MAP_AHEAD < count:
                 prefetch_key(&table, nodes[i + MAP_AHEAD])
             node = nodes[i]
-            if not 0 <= node < self.rows.num_columns:
+            if not 0 <= node < num_nodes:
                 with gil:
-                    raise IndexError(f"nodes[{i}] is {node}, outside [0, {self.rows.num_columns})")
+                    raise IndexError(f"nodes[{i}] is {node}, outside [0, {num_nodes})")
             label(&table, node, i)
-            self.filter[(node & self.mask) >> 6] |= <uint64_t>1 << (node & 63)
+            words[(node & (bits - 1)) >> 6] |= <uint64_t>1 << (node & 63)
         return 0
 
-    cdef int run(self, const int64_t *nodes, int64_t count) except -1 nogil:
-        cdef Rows rows = self.rows
+    cdef int scan(self, const int64_t *nodes, int64_t count) except -1 nogil:
+        cdef Rows rows = self.csr.rows
         cdef Run *runs = self.runs
         cdef Span span
         cdef Span[BLOCK_ROWS] spans
-        cdef int64_t i, j, waiting = 0
+        cdef int64_t i, j, block, waiting = 0
         for i in range(count):
             if i % BLOCK_ROWS == 0:
-                find_rows(&rows, nodes + i, min(count - i, <int64_t>BLOCK_ROWS), spans)
+                block = min(count - i, <int64_t>BLOCK_ROWS)
+                find_rows(&rows, nodes + i, block, spans)
+                for j in range(block):
+                    prefetch_id(rows.indices, spans[j].start)
             span = spans[i % BLOCK_ROWS]
             while span.start < span.end:
                 for j in range(4):  # The next row overwrites the excess.
@@ -124,8 +115,8 @@ cdef class _Scan:
 
     cdef int64_t sift(self, int64_t count) except -1 nogil:
         """Move the runs in which a neighbour passes the filter to the front, and count them."""
-        cdef Rows rows = self.rows
-        cdef const uint64_t *words = &self.filter[0]
+        cdef Rows rows = self.csr.rows
+        cdef const uint64_t *words = <const uint64_t *>self.filter.data
         cdef Run *runs = self.runs
         cdef uint64_t passed, mask = self.mask
         cdef int64_t i, j, node, start, kept = 0
@@ -152,16 +143,15 @@ cdef class _Scan:
 
     cdef int look_up(self, int64_t count) except -1 nogil:
         """Write out the edges that passed the filter and do come from the set."""
-        if self.size + RUN * count > self.out.shape[1]:
-            with gil:
-                self.end_piece()
-                self.begin_piece(2 * self.out.shape[1])
-        cdef Rows rows = self.rows
-        cdef Table table = self.table
-        cdef int64_t *sources = &self.out[0, 0]
-        cdef int64_t *targets = &self.out[1, 0]
-        cdef int64_t *positions = &self.out[2, 0]
-        cdef int64_t i, source, size = self.size, end = self.size
+        cdef int64_t i, source, size = self.edges.size, end = size
+        reserve(self.edges, size + RUN * count)
+        reserve(self.targets, size + RUN * count)
+        reserve(self.positions, size + RUN * count)
+        cdef Rows rows = self.csr.rows
+        cdef Table table = self.places.table
+        cdef int64_t *sources = self.edges.data
+        cdef int64_t *targets = self.targets.data
+        cdef int64_t *positions = self.positions.data
         cdef Run run
         for i in range(count):
             run = self.runs[i]
@@ -176,17 +166,5 @@ cdef class _Scan:
             source = find(&table, sources[i])
             sources[size], targets[size], positions[size] = source, targets[i], positions[i]
             size += source >= 0
-        self.size = size
+        self.edges.size = self.targets.size = self.positions.size = size
         return 0
-
-
-cdef inline int find_rows(const Rows *rows, const int64_t *nodes, int64_t count,
-                          Span *spans) except -1 nogil:
-    """Tight loops, since address translations overlap only if the prefetches are close together."""
-    cdef int64_t i
-    for i in range(count):
-        prefetch_id(rows.indptr, nodes[i])
-    for i in range(count):
-        row_span(rows, nodes[i], &spans[i])
-        prefetch_id(rows.indices, spans[i].start)
-    return 0

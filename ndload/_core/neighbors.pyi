@@ -10,20 +10,17 @@ from ndload._core.pool import Pool
 _Ids: TypeAlias = NDArray[np.int64]
 
 @final
-class Sampler:
+class NeighborSampler:
     def __new__(
-        cls, num_nodes: Iterable[int], relations: Iterable[tuple[int, int, Csr]], pool: Pool
+        cls, num_nodes: tuple[int, ...], relations: tuple[tuple[int, int, Csr], ...], pool: Pool
     ) -> Self: ...
-    def sample(
+    def run(
         self,
         seeds: Iterable[tuple[int, _Ids]],
-        fanouts: _Ids,
+        settings: tuple[int, Iterable[int], bool, bool, bool],
         seed: int,
-        replace: bool,
-        disjoint: bool,
-        last: bool,
         times: _Ids | None,
         hidden: Iterable[tuple[int, _Ids, _Ids]],
-        max_expanded: int = ...,
-        node_weights: NDArray[np.floating] | None = None,
-    ) -> tuple[list[tuple[_Ids, _Ids | None, list[int]]], list[tuple[_Ids, _Ids, list[int]]]]: ...
+    ) -> tuple[
+        list[_Ids], list[_Ids], list[list[int]], list[_Ids], list[_Ids], list[list[int]]
+    ]: ...

@@ -2,9 +2,11 @@
 from libc.stdint cimport int64_t
 
 from .csr cimport Rows, neighbor_at, prefetch_id
-from .idmap cimport Table, label, prefetch_key
+from .idmap cimport IdMap, Table, is_new, prefetch_key
+from .vectors cimport Vector, reserve
 
 cdef enum:
+    BLOCK_EDGES = 4096
     ROW_AHEAD = 64  # How many edges early a neighbour is prefetched,
     MAP_AHEAD = 32  # and then its entry in the map.
 
@@ -12,10 +14,10 @@ cdef enum:
 cdef inline int64_t relabel(const Table *table, int64_t *edge, int64_t *nodes,
                             int64_t size) noexcept nogil:
     """Replace a node's id with its place in `nodes`, and return their new number."""
-    cdef int64_t node = edge[0], place = label(table, node, size)
-    edge[0] = place
+    cdef int64_t node = edge[0]
+    cdef bint added = is_new(table, node, size, edge)
     nodes[size] = node  # It stays only if it is new, which saves a branch.
-    return size + (place == size)
+    return size + added
 
 
 cdef inline int read_ahead(const Rows *rows, const Table *table, int64_t position,
@@ -40,7 +42,7 @@ cdef inline int64_t run_pipeline(Rows rows, Table table, const int64_t *position
 cdef inline int64_t read_and_relabel(Rows rows, Table table, const int64_t *positions,
                                      int64_t count, int64_t *edges, int64_t *nodes,
                                      int64_t size) except? -1 nogil:
-    """`read_neighbors` and `relabel` in one loop, which keeps both kinds of miss in flight."""
+    """One loop reads and labels, which keeps both kinds of miss in flight."""
     cdef int64_t i, lead = min(count, <int64_t>MAP_AHEAD), steady = max(count - ROW_AHEAD, lead)
     for i in range(min(count, <int64_t>(MAP_AHEAD + ROW_AHEAD))):
         prefetch_id(rows.indices, positions[i])
@@ -60,13 +62,34 @@ cdef inline int64_t read_and_relabel(Rows rows, Table table, const int64_t *posi
     return size
 
 
-cdef inline int read_neighbors(Rows rows, const int64_t *positions, int64_t count,
-                               int64_t *edges) except -1 nogil:
-    cdef int64_t i
-    for i in range(min(count, <int64_t>ROW_AHEAD)):
-        prefetch_id(rows.indices, positions[i])
-    for i in range(count):
-        if i + ROW_AHEAD < count:
-            prefetch_id(rows.indices, positions[i + ROW_AHEAD])
-        edges[i] = neighbor_at(&rows, positions[i])
+cdef inline int add_neighbors(const Rows *rows, const Vector *positions, IdMap id_map,
+                              Vector *edges, Vector *nodes) except -1 nogil:
+    """Bring `edges` level with `positions`: each neighbour's place in `nodes`, which may grow."""
+    cdef int64_t count
+    reserve(edges, positions.size)
+    while edges.size < positions.size:
+        count = min(positions.size - edges.size, <int64_t>BLOCK_EDGES)
+        reserve(nodes, nodes.size + count)
+        id_map.reserve(nodes.size + count)
+        nodes.size = read_and_relabel(
+            rows[0], id_map.table, positions.data + edges.size, count, edges.data + edges.size,
+            nodes.data, nodes.size
+        )
+        edges.size += count
+    return 0
+
+
+cdef inline int read_neighbors(Rows rows, const Vector *positions, Vector *edges) except -1 nogil:
+    """Bring `edges` level with `positions`: each neighbour's id."""
+    reserve(edges, positions.size)
+    cdef const int64_t *wanted = positions.data
+    cdef int64_t *out = edges.data
+    cdef int64_t i, start = edges.size, end = positions.size
+    for i in range(start, min(end, start + ROW_AHEAD)):
+        prefetch_id(rows.indices, wanted[i])
+    for i in range(start, end):
+        if i + ROW_AHEAD < end:
+            prefetch_id(rows.indices, wanted[i + ROW_AHEAD])
+        out[i] = neighbor_at(&rows, wanted[i])
+    edges.size = end
     return 0

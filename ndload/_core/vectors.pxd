@@ -21,6 +21,7 @@ cdef class Vectors:
 
     cdef int renew(self) except -1
     cdef release(self, Vector *vector)
+    cdef release_pairs(self, Vector *vector)
     cdef int drop(self) except -1
     cdef int allocate(self, Vector *vector, int64_t capacity) except -1
 

@@ -8,8 +8,9 @@ from libc.string cimport memcpy
 import numpy as np
 
 cdef enum:
-    SPARE = 8192  # The unused entries that are not worth a copy.
+    SPARE = 8192  # So few entries are not worth a copy to free them, nor the pool's time.
 
+cdef object ndarray = np.ndarray
 cdef object INT64 = np.dtype(np.int64)
 
 
@@ -31,27 +32,39 @@ cdef class Vectors:
 
     cdef int renew(self) except -1:
         """Start each with the room that it needed last time, so that it seldom has to grow."""
-        cdef Vector *vector
+        cdef Py_ssize_t i
+        cdef int64_t needed
         for i in range(len(self.arrays)):
-            vector = &self.items[i]
-            vector.size = vector.capacity = 0
-            if vector.needed:
-                self.allocate(vector, vector.needed + vector.needed // 8)
-            vector.needed = 0
+            needed = self.items[i].needed
+            self.items[i].size = self.items[i].needed = 0
+            if needed > self.items[i].capacity:
+                self.allocate(&self.items[i], needed + max(needed // 8, min(needed, 512)))
         return 0
 
     cdef release(self, Vector *vector):
-        """Return the entries as an array, without much unused memory behind them."""
-        if not 0 < vector.capacity <= 2 * vector.size + SPARE:
+        """Hand over the entries as an array, without much unused memory behind them."""
+        if vector.size == 0:
+            return ndarray(0, INT64)
+        if vector.capacity > 2 * vector.size + SPARE:
             self.allocate(vector, vector.size)
+        vector.capacity = 0
         return self.arrays[vector - self.items][:vector.size]
 
+    cdef release_pairs(self, Vector *vector):
+        """`release`, with the two halves as rows."""
+        return self.release(vector).reshape(2, -1) if vector.size else ndarray((2, 0), INT64)
+
     cdef int drop(self) except -1:
-        self.arrays = [None] * len(self.arrays)
+        """Let go of what was released, and of large scratch."""
+        cdef Py_ssize_t i
+        for i in range(len(self.arrays)):
+            if not 0 < self.items[i].capacity <= SPARE:
+                self.arrays[i], self.items[i].capacity = None, 0
         return 0
 
     cdef int allocate(self, Vector *vector, int64_t capacity) except -1:
-        array = self.pool.empty((capacity,), INT64)
+        shape = (capacity,)
+        array = self.pool.empty(shape, INT64) if capacity > SPARE else ndarray(shape, INT64)
         cdef Py_buffer view
         PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
         if vector.size:

@@ -1,8 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ndload._core.csr import Csr
+from ndload._core.finder import EdgeFinder
 
 def walk(
-    csr: Csr, starts: NDArray[np.int64], p: float, q: float, seed: int, out: NDArray[np.int64]
+    finder: EdgeFinder, starts: NDArray[np.int64], p: float, q: float, seed: int, out: NDArray[np.int64]
 ) -> None: ...

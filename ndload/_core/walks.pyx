@@ -8,11 +8,12 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from .csr cimport (
-    Csr, Rows, Span, draw_weighted, neighbor_at, prefetch_id, prefetch_sums, row_span, weight_at,
+    Rows, Span, draw_weighted, neighbor_at, prefetch_id, prefetch_row, prefetch_sums, row_span,
+    weight_at,
 )
+from .finder cimport LONG_ROW, EdgeFinder, find_in_row, scan_row
 from .idmap cimport IdMap, Table, find, label
 from .rng cimport below, child, unit
-from .scan cimport find_in_row, prefetch_row
 
 cdef enum:
     BLOCK = 128  # Walks that step together.
@@ -40,12 +41,12 @@ cdef struct Bias:
     double far
 
 
-def walk(Csr csr not None, const int64_t[::1] starts not None, double p, double q, uint64_t seed,
-         int64_t[:, ::1] out not None):
+def walk(EdgeFinder finder not None, const int64_t[::1] starts not None, double p, double q,
+         uint64_t seed, int64_t[:, ::1] out not None):
     """Fill each row of `out` with a walk from its start, and with -1 after a dead end."""
     if out.shape[0] != starts.shape[0] or out.shape[1] == 0:
         raise ValueError(f"out needs {starts.shape[0]} rows and at least one column")
-    cdef _Walker walker = _Walker(csr, p, q)
+    cdef _Walker walker = _Walker(finder, p, q)
     cdef Walk[BLOCK] walks
     cdef int64_t i, count, first = 0
     with nogil:
@@ -55,19 +56,20 @@ def walk(Csr csr not None, const int64_t[::1] starts not None, double p, double 
                 walks[i].rng = child(seed, first + i)
                 walks[i].path = &out[first + i, 0]
                 walks[i].path[0] = walks[i].node = starts[first + i]
-                prefetch_id(csr.rows.indptr, walks[i].node)
+                prefetch_id(finder.rows.indptr, walks[i].node)
             walker.run(walks, count, out.shape[1])
             first += count
 
 
 @cython.final
 cdef class _Walker:
+    cdef EdgeFinder finder
     cdef Rows rows
     cdef Bias bias
     cdef IdMap near_nodes  # None where p and q are 1.
 
-    def __cinit__(self, Csr csr, double p, double q):
-        self.rows = csr.rows
+    def __cinit__(self, EdgeFinder finder, double p, double q):
+        self.finder, self.rows = finder, finder.rows
         self.bias = Bias(1 / p, 1, 1 / q)
         self.near_nodes = None if p == 1 and q == 1 else IdMap()
 
@@ -112,7 +114,7 @@ cdef class _Walker:
                 prefetch_row(&rows, walks[i + AHEAD].row)
                 if rows.sums:
                     prefetch_sums(&rows, walks[i + AHEAD].row)
-            walks[i].position = draw_by_rejecting(&rows, self.bias, &walks[i])
+            walks[i].position = draw_by_rejecting(self.finder, self.bias, &walks[i])
             if walks[i].position < 0:
                 walks[i].position = self.draw_by_scanning(&walks[i], True)
         return 0
@@ -121,13 +123,14 @@ cdef class _Walker:
         """Weigh every edge of the row: slow, but exact and bounded for any weights, p and q."""
         cdef const Rows *rows = &self.rows
         cdef const Table *near = NULL
-        cdef int64_t position, node, chosen = -1
+        cdef int64_t position, node, found, chosen = -1
         cdef double share, total = 0, largest = 0 if rows.weights else 1
         for position in range(walk.row.start, walk.row.end if rows.weights else 0):
             largest = max(largest, weight_at(rows, position))
         if largest == 0 or walk.row.start == walk.row.end:
             return -1
-        if biased:
+        # A long row is left to the finder, which keeps its table from step to step.
+        if biased and walk.last_row.end - walk.last_row.start < LONG_ROW:
             self.near_nodes.reset()
             self.near_nodes.reserve(walk.last_row.end - walk.last_row.start)
             near = &self.near_nodes.table
@@ -140,7 +143,11 @@ cdef class _Walker:
                 if node == walk.last_node:
                     share *= self.bias.back
                 else:
-                    share *= self.bias.near if find(near, node) >= 0 else self.bias.far
+                    if near:
+                        found = find(near, node)
+                    else:
+                        found = find_in_row(self.finder, walk.last_row, node)
+                    share *= self.bias.near if found >= 0 else self.bias.far
             total += share
             if unit(&walk.rng) * total < share:  # `chosen` stays a fair draw from the edges so far.
                 chosen = position
@@ -187,13 +194,15 @@ cdef inline int64_t draw(const Rows *rows, Walk *walk) noexcept nogil:
     return position
 
 
-cdef inline int64_t draw_by_rejecting(const Rows *rows, Bias bias, Walk *walk) except -2 nogil:
+cdef inline int64_t draw_by_rejecting(EdgeFinder finder, Bias bias, Walk *walk) except -2 nogil:
     """Draw without the bias, and keep the edge if a random height lies under its factor.
 
     That is exact but may never end, so it returns -1 after about the work of a scan, which can
     take over: a rejected draw says nothing about the next accepted one.
     """
-    cdef int64_t position, node, back = -1, last_degree = walk.last_row.end - walk.last_row.start
+    cdef const Rows *rows = &finder.rows
+    cdef int64_t position, node, back = -1
+    cdef int64_t last_degree = min(walk.last_row.end - walk.last_row.start, <int64_t>LONG_ROW)
     cdef int64_t budget = 16 + (walk.row.end - walk.row.start + last_degree) // 2
     cdef double height, excess = 0, low = min(bias.near, bias.far), top = max(bias.near, bias.far)
     cdef double total = row_total(rows, walk.row)
@@ -222,7 +231,7 @@ cdef inline int64_t draw_by_rejecting(const Rows *rows, Bias bias, Walk *walk) e
             return position
         elif height < top:
             budget -= last_degree // SCANNED_PER_DRAW
-            near = find_in_row(rows.indices, walk.last_row, node) >= 0
+            near = find_in_row(finder, walk.last_row, node) >= 0
             if height < (bias.near if near else bias.far):
                 return position
     return -1
@@ -232,9 +241,9 @@ cdef inline double share_of(const Rows *rows, Span row, int64_t node, double tot
                             int64_t *position) except -1 nogil:
     """The part of a row's `total` on its edges to `node`. `position` is set to one of them."""
     cdef double share = 0
-    cdef int64_t found = find_in_row(rows.indices, row, node)
+    cdef int64_t found = scan_row(rows.indices, row, node)
     while found >= 0:
         share += weight_at(rows, found) if rows.weights else 1
         position[0] = found
-        found = find_in_row(rows.indices, Span(found + 1, row.end), node)
+        found = scan_row(rows.indices, Span(found + 1, row.end), node)
     return share / total

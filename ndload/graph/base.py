@@ -2,88 +2,31 @@
 
 from __future__ import annotations
 
-import contextlib
-import operator
-import reprlib
-from collections.abc import Mapping, Set
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ndload._core.neighbors import Sampler
+from ndload._core.neighbors import NeighborSampler
 from ndload._core.pool import Pool
 from ndload.formats.mapped import by_path
 from ndload.graph import storage
 from ndload.graph.edges import Edges, snapshot
+from ndload.graph.names import naming
+from ndload.graph.settings import Settings, check_latest
 from ndload.graph.times import as_times, common_clock, last_visible
+from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
     import os
-    from collections.abc import Iterator, Sequence
+    from collections.abc import Mapping, Sequence
 
     from numpy.typing import ArrayLike, NDArray
 
+    from ndload.graph.names import Relation as Relation
+
     Ids = NDArray[np.int64]
-    Relation = tuple[str, str, str]
 
 PLAIN = ("", "", "")
-MAX_FANOUT = (1 << 31) - 1
-
-
-class Settings:
-    """How to sample: the checked arguments that stay the same from batch to batch."""
-
-    __slots__ = ("disjoint", "fanouts", "last", "max_expanded", "node_weights", "replace")
-
-    def __init__(
-        self, fanouts: Ids, replace: bool, disjoint: bool, timed: bool, strategy: str
-    ) -> None:
-        if strategy not in ("uniform", "last", "recent"):
-            raise ValueError(f"strategy must be 'uniform' or 'last', not {strategy!r}")
-        self.fanouts = fanouts
-        self.replace = bool(replace)
-        self.disjoint = bool(disjoint) or timed
-        self.last = strategy != "uniform"
-        # For MXNet's operators; see `Sampler.sample`.
-        self.max_expanded = 1 << 62
-        self.node_weights: NDArray[Any] | None = None
-        if self.last and not timed:
-            raise ValueError(f"strategy={strategy!r} needs a graph with times, and seed times")
-        if self.last and replace:
-            raise ValueError(f"strategy={strategy!r} draws nothing, so replace must be False")
-
-
-def as_fanouts(fanouts: Sequence[int]) -> list[int]:
-    """Return one relation's fanouts, checked."""
-    try:
-        if type(fanouts) is not list and isinstance(fanouts, Mapping | Set):
-            raise TypeError
-        counts = list(map(operator.index, fanouts))
-    except TypeError:
-        raise TypeError(
-            "fanouts must be a list with an integer for each hop, such as [10, 5], "
-            f"not {reprlib.repr(fanouts)}"
-        ) from None
-    if len(counts) > 32 and len(set(counts)) > len(counts) // 2:
-        raise ValueError(
-            f"fanouts has {len(counts)} entries that look like node ids, {reprlib.repr(counts)}; "
-            "the nodes come first, and then a fanout for each hop"
-        )
-    for count in counts:
-        if not -1 <= count <= MAX_FANOUT:
-            raise ValueError(f"a fanout must be in [0, {MAX_FANOUT}], or -1 for all, not {count}")
-    return counts
-
-
-@contextlib.contextmanager
-def naming(part: Relation | str) -> Iterator[None]:
-    """Put the node type or relation that is at fault before an error's message."""
-    try:
-        yield
-    except (IndexError, TypeError, ValueError) as error:
-        if any(part):
-            error.args = (f"{part!r}: {error}",)
-        raise
 
 
 class BaseGraph:
@@ -119,9 +62,8 @@ class BaseGraph:
                     edges.prepare(sizes[source], self._node_times.get(source), self._clock)
         self._type_numbers = numbers = {kind: number for number, kind in enumerate(sizes)}
         self._pool = Pool()
-        self._spare_maps: list[Any] = []
         links = [(numbers[key[0]], numbers[key[2]], edges.csr) for key, edges in relations.items()]
-        self._sampler = Sampler(sizes.values(), links, self._pool)
+        self._samplers = Workspaces(NeighborSampler, (*sizes.values(),), (*links,), self._pool)
 
     def _last_visible(
         self, times: ArrayLike | None, count: int, *, before: bool = False
@@ -138,8 +80,11 @@ class BaseGraph:
     def _settings(
         self, fanouts: Any, replace: bool, disjoint: bool, strategy: str = "uniform"
     ) -> Settings:
-        table = self._fanout_table(fanouts)
-        return Settings(table, replace, disjoint, self._clock is not None, strategy)
+        hops, table = self._fanout_table(fanouts)
+        timed, last = self._clock is not None, strategy != "uniform"
+        if last:
+            check_latest(strategy, timed, replace)
+        return Settings(hops, table, replace, disjoint or timed, last)
 
     def _sample(
         self,
@@ -150,26 +95,14 @@ class BaseGraph:
         hidden: Sequence[tuple[int, Ids, Ids]] = (),
     ) -> Any:
         """Sample from checked arguments, in which types and relations go by number."""
-        nodes, edges = self._sampler.sample(
-            seeds,
-            settings.fanouts,
-            seed,
-            settings.replace,
-            settings.disjoint,
-            settings.last,
-            times,
-            hidden,
-            settings.max_expanded,
-            settings.node_weights,
-        )
-        return self._subgraph(nodes, edges)
+        return self._subgraph(self._samplers.run(seeds, settings, seed, times, hidden))
 
-    def _fanout_table(self, fanouts: Any) -> Ids:
-        """Return fanouts with a row for each hop and a column for each relation."""
+    def _fanout_table(self, fanouts: Any) -> tuple[int, list[int]]:
+        """Return the number of hops, and the fanouts as `Settings` holds them."""
         raise NotImplementedError
 
-    def _subgraph(self, nodes: list[Any], edges: list[Any]) -> Any:
-        """Wrap what the sampler returned."""
+    def _subgraph(self, found: tuple[list[Any], ...]) -> Any:
+        """Wrap what `NeighborSampler.run` returned."""
         raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     Rng = int | np.random.Generator | None
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
+UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
 
 
 def as_vector(values: ArrayLike, name: str, length: int | None = None) -> NDArray[Any]:
@@ -34,7 +35,8 @@ def as_ids(values: ArrayLike, name: str, length: int | None = None) -> NDArray[A
     if array.dtype not in (INT32, INT64):
         if array.size and array.dtype.kind not in "iu":
             raise TypeError(
-                f"{name} must hold integers of up to 64 bits, not {array.dtype} such as {array[0]}"
+                f"{name} must hold integers of up to 64 bits, not {array.dtype} such as "
+                f"{array[0]}. Use .astype(int) for whole numbers, or numpy.unique to number others."
             )
         if array.size and int(array.max()) >= 1 << 63:
             raise ValueError(f"{name} holds {array.max()}, which is too large for int64")
@@ -45,8 +47,9 @@ def as_ids(values: ArrayLike, name: str, length: int | None = None) -> NDArray[A
 def check_range(
     ids: NDArray[Any], name: str, limit: int, error: type[Exception] = IndexError
 ) -> None:
-    """Raise unless all of `ids` are in [0, limit)."""
-    if ids.size and (ids.min() < 0 or int(ids.max()) >= limit):
+    """Raise unless all of `ids`, which are int32 or int64, are in [0, limit)."""
+    unsigned = ids.view(UNSIGNED[ids.itemsize])  # Negative ids turn huge, which saves a pass.
+    if ids.size and int(np.maximum.reduce(unsigned)) >= min(limit, 1 << 8 * ids.itemsize - 1):
         place = int(ids.argmin() if ids.min() < 0 else ids.argmax())
         raise error(f"{name}[{place}] is {ids[place]}, outside [0, {limit})")
 

@@ -8,19 +8,22 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._core import csr_build
-from ndload._core.csr import Csr, take_ids
+from ndload._core.arguments import whole_number
+from ndload._core.csr import Csr, take
+from ndload._core.finder import EdgeFinder
 from ndload.formats.mapped import by_path
-from ndload.graph.checks import as_ids, as_vector, check_range
+from ndload.graph.checks import INT64, as_ids, as_vector, check_range
 from ndload.graph.times import as_times, check_known, exact_ticks
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from numpy.typing import ArrayLike, NDArray
 
     Ids = NDArray[np.int64]
 
 MAX_NODES = 1 << 40
+FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Edges:
@@ -33,6 +36,7 @@ class Edges:
     GIVEN = ("indptr", "indices", "edge_ids", "weights", "edge_times")
     DERIVED = ("weight_sums", "ticks")
     csr: Csr
+    finder: EdgeFinder
 
     def __init__(
         self,
@@ -121,10 +125,11 @@ class Edges:
             csr_build.sum_weights(self.csr, self.weight_sums)
 
     def pin(self, num_sources: int) -> None:
-        """Make `csr`, through which the kernels read the arrays."""
+        """Make `csr` and `finder`, through which the kernels read the arrays."""
         self.csr = Csr(
             self.indptr, self.indices, num_sources, self.weights, self.weight_sums, self.ticks
         )
+        self.finder = EdgeFinder(self.csr)
 
     def _sort_by_time(
         self, num_sources: int, source_times: NDArray[Any] | None, clock: np.dtype[Any]
@@ -133,16 +138,16 @@ class Edges:
         if self.edge_times is not None:
             parts.append(exact_ticks(self.edge_times, clock, "edge_times"))
         if source_times is not None:
-            parts.append(exact_ticks(source_times, clock, "node_times")[self.indices])
+            parts.append(reorder(exact_ticks(source_times, clock, "node_times"), self.indices))
         self.ticks = functools.reduce(np.maximum, parts)
         order = csr_build.time_order(Csr(self.indptr, self.indices, num_sources, times=self.ticks))
         if order is not None:
             same = self.ticks is self.edge_times
-            self.indices = self.indices[order]
-            self.edge_ids = order if self.edge_ids is None else self.edge_ids[order]
+            self.indices = reorder(self.indices, order)
+            self.edge_ids = order if self.edge_ids is None else reorder(self.edge_ids, order)
             self.weights = reorder(self.weights, order)
             self.edge_times = reorder(self.edge_times, order)
-            self.ticks = self.edge_times if same else self.ticks[order]
+            self.ticks = self.edge_times if same else reorder(self.ticks, order)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         """The arguments that make these edges again."""
@@ -159,7 +164,7 @@ class Edges:
         """The ids of the edges at CSR positions, or a function that looks them up."""
         if self.edge_ids is None:
             return positions
-        return functools.partial(look_up, self.edge_ids, positions)
+        return functools.partial(take, self.edge_ids, positions, INT64)
 
 
 def first_fall(values: NDArray[Any]) -> int | None:
@@ -184,25 +189,29 @@ def read_only(array: NDArray[Any] | None) -> NDArray[Any] | None:
     return None if array is None else np.broadcast_to(array, array.shape)
 
 
-def look_up(edge_ids: NDArray[Any], positions: Ids) -> Ids:
-    ids = np.empty_like(positions)
-    take_ids(edge_ids, positions, ids)
-    return ids
-
-
-def as_weights(values: ArrayLike, length: int) -> NDArray[Any]:
-    weights = as_vector(values, "weights", length)
+def as_weights(values: ArrayLike, length: int, name: str = "weights") -> NDArray[Any]:
+    weights = as_vector(values, name, length)
+    if weights.dtype in FLOATS:
+        return np.ascontiguousarray(weights)
     if not np.can_cast(weights.dtype, np.float64, "same_kind"):
-        raise TypeError(f"weights must hold real numbers, not {weights.dtype}")
-    return np.ascontiguousarray(weights, np.float32 if weights.dtype == np.float32 else np.float64)
+        raise TypeError(f"{name} must hold real numbers, not {weights.dtype}")
+    return np.ascontiguousarray(weights, np.float64)
 
 
-def reorder(values: NDArray[Any] | None, order: NDArray[Any]) -> NDArray[Any] | None:
-    return None if values is None else values[order]
+def reorder(values: Any, order: NDArray[Any]) -> Any:
+    """`values[order]`, with the cache misses overlapped. `values` may be None."""
+    if values is None:
+        return None
+    bits = values.view(f"i{values.itemsize}")
+    return take(bits, order, bits.dtype).view(values.dtype)
 
 
-def count_nodes(*ends: NDArray[Any]) -> int:
-    """The number of nodes that edge lists imply."""
+def count_nodes(ends: Sequence[NDArray[Any]], num_nodes: Any, node_times: Any) -> int:
+    """The number of nodes: as given, or as the times or else the ids in `ends` imply."""
+    if num_nodes is not None:
+        return whole_number("num_nodes", num_nodes, most=MAX_NODES)
+    if node_times is not None:
+        return len(as_vector(node_times, "node_times"))
     count = max((int(ids.max()) + 1 for ids in ends if ids.size), default=0)
     # Ids such as hashes would otherwise fill the memory with empty rows.
     if count > 1 << 28 and count > 100 * sum(map(len, ends)):

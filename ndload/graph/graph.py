@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import copy
 import functools
+import numbers
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from ndload._core.arguments import whole_number
+from ndload._core.induced import EdgeInducer
+from ndload._core.walks import walk
 from ndload.formats.arrays import is_sparse
 from ndload.formats.sparse import csr_structure
-from ndload.graph.base import PLAIN, BaseGraph, Settings, as_fanouts
-from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector
-from ndload.graph.edges import MAX_NODES, Edges, count_nodes, read_only
-from ndload.graph.induced import induced_subgraph
+from ndload.graph.base import PLAIN, BaseGraph
+from ndload.graph.checks import as_ids, as_nodes, as_seed
+from ndload.graph.edges import Edges, count_nodes, read_only
+from ndload.graph.settings import as_fanouts
 from ndload.graph.subgraph import Subgraph
-from ndload.graph.walks import random_walks
+from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
@@ -73,12 +77,7 @@ class Graph(BaseGraph):
         """
         sources = as_ids(src, "src")
         targets = as_ids(dst, "dst", len(sources))
-        if num_nodes is not None:
-            size = whole_number("num_nodes", num_nodes, most=MAX_NODES)
-        elif node_times is not None:
-            size = len(as_vector(node_times, "node_times"))
-        else:
-            size = count_nodes(sources, targets)
+        size = count_nodes((sources, targets), num_nodes, node_times)
         edges = Edges.from_lists(sources, targets, (size, size), weights, edge_times, undirected)
         graph = cls.__new__(cls)
         graph._build({"": size}, {PLAIN: edges}, {} if node_times is None else {"": node_times})
@@ -100,11 +99,19 @@ class Graph(BaseGraph):
         csr = matrix.tocsr()
         indptr, indices = csr_structure(csr)
         count = indptr[-1]  # SciPy allows spare room after the entries.
-        return cls(indptr, indices[:count], weights=csr.data[:count] if weighted else None)
+        graph = cls(indptr, indices[:count], weights=csr.data[:count] if weighted else None)
+        # Many of SciPy's operations sort the rows and merge repeats in place, unless that is done.
+        if csr is matrix and indices.flags.writeable and not csr.has_canonical_format:
+            return copy.deepcopy(graph)
+        return graph
 
-    @property
+    @functools.cached_property
     def _edges(self) -> Edges:
         return self._relations[PLAIN]
+
+    @functools.cached_property
+    def _inducers(self) -> Workspaces:
+        return Workspaces(EdgeInducer, self._edges.csr, self._pool)
 
     @property
     def num_nodes(self) -> int:
@@ -171,8 +178,7 @@ class Graph(BaseGraph):
         """
         seeds = as_nodes(nodes, self._sizes[""], check=False)
         limits = self._last_visible(times, len(seeds))
-        counts = tuple(as_fanouts(fanouts))
-        settings = _shared_settings(counts, replace, disjoint, limits is not None, strategy)
+        settings = self._settings(fanouts, replace, disjoint, strategy)
         subgraph: Subgraph = self._sample(((0, seeds),), settings, as_seed(rng), limits)
         return subgraph
 
@@ -182,7 +188,11 @@ class Graph(BaseGraph):
         `nodes` holds ids or is a boolean mask. Edges are grouped by target, in stored order. Each
         copy of a repeated node receives its edges, and the first copy sends them.
         """
-        return induced_subgraph(self, nodes)
+        ids = as_nodes(nodes, self.num_nodes, check=False)
+        edge_index, positions = self._inducers.run(ids)
+        # The edges count as one hop that adds no nodes.
+        per_hop = [len(ids), 0], [len(positions)]
+        return Subgraph(ids, edge_index, self._edges.lazy_ids(positions), *per_hop)
 
     def random_walks(
         self, nodes: ArrayLike, length: int, *, p: float = 1.0, q: float = 1.0, rng: Rng = None
@@ -198,16 +208,26 @@ class Graph(BaseGraph):
                 walk's previous node does not list.
             rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
         """
-        return random_walks(self, nodes, length, p=p, q=q, rng=rng)
+        if self._clock is not None:
+            raise ValueError(
+                "the graph has times, and a walk could cross edges from the future. To ignore the "
+                "times, walk on Graph(graph.indptr, graph.indices, weights=graph.weights)."
+            )
+        starts = as_nodes(nodes, self.num_nodes)
+        length = whole_number("length", length, 0, (1 << 31) - 1)
+        factors = _as_factor("p", p), _as_factor("q", q)
+        walks: NDArray[np.int64] = self._pool.empty((len(starts), length + 1), np.int64)
+        walk(self._edges.finder, starts, *factors, as_seed(rng), walks)
+        return walks
 
-    def _fanout_table(self, fanouts: Any) -> NDArray[np.int64]:
-        return _column(as_fanouts(fanouts))
+    def _fanout_table(self, fanouts: Any) -> tuple[int, list[int]]:
+        counts = as_fanouts(fanouts)
+        return len(counts), counts
 
-    def _subgraph(self, nodes: list[Any], edges: list[Any]) -> Subgraph:
-        ids, batch, nodes_per_hop = nodes[0]
-        edge_index, positions, edges_per_hop = edges[0]
+    def _subgraph(self, found: tuple[list[Any], ...]) -> Subgraph:
+        (nodes,), batch, (nodes_per_hop,), (edge_index,), (positions,), (edges_per_hop,) = found
         edge_ids = self._edges.lazy_ids(positions)
-        return Subgraph(ids, edge_index, edge_ids, nodes_per_hop, edges_per_hop, batch)
+        return Subgraph(nodes, edge_index, edge_ids, nodes_per_hop, edges_per_hop, *batch)
 
     def __repr__(self) -> str:
         extras = ("weights", "edge_times", "node_times")
@@ -215,10 +235,9 @@ class Graph(BaseGraph):
         return f"Graph({self.num_nodes} nodes, {self.num_edges} edges{has})"
 
 
-def _column(fanouts: Sequence[int]) -> NDArray[np.int64]:
-    return np.array(fanouts, np.int64).reshape(-1, 1)
-
-
-@functools.lru_cache(32)  # Making them takes as long as sampling a few hundred edges.
-def _shared_settings(fanouts: tuple[int, ...], *options: Any) -> Settings:
-    return Settings(_column(fanouts), *options)
+def _as_factor(name: str, value: object) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    if not 1e-100 <= float(value) <= 1e100:
+        raise ValueError(f"{name} must be above 0 and finite, from 1e-100 to 1e100, not {value}")
+    return float(value)

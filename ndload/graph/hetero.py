@@ -7,19 +7,23 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ndload._core.arguments import whole_number
-from ndload.graph.base import BaseGraph, as_fanouts, naming
-from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector
-from ndload.graph.edges import MAX_NODES, Edges, count_nodes
+from ndload.graph.base import BaseGraph
+from ndload.graph.checks import as_ids, as_nodes, as_seed
+from ndload.graph.edges import Edges, count_nodes
+from ndload.graph.names import are_names, as_mapping, by_relation, find_type, naming
+from ndload.graph.settings import as_fanouts
 from ndload.graph.subgraph import HeteroSubgraph
+from ndload.graph.times import as_times
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
+    from collections.abc import Sequence
 
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from ndload.graph.base import Ids, Relation
     from ndload.graph.checks import Rng
+
+    Lists = dict[Relation, tuple[NDArray[Any], NDArray[Any]]]
 
 __all__ = ["HeteroGraph", "HeteroSubgraph"]
 
@@ -48,44 +52,14 @@ class HeteroGraph(BaseGraph):
 
         `weights` and `edge_times` go by relation, `num_nodes` and `node_times` by node type, and
         each may leave some out. An edge's id is its position in its relation's lists. A relation
-        without times that reverses one with times, edge for edge, shares those.
+        without times that has just the reverses of a timed relation's edges shares their times.
         """
-        lists = {}
-        ends: dict[str, list[Any]] = {}
-        for relation, pair in as_mapping(edges, "edges").items():
-            if not (isinstance(relation, tuple) and len(relation) == 3 and are_names(relation)):
-                raise TypeError(
-                    f"a relation is three strings, (source, name, target), not {relation!r}"
-                )
-            with naming(relation):
-                if len(pair) != 2:
-                    raise ValueError(f"edges must be a pair (src, dst), not {len(pair)} items")
-                src = as_ids(pair[0], "src")
-                lists[relation] = src, as_ids(pair[1], "dst", len(src))
-            ends.setdefault(relation[0], []).append(src)
-            ends.setdefault(relation[2], []).append(lists[relation][1])
-
-        counts, node_times = (
-            as_mapping(num_nodes, "num_nodes"),
-            as_mapping(node_times, "node_times"),
-        )
-        if not are_names(counts):
-            raise TypeError(f"node types must be strings, not {list(counts)}")
-        sizes = {}
-        for kind in [*ends, *counts]:
-            with naming(kind):
-                if kind in counts:
-                    sizes[kind] = whole_number("num_nodes", counts[kind], most=MAX_NODES)
-                elif kind in node_times:
-                    sizes[kind] = len(as_vector(node_times[kind], "node_times"))
-                else:
-                    sizes[kind] = count_nodes(*ends[kind])
-        for kind in node_times:
-            find_type(kind, sizes)
-
+        lists = {key: _as_lists(key, pair) for key, pair in as_mapping(edges, "edges").items()}
+        node_times = as_mapping(node_times, "node_times")
+        sizes = _count_types(lists, as_mapping(num_nodes, "num_nodes"), node_times)
         weights = by_relation(weights, "weights", lists)
         edge_times = by_relation(edge_times, "edge_times", lists)
-        edge_times |= mirrored_times(lists, edge_times)
+        edge_times |= _mirrored_times(lists, edge_times)
         relations = {}
         for key, (src, dst) in lists.items():
             with naming(key):
@@ -163,28 +137,28 @@ class HeteroGraph(BaseGraph):
                 limits.append(self._last_visible(times[kind], len(ids)))
         return np.concatenate(limits)
 
-    def _fanout_table(self, fanouts: Any) -> Ids:
+    def _fanout_table(self, fanouts: Any) -> tuple[int, list[int]]:
         if not isinstance(fanouts, Mapping):
-            return np.array(as_fanouts(fanouts), np.int64)[:, None].repeat(len(self._relations), 1)
+            counts = as_fanouts(fanouts)
+            return len(counts), [count for count in counts for _ in self._relations]
         given = by_relation(fanouts, "fanouts", self._relations)
         if missing := [relation for relation in self._relations if relation not in given]:
             raise ValueError(f"fanouts has nothing for {missing}; zeros leave a relation out")
         columns = [as_fanouts(given[relation]) for relation in self._relations]
         if len(set(map(len, columns))) > 1:
             raise ValueError(f"all relations need the same number of hops, but fanouts is {given}")
-        return np.array(columns, np.int64, ndmin=2).T.copy()
+        hops = list(zip(*columns, strict=True))
+        return len(hops), [count for hop in hops for count in hop]
 
-    def _subgraph(self, nodes: list[Any], edges: list[Any]) -> HeteroSubgraph:
-        sample = HeteroSubgraph()
-        for kind, (ids, batch, per_hop) in zip(self._sizes, nodes, strict=True):
-            sample.nodes[kind] = ids
-            sample.nodes_per_hop[kind] = per_hop
-            if batch is not None:
-                sample.batch = (sample.batch or {}) | {kind: batch}
-        for (relation, own), found in zip(self._relations.items(), edges, strict=True):
-            sample.edge_index[relation], positions, sample.edges_per_hop[relation] = found
-            sample._edge_ids[relation] = own.lazy_ids(positions)
-        return sample
+    def _subgraph(self, found: tuple[list[Any], ...]) -> HeteroSubgraph:
+        nodes, batch, nodes_per_hop = (
+            dict(zip(self._sizes, own, strict=False)) for own in found[:3]
+        )
+        edge_index, positions, edges_per_hop = (
+            dict(zip(self._relations, own, strict=True)) for own in found[3:]
+        )
+        ids = {key: edges.lazy_ids(positions[key]) for key, edges in self._relations.items()}
+        return HeteroSubgraph(nodes, edge_index, ids, nodes_per_hop, edges_per_hop, batch or None)
 
     @classmethod
     def _is_typed(cls) -> bool:
@@ -194,58 +168,57 @@ class HeteroGraph(BaseGraph):
         return f"HeteroGraph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
 
-def mirrored_times(
-    lists: Mapping[Relation, tuple[Any, Any]], edge_times: Mapping[Relation, Any]
-) -> dict[Relation, Any]:
+def _as_lists(relation: Any, pair: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+    if not (isinstance(relation, tuple) and len(relation) == 3 and are_names(relation)):
+        raise TypeError(f"a relation is three strings, (source, name, target), not {relation!r}")
+    with naming(relation):
+        if len(pair) != 2:
+            raise ValueError(f"edges must be a pair (src, dst), not {len(pair)} items")
+        src = as_ids(pair[0], "src")
+        return src, as_ids(pair[1], "dst", len(src))
+
+
+def _count_types(
+    lists: Lists, counts: Mapping[str, int], node_times: Mapping[str, ArrayLike]
+) -> dict[str, int]:
+    """Return the number of nodes of each type that `lists` or `counts` names."""
+    if not are_names(counts):
+        raise TypeError(f"node types must be strings, not {list(counts)}")
+    ends: dict[str, list[NDArray[Any]]] = {}
+    for (source, _, target), (src, dst) in lists.items():
+        ends.setdefault(source, []).append(src)
+        ends.setdefault(target, []).append(dst)
+    sizes = {}
+    for kind in [*ends, *counts]:
+        with naming(kind):
+            sizes[kind] = count_nodes(ends.get(kind, []), counts.get(kind), node_times.get(kind))
+    for kind in node_times:
+        find_type(kind, sizes)
+    return sizes
+
+
+def _mirrored_times(lists: Lists, edge_times: Mapping[Relation, Any]) -> dict[Relation, Any]:
     """Return times for the reverses that were given none, which would show the future."""
-    return {
-        reverse: times
-        for relation, times in edge_times.items()
-        for reverse in reverses_of(relation, lists)
-        if times is not None
-        and edge_times.get(reverse) is None
-        and all(map(np.array_equal, lists[relation], lists[reverse][::-1]))
-    }
-
-
-def reverses_of(relation: Relation, relations: Collection[Relation]) -> list[Relation]:
-    """Return those that lead from the relation's target type to its source type."""
-    return [key for key in relations if (key[2], key[0]) == (relation[0], relation[2])]
-
-
-def are_names(names: Collection[Any]) -> bool:
-    return all(isinstance(name, str) and name for name in names)
-
-
-def as_mapping(value: Any, name: str) -> Mapping[Any, Any]:
-    if not isinstance(value, Mapping | None):
-        raise TypeError(f"for a HeteroGraph, {name} must be a dict, not a {type(value).__name__}")
-    return value or {}
-
-
-def find_type(kind: Any, kinds: Collection[str]) -> str:
-    """Return `kind` if it is a node type."""
-    if not isinstance(kind, str) or kind not in kinds:
-        raise ValueError(f"{kind!r} is not a node type; the graph has {list(kinds)}")
-    return kind
-
-
-def find_relation(key: Any, relations: Collection[Relation]) -> Relation:
-    """Return the relation that a triple or a name stands for."""
-    if isinstance(key, tuple) and key in relations:
-        return key
-    matches = [relation for relation in relations if relation[1] == key]
-    if not matches:
-        raise ValueError(f"{key!r} is not a relation; the graph has {list(relations)}")
-    if len(matches) > 1:
-        raise ValueError(f"{key!r} could be any of {matches}; give the whole triple")
-    return matches[0]
-
-
-def by_relation(values: Any, name: str, relations: Collection[Relation]) -> dict[Relation, Any]:
-    """Return a dict whose keys are relations, in full."""
-    given = as_mapping(values, name)
-    found = {find_relation(key, relations): value for key, value in given.items()}
-    if len(found) < len(given):
-        raise ValueError(f"{name} has a relation both by its name and in full")
+    timed: dict[tuple[str, str, int], list[Relation]] = {}
+    for key, times in edge_times.items():
+        if times is not None:
+            timed.setdefault((key[0], key[2], len(lists[key][0])), []).append(key)
+    found = {}
+    for reverse, (dst, src) in lists.items():
+        if edge_times.get(reverse) is None:
+            for key in timed.get((reverse[2], reverse[0], len(src)), ()):
+                if (places := _places_in(lists[key], (src, dst))) is not None:
+                    with naming(key):
+                        found[reverse] = as_times(edge_times[key], "edge_times", len(src))[places]
     return found
+
+
+def _places_in(edges: Sequence[NDArray[Any]], shuffled: Sequence[NDArray[Any]]) -> Any:
+    """Return the index that turns `edges` into `shuffled`, or None if they are other edges."""
+    if all(map(np.array_equal, edges, shuffled)):
+        return slice(None)
+    if [ids.sum() for ids in edges] != [ids.sum() for ids in shuffled]:  # That saves most sorts.
+        return None
+    places = np.empty(len(edges[0]), np.int64)
+    places[np.lexsort(shuffled)] = np.lexsort(edges)
+    return places if all(map(np.array_equal, (ids[places] for ids in edges), shuffled)) else None

@@ -3,32 +3,86 @@
 from __future__ import annotations
 
 import functools
+import operator
 import weakref
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._core.csr import Csr
+from ndload._core.induced import EdgeInducer
+from ndload._core.mxnet_sampler import MxnetSampler
+from ndload._core.pool import Pool
 from ndload.formats.arrays import is_sparse
 from ndload.formats.sparse import Sparse, csr_structure, index_flaw, layout_flaw
-from ndload.graph.checks import as_ids
+from ndload.graph.checks import INT64, as_ids
 from ndload.graph.graph import Graph
+from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class Matrix(NamedTuple):
+class Matrix:
     """CSR arrays, whose contents are unchecked. Without `values`, an edge's id is its position."""
 
-    indptr: NDArray[Any]
-    indices: NDArray[Any]
-    values: NDArray[Any] | None
-    shape: tuple[int, int]
+    def __init__(
+        self,
+        indptr: NDArray[Any],
+        indices: NDArray[Any],
+        values: NDArray[Any] | None,
+        shape: tuple[int, int],
+    ) -> None:
+        self.indptr, self.indices, self.values, self.shape = indptr, indices, values, shape
+
+    def checked(self) -> Matrix:
+        """Raise unless the indices are safe to hand to SciPy, which trusts them."""
+        sparse = Sparse("csr", self.shape, (self.indices, self.indptr, self.indices))
+        if flaw := layout_flaw(sparse) or index_flaw(sparse):
+            raise ValueError(f"the graph is damaged: {flaw.text}")
+        return self
+
+    def ids_at(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
+        """Return the ids of the edges at CSR positions."""
+        ids = positions if self.values is None else self.values[positions]
+        return ids if ids.dtype == INT64 else as_ids(ids, "edge ids").astype(INT64)
 
 
-# Building a Graph reads every edge, so there is one for each source while it lives. Sparse arrays
-# have no hash, so the keys are ids.
-_structures: dict[int, tuple[NDArray[Any], NDArray[Any], Graph]] = {}
+class Operand:
+    """A square matrix of edge ids, with the kernels that keep scratch for it between calls."""
+
+    def __init__(self, source: Any) -> None:
+        self.matrix = matrix = as_matrix(source, with_ids=True)
+        if matrix.shape[0] != matrix.shape[1]:
+            raise ValueError(f"the csr array must be square, but has shape {matrix.shape}")
+        csr, pool = Csr(matrix.indptr, matrix.indices, matrix.shape[1]), Pool()
+        self.samplers = Workspaces(MxnetSampler, csr, pool)
+        self.inducers = Workspaces(EdgeInducer, csr, pool)
+        self.timed = isinstance(source, Graph) and source._clock is not None
+        self.parts = () if isinstance(source, Graph) else _parts(source)
+
+
+# Scratch takes time in proportion to the graph to set up, so it is kept while the source lives.
+# Sparse arrays have no hash, so the keys are ids.
+_operands: dict[int, Operand] = {}
+
+
+def as_operand(source: Any) -> Operand:
+    """Return the `Operand` of a `Graph`, or of a csr array as it is now."""
+    known = _operands.get(id(source))
+    if known and (not known.parts or all(map(operator.is_, known.parts, _parts(source)))):
+        return known
+    operand = Operand(source)
+    # A copy would miss later changes to the source's arrays.
+    if all(as_ids(ids, "indices") is ids for ids in operand.parts[:2]):
+        if not known:
+            weakref.finalize(source, _operands.pop, id(source), None)
+        _operands[id(source)] = operand
+    return operand
+
+
+def _parts(matrix: Any) -> tuple[Any, ...]:
+    return *csr_structure(matrix), matrix.data, matrix.shape
 
 
 def as_matrix(source: Any, *, with_ids: bool = False) -> Matrix:
@@ -53,34 +107,6 @@ def as_matrix(source: Any, *, with_ids: bool = False) -> Matrix:
     return Matrix(indptr, indices, values, source.shape)
 
 
-def checked(matrix: Matrix) -> Matrix:
-    """Raise unless the indices are safe to hand to SciPy, which trusts them."""
-    sparse = Sparse("csr", matrix.shape, (matrix.indices, matrix.indptr, matrix.indices))
-    if flaw := layout_flaw(sparse) or index_flaw(sparse):
-        raise ValueError(f"the graph is damaged: {flaw.text}")
-    return matrix
-
-
-def structure(source: Any, matrix: Matrix) -> Graph:
-    """Return a graph on the same memory as `source`, with no edge ids, weights or times."""
-    if matrix.shape[0] != matrix.shape[1]:
-        raise ValueError(f"the csr array must be square, but has shape {matrix.shape}")
-    known = _structures.get(id(source))
-    if known and known[0] is matrix.indptr and known[1] is matrix.indices:
-        return known[2]
-    graph = Graph(matrix.indptr, matrix.indices)
-    if not known:
-        weakref.finalize(source, _structures.pop, id(source), None)
-    _structures[id(source)] = matrix.indptr, matrix.indices, graph
-    return graph
-
-
-def ids_at(matrix: Matrix, positions: NDArray[Any]) -> NDArray[np.int64]:
-    """Return the ids of the edges at CSR positions."""
-    ids = positions if matrix.values is None else as_ids(matrix.values[positions], "edge ids")
-    return ids.astype(np.int64, copy=False)
-
-
 def make_csr(
     indptr: NDArray[Any], indices: NDArray[Any], values: NDArray[Any], shape: tuple[int, int]
 ) -> Any:
@@ -89,7 +115,7 @@ def make_csr(
         indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
     kind, attributes = _blank(shape)
     matrix = kind.__new__(kind)
-    vars(matrix).update(attributes, indptr=indptr, indices=indices, data=values)
+    matrix.__dict__ = {**attributes, "indptr": indptr, "indices": indices, "data": values}
     return matrix
 
 

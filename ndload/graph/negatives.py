@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndload._core.draws import integers_below
+from ndload._core.finder import are_among
 from ndload._core.shuffle import derive
 from ndload.graph.times import to_ticks
 
@@ -68,7 +69,7 @@ class Negatives:
                 bounds[:] = self.num_sources
                 src[waiting] = integers_below(bounds, derive(key, 0))
             ends = src[waiting], dst[waiting]
-            linked = self.graph._relations[self.relation].csr.find_edges(*ends) >= 0
+            linked = self.graph._relations[self.relation].finder.positions(*ends) >= 0
             waiting = waiting[linked | self._is_known(*ends)]
             attempt += 1
         return src, dst
@@ -80,8 +81,7 @@ class Negatives:
         return src * self.num_targets + dst
 
     def _is_known(self, src: Ids, dst: Ids) -> NDArray[np.bool_]:
-        keys = self._keys(src, dst)
-        found: NDArray[Any] = self.known.take(self.known.searchsorted(keys), mode="clip") == keys
+        found = are_among(self._keys(src, dst), self.known)
         return found | (src == dst) if self.one_type else found
 
     def _is_crowded(self) -> bool:

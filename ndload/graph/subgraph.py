@@ -6,14 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._core.csr_build import group_edges
+from ndload.graph.checks import as_ids
+
 if TYPE_CHECKING:
     from collections.abc import Callable
 
     from numpy.typing import NDArray
     from scipy.sparse import csr_array
 
+    from ndload.graph.names import Relation
+
     Ids = NDArray[np.int64]
-    Relation = tuple[str, str, str]
 
 
 class Subgraph:
@@ -86,20 +90,31 @@ class HeteroSubgraph:
     numbers the seeds of all types together, in the order given.
     """
 
-    def __init__(self) -> None:
-        self.nodes: dict[str, Ids] = {}
-        self.edge_index: dict[Relation, Ids] = {}
-        self._edge_ids: dict[Relation, Ids | Callable[[], Ids]] = {}
-        self.nodes_per_hop: dict[str, list[int]] = {}
-        self.edges_per_hop: dict[Relation, list[int]] = {}
-        self.batch: dict[str, Ids] | None = None
+    def __init__(
+        self,
+        nodes: dict[str, Ids],
+        edge_index: dict[Relation, Ids],
+        edge_ids: dict[Relation, Any],
+        nodes_per_hop: dict[str, list[int]],
+        edges_per_hop: dict[Relation, list[int]],
+        batch: dict[str, Ids] | None,
+    ) -> None:
+        self.nodes = nodes
+        self.edge_index = edge_index
+        self._edge_ids = edge_ids
+        self._looked_up = False
+        self.nodes_per_hop = nodes_per_hop
+        self.edges_per_hop = edges_per_hop
+        self.batch = batch
 
     @property
     def edge_ids(self) -> dict[Relation, Ids]:
         """The graph's id of each edge. They are looked up on first use."""
-        found = {key: ids() if callable(ids) else ids for key, ids in self._edge_ids.items()}
-        self._edge_ids = {**found}
-        return found
+        if not self._looked_up:
+            waiting = self._edge_ids.items()
+            self._edge_ids = {key: ids() if callable(ids) else ids for key, ids in waiting}
+            self._looked_up = True
+        return self._edge_ids
 
     @property
     def num_seeds(self) -> dict[str, int]:
@@ -132,8 +147,9 @@ class HeteroSubgraph:
 
 
 def adjacency_matrix(edge_index: Ids, shape: tuple[int, int]) -> csr_array[np.float32]:
-    """Return the matrix that counts the edges from each column to each row."""
+    """Return the matrix with an entry of 1 for each edge, from its column to its row."""
     from scipy.sparse import csr_array
 
-    ones = np.ones(edge_index.shape[1], np.float32)
-    return csr_array((ones, (edge_index[1], edge_index[0])), shape)
+    src, dst = (as_ids(ends, "edge_index") for ends in edge_index)
+    indptr, indices, _ = group_edges(src, dst, shape[1], shape[0], False)
+    return csr_array((np.ones(len(src), np.float32), indices, indptr), shape)

@@ -35,7 +35,7 @@ def as_times(values: ArrayLike, name: str, length: int) -> NDArray[Any]:
             f"For other dates, pass numpy.asarray({name}, 'datetime64[us]')."
         )
     dtype = np.result_type(times, np.float32) if times.dtype.kind == "f" else np.result_type(times)
-    return np.ascontiguousarray(times, dtype)
+    return np.ascontiguousarray(times, np.float64 if dtype.itemsize > 8 else dtype)
 
 
 def check_known(times: NDArray[Any], name: str) -> None:

@@ -11,7 +11,7 @@ from ndload._core.shuffle import derive
 from ndload.formats.arrays import as_array, is_sparse
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, check_range
-from ndload.graph.hetero import find_relation, reverses_of
+from ndload.graph.names import find_relation, reverses_of
 from ndload.graph.negatives import Negatives
 from ndload.iterators.batch import LABEL_NAME, DataBatch
 from ndload.iterators.indexed import releases_gil

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndload.graph.base import PLAIN, BaseGraph
-from ndload.graph.hetero import as_mapping, by_relation, find_type
+from ndload.graph.names import as_mapping, by_relation, find_type
 from ndload.graph.times import as_times
 from ndload.iterators.batch import DATA_NAME, DataBatch
 from ndload.iterators.indexed import IndexedIter
@@ -89,8 +90,8 @@ class SampledIter(IndexedIter):
 
     def _set_labels(self, descs: list[DataDesc]) -> None:
         self._label_descs = descs
-        names = [desc.name for desc in self._data_descs + descs]
-        if repeated := [name for name in names if names.count(name) > 1]:
+        names = Counter(desc.name for desc in self._data_descs + descs)
+        if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two of the features and labels are named {repeated[0]!r}")
 
     def _sample_batch(

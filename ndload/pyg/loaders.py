@@ -12,7 +12,7 @@ from torch_geometric.sampler.base import SubgraphType
 
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
-from ndload.graph.hetero import find_type
+from ndload.graph.names import find_type
 from ndload.iterators.desc import Descriptors
 from ndload.iterators.options import Options
 from ndload.pyg import graphs

@@ -1,0 +1,50 @@
+"""How to sample: the checked arguments that stay the same from batch to batch."""
+
+from __future__ import annotations
+
+import operator
+import reprlib
+from collections.abc import Mapping, Set
+from typing import Any, NamedTuple
+
+MAX_FANOUT = (1 << 31) - 1
+
+
+class Settings(NamedTuple):
+    hops: int
+    fanouts: list[int]  # Those of all relations, for one hop after another.
+    replace: bool
+    disjoint: bool
+    last: bool
+
+
+def as_fanouts(fanouts: Any) -> list[int]:
+    """Return one relation's fanouts, checked."""
+    try:
+        if type(fanouts) is not list and isinstance(fanouts, Mapping | Set):
+            raise TypeError
+        counts = [*map(operator.index, fanouts)]
+    except TypeError:
+        raise TypeError(
+            "fanouts must be a list with an integer for each hop, such as [10, 5], "
+            f"not {reprlib.repr(fanouts)}"
+        ) from None
+    if len(counts) > 32 and len(set(counts)) > len(counts) // 2:
+        raise ValueError(
+            f"fanouts has {len(counts)} entries that look like node ids, {reprlib.repr(counts)}; "
+            "the nodes come first, and then a fanout for each hop"
+        )
+    for count in counts:
+        if not -1 <= count <= MAX_FANOUT:
+            raise ValueError(f"a fanout must be in [0, {MAX_FANOUT}], or -1 for all, not {count}")
+    return counts
+
+
+def check_latest(strategy: str, timed: bool, replace: bool) -> None:
+    """Check a strategy other than "uniform"."""
+    if strategy not in ("last", "recent"):
+        raise ValueError(f"strategy must be 'uniform' or 'last', not {strategy!r}")
+    if not timed:
+        raise ValueError(f"strategy={strategy!r} needs a graph with times, and seed times")
+    if replace:
+        raise ValueError(f"strategy={strategy!r} draws nothing, so replace must be False")
