@@ -143,7 +143,9 @@ cdef class Reader:
         """Name a record, to start an error message."""
         return f"{self.name}: {'' if key is None else f'key {key!r}, '}offset {offset}"
 
-    cdef fail(self, Fault fault, int64_t offset, key):
+    cdef fail_if(self, Fault fault, int64_t offset, key):
+        if fault == SOUND:
+            return
         if fault == PAST_END:
             reason = (f"the file ends at byte {self.size}. It is truncated, "
                       "or the index belongs to another file")
@@ -185,59 +187,39 @@ cdef class Reader:
         if PyTime_PerfCounterRaw() - began > CACHED_NS:
             self.cached_requests = 0
 
-    cdef inline measure(self, int64_t offset, key, Extent *extent):
-        cdef Fault fault = parse(self.start, self.size, offset, extent, NULL, 0)
-        if fault:
-            self.fail(fault, offset, key)
-
-    cdef bytes copy(self, int64_t offset, key, Extent *extent):
-        cdef int64_t size = extent.size
-        record = PyBytes_FromStringAndSize(NULL, size)
-        cdef uint8_t *out = <uint8_t *>PyBytes_AS_STRING(record)
-        cdef Fault fault
-        if size < WORTH_THE_GIL:
-            fault = parse(self.start, self.size, offset, extent, out, size)
-        else:
-            with nogil:
-                fault = parse(self.start, self.size, offset, extent, out, size)
-        if fault or extent.size != size:
-            raise FormatError(f"{self.place(offset, key)}: the file changed while it was read.")
-        return record
+    def end(self, int64_t offset, key=None):
+        """Check the record at `offset`, and return the offset of the next."""
+        cdef Extent extent
+        self.check_size(offset, key)
+        self.fail_if(parse(self.start, self.size, offset, &extent, NULL, 0), offset, key)
+        return extent.end
 
     def read(self, int64_t offset, key=None):
-        """Return the record at `offset`, and the offset of the next."""
+        """Return a copy of the record at `offset`, and the offset of the next."""
         cdef Extent extent
+        cdef Fault fault
         # Records of a few kilobytes are too short for the processor's own prefetcher.
         prefetch_span(self.start, offset, 0, FIRST_PREFETCH)
         self.check_size(offset, key)
         cdef bint jumped = offset != self.read_to  # Reading in order is best left to the system.
         if jumped:
             self.request(offset, FIRST_REQUEST)
-        self.measure(offset, key, &extent)
+        self.fail_if(parse(self.start, self.size, offset, &extent, NULL, 0), offset, key)
         if jumped and extent.end - offset > FIRST_REQUEST:
             self.request(offset, extent.end - offset)
         self.read_to = extent.end
-        prefetch_span(self.start, offset, FIRST_PREFETCH, min(extent.size + 8, MOST_PREFETCH))
-        return self.copy(offset, key, &extent), extent.end
-
-    def end(self, int64_t offset, key=None):
-        """Check the record at `offset`, and return the offset of the next."""
-        cdef Extent extent
-        self.check_size(offset, key)
-        self.measure(offset, key, &extent)
-        return extent.end
-
-    def unpack(self, int64_t offset, key=None):
-        """Return the header and body of the record at `offset`."""
-        cdef Extent extent
-        self.check_size(offset, key)
-        self.measure(offset, key, &extent)
-        # A view of the file would be at the mercy of a truncation for as long as it is decoded.
-        record = memoryview(self.copy(offset, key, &extent))
-        try:
-            return unpack(record)
-        except FormatError as error:
-            raise FormatError(f"{self.place(offset, key)}: {error}") from None
+        cdef int64_t size = extent.size
+        prefetch_span(self.start, offset, FIRST_PREFETCH, min(size + 8, MOST_PREFETCH))
+        record = PyBytes_FromStringAndSize(NULL, size)
+        cdef uint8_t *out = <uint8_t *>PyBytes_AS_STRING(record)
+        if size < WORTH_THE_GIL:
+            fault = parse(self.start, self.size, offset, &extent, out, size)
+        else:
+            with nogil:
+                fault = parse(self.start, self.size, offset, &extent, out, size)
+        if fault or extent.size != size:
+            raise FormatError(f"{self.place(offset, key)}: the file changed while it was read.")
+        return record, extent.end
 
     def scan(self, int64_t offset, Py_ssize_t most):
         """Return the offsets of up to `most` records from `offset` on, and where they end."""
@@ -255,8 +237,7 @@ cdef class Reader:
                 offsets[count] = offset
                 offset = extent.end
                 count += 1
-        if fault:
-            self.fail(fault, offset, None)
+        self.fail_if(fault, offset, None)
         return result[:count], offset
 
     def headers(self, const int64_t[::1] offsets not None):

@@ -25,6 +25,7 @@ from ndload.formats.record_index import (
 )
 from ndload.formats.record_lists import index_line, read_index
 from ndload.formats.record_lists import is_records as is_records
+from ndload.formats.record_writer import unfinished_mark
 from ndload.formats.text import parse_in_threads
 
 SAMPLES = 16  # How many records are looked at to tell what a file holds.
@@ -78,8 +79,8 @@ def check(path: str) -> None:
 
         def decode(samples: range) -> int:
             decoder = Decoder(3)
-            for sample in samples:
-                images.decode(images.positions(sample), decoder)
+            for position in map(images.positions, samples):
+                images.decode(position, images.records.unpack(position)[1], decoder)
             return len(samples)
 
         every = range(len(images))
@@ -98,13 +99,13 @@ def _index(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{target} is a file of records, so it cannot be the index")
     reader = open_reader(path)
     found = _scan(reader)
-    keys = found.keys
+    keys, mark = found.keys, unfinished_mark(path)
     if arguments.ids:
         headers = reader.headers(found.offsets)
         keys = headers["id"]
         if (headers["flag"] == 2**32 - 1).any() or len(np.unique(keys)) < len(keys):
             raise ValueError(f"{path}: not every record has an id of its own; leave out --ids")
-    elif os.path.isfile(target):
+    elif os.path.isfile(target) and not os.path.exists(mark):
         with suppress(FormatError):
             _compare(reader, found, target)
             output.say(f"{target} already matches {path}, so it is left as it is")
@@ -120,6 +121,8 @@ def _index(arguments: argparse.Namespace) -> None:
                 backup += ".old"
             shutil.copyfile(target, backup)
             note = f"; the previous one is {backup}"
+    if not arguments.output and os.path.exists(mark):
+        os.unlink(mark)
     output.say(f"{target}: indexed {output.count(len(keys), 'record')}{note}")
 
 

@@ -59,11 +59,10 @@ class ImageRecords:
         if not -len(self) <= sample < len(self):
             raise IndexError(f"no image {sample}: {self.records.path} has {len(self)}")
         position = self.positions(sample)
-        self.records.request([position])
-        header, image = self.decode(position, Decoder(3))
+        header, body = self.records.unpack(position)
+        image = self.decode(position, body, Decoder(3)).copy()  # Aligned, as frameworks expect.
         label = self.cast_labels(np.array([self.label_of(header)], np.float32), [position])[0]
-        # The copy is aligned, as frameworks expect.
-        return (self.transform(image.copy()) if self.transform else image.copy()), label
+        return (self.transform(image) if self.transform else image), label
 
     def __repr__(self) -> str:
         return f"<ImageRecords {self.records.path!r}: {len(self)} images>"
@@ -72,11 +71,10 @@ class ImageRecords:
         """Return the position in `records` of a sample, or of each in an array."""
         return samples if self._positions is None else self._positions[samples]
 
-    def decode(self, position: int, decoder: Decoder) -> tuple[IRHeader, Image]:
-        """Return the header and the image of one of `records`."""
-        header, body = self.records.unpack(position)
+    def decode(self, position: int, body: memoryview, decoder: Decoder) -> Image:
+        """Return the image in the body of one of `records`."""
         try:
-            return header, decoder.decode(body)
+            return decoder.decode(body)
         except FormatError as error:
             raise FormatError(f"{self.records.place(position)}: {error}") from None
 

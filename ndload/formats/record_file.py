@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core.records import IRHeader
+from ndload._core.errors import FormatError
+from ndload._core.records import IRHeader, unpack
 from ndload.formats.record_index import find_index, open_index, open_reader, rebuild_index
+from ndload.formats.record_writer import check_finished
 from ndload.formats.text import Path
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ class RecordFile:
     def __init__(self, path: Path, index: Path | None = None) -> None:
         self.path = os.fspath(path)
         self._reader = open_reader(path)
+        check_finished(path)
         listed = find_index(path) if index is None else index
         if listed is None:
             self._index = rebuild_index(self._reader)
@@ -73,7 +76,11 @@ class RecordFile:
 
     def unpack(self, position: int) -> tuple[IRHeader, memoryview]:
         """Like `unpack(self[position])`, but with one copy less, and errors name the record."""
-        return self._reader.unpack(self._index.offset_at[position], self._index.key_at[position])
+        record = self[position]
+        try:
+            return unpack(memoryview(record))
+        except FormatError as error:
+            raise FormatError(f"{self.place(position)}: {error}") from None
 
     def request(self, positions: Iterable[int]) -> None:
         """Start reading these records from the disk, all at once, if they are not cached."""

@@ -12,7 +12,7 @@ import numpy as np
 from ndload._core.records import Reader
 from ndload.formats.record_index import RecordIndex, open_reader
 from ndload.formats.record_lists import read_index
-from ndload.formats.record_writer import RecordWriter
+from ndload.formats.record_writer import RecordWriter, check_finished
 from ndload.formats.text import Path
 
 
@@ -114,6 +114,7 @@ class MXIndexedRecordIO(MXRecordIO):
 
     def _open_for_reading(self) -> None:
         super()._open_for_reading()
+        check_finished(self.uri)
         name = str(self.idx_path)
         keys, offsets = read_index(name, text_keys=self.key_type is not int)
         if keys.dtype == object:

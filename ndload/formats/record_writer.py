@@ -5,11 +5,12 @@ import numbers
 import os
 import struct
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 import numpy as np
 
+from ndload._core.errors import FormatError
 from ndload._core.records import frame
 from ndload.formats.atomic import atomic_write
 from ndload.formats.record_lists import index_line, is_records
@@ -35,6 +36,7 @@ class RecordWriter:
         self.size = 0
         self.offsets: dict[Any, int] = {}
         self.closed = False
+        self._indexed = index_path is not None
         with ExitStack() as files:
             # Files close in reverse order, so that an index never appears before its records.
             if index_path is not None:
@@ -70,15 +72,55 @@ class RecordWriter:
         if error is not None:
             self._files.__exit__(type(error), error, error.__traceback__)
             return
-        with self._files:
-            if self.offsets:
-                self._index.flush()  # A full disk must show before the records are replaced.
+        if self._indexed and (os.path.isfile(self.path) or not os.path.exists(self.path)):
+            self._replace_pair()
+        else:
+            self._files.close()
+
+    def _replace_pair(self) -> None:
+        """Two files cannot be replaced at once, so a mark warns readers until both have been."""
+        mark, draft = unfinished_mark(self.real_path), None
+        was_marked = os.path.exists(mark)
+        try:
+            with self._files:
+                # What is slow, or fails on a full disk, comes before the mark and the renames.
+                self._index.flush()
+                self._records.flush()
+                if os.path.exists(self.real_path):
+                    os.fsync(self._records.fileno())
+                draft = os.fstat(self._records.fileno())
+                open(mark, "ab").close()
+        except BaseException:
+            with suppress(OSError):
+                if not was_marked and not (draft and _is_at(self.real_path, draft)):
+                    os.unlink(mark)
+            raise
+        with suppress(FileNotFoundError):
+            os.unlink(mark)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.close(error)
+
+
+def _is_at(path: str, file: os.stat_result) -> bool:
+    return os.path.exists(path) and os.path.samestat(os.stat(path), file)
+
+
+def unfinished_mark(path: Path) -> str:
+    """The file that exists while a writer is putting `path` and its index in place."""
+    return os.path.realpath(path) + ".unfinished"
+
+
+def check_finished(path: Path) -> None:
+    """Raise if the index of `path` may be that of the file which it replaced."""
+    if os.path.exists(mark := unfinished_mark(path)):
+        raise FormatError(
+            f"{mark} shows that a writer was stopped while it put {path} and its index in place, "
+            "so the two may not match. Write them again, or rebuild the index with `ndload index`."
+        )
 
 
 def is_being_written(path: Path) -> bool:

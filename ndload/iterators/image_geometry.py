@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ndload._core.pixels import with_border
 from ndload.formats.images import resize, with_shorter_edge
 
 if TYPE_CHECKING:
@@ -68,11 +69,7 @@ class Geometry(NamedTuple):
         """Return an image, the top and left of the part of it to use, and whether to mirror."""
         mirror = draw() < self.mirror_chance
         if self.pad:
-            rows, columns, channels = image.shape
-            shape = rows + 2 * self.pad, columns + 2 * self.pad, channels
-            padded = np.full(shape, self.fill_value, np.uint8)
-            padded[self.pad : -self.pad, self.pad : -self.pad] = image
-            image = padded
+            image = with_border(image, self.pad, self.fill_value)
         rows, columns, _ = image.shape
         if self.areas:
             box = image[_random_box(rows, columns, self.areas, self.ratios, draw)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +12,11 @@ from ndload._core.errors import FormatError
 from ndload._core.pixels import MAX_CROPS, Canvas
 from ndload.formats.image_records import ImageRecords
 from ndload.formats.images import Decoder, check_size
-from ndload.formats.record_lists import read_image_list
 from ndload.formats.text import Path
 from ndload.iterators.batch import DataBatch
 from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.image_geometry import Geometry
+from ndload.iterators.image_labels import Labels
 from ndload.iterators.indexed import IndexedIter, releases_gil
 from ndload.iterators.options import last_batch_option
 
@@ -153,14 +153,7 @@ class ImageRecordIter(IndexedIter):
         self.images = ImageRecords(path_imgrec, path_imgidx or None, label_dtype=label_dtype)
         if not len(self.images):
             raise FormatError(f"{path_imgrec}: the file or its index has no images")
-        self._listed = _ListedLabels(path_imglist, label_width) if path_imglist else None
-        if self._listed:
-            label_width = self._listed.labels.shape[1]
-        elif label_width is None:
-            first, _ = self.images.records.unpack(self.images.positions(0))
-            label_width = np.size(self.images.label_of(first))
-        self._label_width = whole_number("label_width", label_width, 1)
-        self._label_shape = () if self._label_width == 1 else (self._label_width,)
+        self._labels = Labels(self.images, path_imglist, label_width)
         super().__init__(len(self.images), batch_size, **options)
 
     def _suits_threads(self) -> bool:
@@ -169,7 +162,7 @@ class ImageRecordIter(IndexedIter):
     def _describe(self) -> Descriptors:
         rows = self.batch_size
         data = DataDesc(self._data_name, (rows, *self._shape), self._dtype, self._layout)
-        label = DataDesc(self._label_name, (rows, *self._label_shape), self.images.label_dtype)
+        label = DataDesc(self._label_name, (rows, *self._labels.shape), self.images.label_dtype)
         return [data], [label]
 
     @releases_gil
@@ -184,7 +177,7 @@ class ImageRecordIter(IndexedIter):
         data = self._pool.empty((len(index), *self._shape), self._dtype)
         headers = self._fill(data, positions, int(seed) + (self._seed_aug << 64))
         ids = np.array([header.id for header in headers], np.uint64)
-        labels = self._labels(headers, ids, positions).reshape(len(index), *self._label_shape)
+        labels = self._labels.take(headers, ids, positions)
         fields = [DataDesc(self._data_name, data.shape, data.dtype, self._layout)]
         return DataBatch([data], {self._label_name: labels}, provide_data=fields, ids=ids)
 
@@ -202,8 +195,8 @@ class ImageRecordIter(IndexedIter):
         decoders = [Decoder(self._channels, shrink) for _ in positions[:MAX_CROPS]]
         group: list[tuple[Image, int, int, bool]] = []
         headers, group_bytes = [], 0
-        for position in positions:
-            header, image = images.decode(position, decoders[len(group)])
+        for position, (header, body) in zip(positions, self._records(positions), strict=True):
+            image = images.decode(position, body, decoders[len(group)])
             headers.append(header)
             group_bytes += image.size
             try:
@@ -223,22 +216,10 @@ class ImageRecordIter(IndexedIter):
         canvas.add(group)
         return headers
 
-    def _labels(self, headers: list[Any], ids: NDArray[np.uint64], positions: list[int]) -> Any:
-        images = self.images
-        if self._listed:
-            labels = self._listed.take(ids, lambda row: images.records.place(positions[row]))
-            return images.cast_labels(labels, positions)
-        for header, position in zip(headers, positions, strict=True):
-            width = 1 if images.is_faces else header.flag or 1
-            if width != self._label_width:
-                raise FormatError(
-                    f"{images.records.place(position)}: the label has {width} values, "
-                    f"but label_width is {self._label_width}"
-                )
-        scalars = self._label_width == 1
-        values = [each.label[0] if scalars and each.flag else each.label for each in headers]
-        labels = np.array(values, np.float32)
-        return images.cast_labels(labels, positions)
+    def _records(self, positions: list[int]) -> Iterator[tuple[Any, memoryview]]:
+        """Reads that follow each other closely share one check of the file's size."""
+        for start in range(0, len(positions), MAX_CROPS):
+            yield from list(map(self.images.records.unpack, positions[start : start + MAX_CROPS]))
 
     def _transformed(self, image: Image, extras: dict[str, Any]) -> Image:
         assert self._transform is not None
@@ -253,24 +234,6 @@ class ImageRecordIter(IndexedIter):
                 f"not {image.dtype} of shape {np.shape(result)}"
             )
         return image
-
-
-class _ListedLabels:
-    """The labels of a .lst file, by id."""
-
-    def __init__(self, path: Path, width: int | None) -> None:
-        listed = read_image_list(path)
-        if width is not None and not 0 < width <= listed.labels.shape[1]:
-            raise ValueError(f"label_width is {width}, but {path} has {listed.labels.shape[1]}")
-        order = np.argsort(listed.ids)
-        self.path, self.ids = path, listed.ids[order].astype(np.uint64)
-        self.labels = listed.labels[order, :width]
-
-    def take(self, ids: NDArray[np.uint64], place: Callable[[int], str]) -> NDArray[np.float64]:
-        rows = np.minimum(np.searchsorted(self.ids, ids), len(self.ids) - 1)
-        for row in np.flatnonzero(self.ids[rows] != ids).tolist():
-            raise FormatError(f"{place(row)}: the record's id {ids[row]} is not in {self.path}")
-        return self.labels[rows]
 
 
 def _without_mxnet_keywords(options: dict[str, Any]) -> dict[str, Any]:

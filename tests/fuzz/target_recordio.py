@@ -27,7 +27,7 @@ def run(data, path):
     reader.headers(offsets)
     for offset in offsets[::4][:60].tolist():
         with suppress(FormatError):
-            reader.unpack(offset)
+            recordio.unpack(exact(reader.read(offset)[0]).data)
     records = list(recordio.RecordFile(path))
     assert list(recordio.MXRecordIO(path, "r")) == records
     for record in records:

@@ -8,6 +8,8 @@ import sys
 import numpy as np
 import pytest
 
+from ndload import FormatError
+from ndload.cli.main import main
 from ndload.recordio import IRHeader, MXIndexedRecordIO, MXRecordIO, RecordFile, pack, unpack
 
 MAGIC = b"\x0a\x23\xd7\xce"
@@ -96,6 +98,40 @@ def test_a_failure_keeps_the_old_files(write, tmp_path):
         raise KeyError
     assert RecordFile(path).read(0) == b"old"
     assert sorted(os.listdir(tmp_path)) == ["data.idx", "data.rec"]
+
+
+@pytest.mark.parametrize("how", ["os._exit(9)", "raise OSError"])
+@pytest.mark.parametrize("renames", [0, 1])
+def test_new_records_are_never_read_by_the_old_index(write, tmp_path, renames, how):
+    """The records have equal sizes, so that the old index fits the new file."""
+    path = write({0: b"zero", 1: b"one!"})
+    script = f"""if True:
+        import os, sys
+        from ndload.recordio import MXIndexedRecordIO
+        done, replace = [], os.replace
+        def stop(*paths):
+            if len(done) == {renames}:
+                {how}
+            done.append(replace(*paths))
+        os.replace = stop
+        with MXIndexedRecordIO(sys.argv[1][:-3] + "idx", sys.argv[1], "w") as writer:
+            writer.write_idx(1, b"one!")
+            writer.write_idx(0, b"zero")
+    """
+    assert subprocess.run([sys.executable, "-c", script, path], capture_output=True).returncode
+    if (renames, how) == (0, "raise OSError"):
+        assert RecordFile(path).read(0) == b"zero"
+        assert sorted(os.listdir(tmp_path)) == ["data.idx", "data.rec"]
+        return
+    with pytest.raises(FormatError, match="Write them again"):
+        RecordFile(path)
+    with pytest.raises(FormatError, match="Write them again"):
+        MXIndexedRecordIO(path.with_suffix(".idx"), path, "r")
+    if renames:
+        assert not main(["index", str(path)])
+        assert list(RecordFile(path)) == [b"one!", b"zero"]
+    else:
+        assert list(RecordFile(write([b"again"]))) == [b"again"]
 
 
 def test_a_writer_that_is_never_closed(tmp_path):
