@@ -3,6 +3,7 @@
 import argparse
 import os
 from collections.abc import Iterator
+from functools import cache
 from typing import Any
 
 from ndload.cli import output
@@ -43,10 +44,9 @@ def add_zip_limit(parser: argparse.ArgumentParser) -> None:
 def inspect(location: str, as_json: bool) -> None:
     """Print the arrays of a file."""
     with open_arrays(location) as container:
-        infos = container.infos()
+        infos = container.infos
     if as_json:
-        dtypes = (None if info.dtype is None else info.dtype.name for info in infos)
-        output.print_json([i._asdict() | {"dtype": d} for i, d in zip(infos, dtypes, strict=True)])
+        output.print_json([i._asdict() | {"dtype": _dtype_name(i.dtype)} for i in infos])
         return
     output.print_table(("name", "shape", "dtype", "stype", "size"), _rows(infos))
     output.say(f"{container.format}, {_summary(infos)}")
@@ -55,7 +55,7 @@ def inspect(location: str, as_json: bool) -> None:
 def check(location: str, max_unzipped: int | None) -> None:
     """Read every array of a file, and raise at the first damage."""
     with open_arrays(location, whole=True, max_unzipped=max_unzipped) as container:
-        infos = container.infos()
+        infos = container.infos
         with output.progress("checking", _total(infos)) as bar:
             container.check(bar.update)
     spare = container.source.size - container.end
@@ -71,15 +71,20 @@ def _convert(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{target}: cannot tell the format; end it in {endings}, or give --to")
     with (
         open_arrays(arguments.source, whole=True, max_unzipped=arguments.max_unzipped) as container,
-        output.progress("converting", _total(container.infos())) as bar,
+        output.progress("converting", _total(container.infos)) as bar,
     ):
         written = convert.convert(container, target, kind, arguments.dense, bar.update)
     output.say(f"{target}: wrote {_summary(written)}")
 
 
+@cache  # NumPy works the name out anew each time.
+def _dtype_name(dtype: Any) -> str | None:
+    return None if dtype is None else str(dtype.newbyteorder("="))
+
+
 def _rows(infos: list[ArrayInfo]) -> Iterator[tuple[object, ...]]:
     for position, (name, shape, dtype, stype, nbytes) in enumerate(infos):
-        layout = ("-", "-") if dtype is None else (shape, dtype)
+        layout = ("-", "-") if dtype is None else (shape, _dtype_name(dtype))
         yield f"[{position}]" if name is None else name or '""', *layout, stype, output.size(nbytes)
 
 

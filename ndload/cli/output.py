@@ -1,10 +1,10 @@
 """What the commands print. Text from a file never reaches the terminal as control codes."""
 
 import json
+import sys
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
-
-from tqdm import tqdm
 
 # One very long cell must not widen every row.
 _MAX_WIDTH = 80
@@ -32,8 +32,8 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     """Print aligned columns. The last is for figures, and is aligned on the right."""
     cells = [[harmless(cell) for cell in row] for row in (header, *rows)]
     widths = [min(max(map(len, column)), _MAX_WIDTH) for column in zip(*cells, strict=True)]
-    for *left, last in cells:
-        print("  ".join([*map(str.ljust, left, widths), last.rjust(widths[-1])]))
+    line = "".join(f"{{:{width}}}  " for width in widths[:-1]) + f"{{:>{widths[-1]}}}"
+    print("\n".join(line.format(*row) for row in cells))
 
 
 def count(number: int, noun: str) -> str:
@@ -47,8 +47,21 @@ def size(nbytes: int) -> str:
     return f"{nbytes / 1024**power:.1f} {' KMGTPE'[power]}iB" if power else f"{nbytes} B"
 
 
+class NoBar:
+    """Stands in for a bar that would not show, since importing tqdm takes a quarter of a start."""
+
+    n = 0
+
+    def update(self, done: int = 1) -> None:
+        """Do nothing."""
+
+
 def progress(verb: str, total: int, unit: str = "B") -> Any:
     """Return a bar to use in a `with` and to `update(n)`. It shows only on a terminal."""
+    if not sys.stderr.isatty():
+        return nullcontext(NoBar())
+    from tqdm import tqdm
+
     divisor = 1024 if unit == "B" else 1000
     return tqdm(
         desc=verb,
@@ -57,5 +70,4 @@ def progress(verb: str, total: int, unit: str = "B") -> Any:
         unit_scale=True,
         unit_divisor=divisor,
         leave=False,
-        disable=None,
     )

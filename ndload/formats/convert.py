@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -35,34 +35,29 @@ def convert(
     container.check_size(positions)
     infos = [_plan(container, position, kind, dense) for position in positions]
 
-    def read(position: int) -> Any:
-        (value,) = container.read([position])
+    def as_planned(value: Any, info: ArrayInfo) -> Any:
         if dense and isinstance(value, Sparse):
-            return assemble(value).toarray().astype(infos[position].dtype, copy=False)
+            return assemble(value).toarray().astype(info.dtype, copy=False)
         return value
 
-    def values() -> Iterator[Any]:
-        for position in positions:
-            yield read(position)
-            advance(container.info(position).nbytes)
-
+    values = map(as_planned, container.values(advance), infos)
     if kind == "safetensors":
         with atomic_path(target) as draft:
-            write_safetensors(draft, infos, values())
+            write_safetensors(draft, infos, values)
     else:
         with atomic_write(target, sum(info.nbytes for info in infos)) as file:
             if kind == "npz":
-                write_npz(file, infos, values())
+                write_npz(file, infos, values)
             else:
                 has_scalar = any(info.shape == () for info in infos)
                 names = encode_names(container.names or [])
-                write_ndarray(file.write, values(), len(infos), names, has_scalar)
+                write_ndarray(file.write, values, len(infos), names, has_scalar)
     return infos
 
 
 def _plan(container: Container, position: int, kind: str, dense: bool) -> ArrayInfo:
     """Describe an array as it will be written, or raise if it cannot be."""
-    info, label = container.info(position), container.label(position)
+    info, label = container.infos[position], container.label(position)
     if info.name is None and kind != "ndarray":
         info = info._replace(name=f"arr_{position}")
     if info.shape is None:

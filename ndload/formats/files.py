@@ -70,7 +70,7 @@ def load_frombuffer(
 def inspect(source: Any) -> list[ArrayInfo]:
     """Describe the arrays of a path, URL, binary file or buffer, without reading their values."""
     with open_arrays(source) as container:
-        return container.infos()
+        return container.infos
 
 
 def load_params(prefix: Location, epoch: int) -> tuple[dict[str, Any], dict[str, Any]]:

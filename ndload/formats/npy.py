@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import io
 import math
 from collections.abc import Callable
 from functools import lru_cache
@@ -116,10 +117,16 @@ def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
     return shape, dtype, bool(fortran)
 
 
-def write_npy(file: Any, array: NDArray[Any]) -> None:
+def write_npy(write: Callable[[Any], object], array: NDArray[Any]) -> None:
     """Write an array in C order."""
-    is_bfloat16 = array.dtype.name == "bfloat16"
-    descr = _BFLOAT16 if is_bfloat16 else np.lib.format.dtype_to_descr(array.dtype)
-    header = {"descr": descr, "fortran_order": False, "shape": array.shape}
-    np.lib.format.write_array_header_1_0(file, header)
-    write_values(file.write, array, array.dtype)
+    write(_header(array.shape, array.dtype))
+    write_values(write, array, array.dtype)
+
+
+@lru_cache(256)
+def _header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    descr = _BFLOAT16 if dtype.name == "bfloat16" else np.lib.format.dtype_to_descr(dtype)
+    file = io.BytesIO()
+    fields = {"descr": descr, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, fields)
+    return file.getvalue()

@@ -257,4 +257,4 @@ def _add(archive: zipfile.ZipFile, name: str, value: Any) -> None:
     else:
         member = zipfile.ZipInfo(f"{name}.npy")
         with archive.open(member, "w", force_zip64=value.nbytes > 1 << 30) as out:
-            npy.write_npy(out, value)
+            npy.write_npy(out.write, value)

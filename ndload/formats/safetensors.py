@@ -14,7 +14,7 @@ from ndload.formats.arrays import ArrayInfo, bfloat16
 from ndload.formats.container import Container
 from ndload.formats.extras import require
 from ndload.formats.ndarray_file import MAX_RANK
-from ndload.formats.payload import write_values
+from ndload.formats.payload import SHARE, write_values
 from ndload.formats.sources import Source
 
 _KINDS = {"F": "float", "I": "int", "U": "uint", "C": "complex"}
@@ -76,17 +76,22 @@ def write_safetensors(path: str, infos: Sequence[ArrayInfo], values: Iterable[An
     library = require("safetensors", "safetensors")
     if any(info.name == _METADATA for info in infos):
         raise ValueError(f"safetensors keeps the name {_METADATA!r} for itself")
-    # The library takes all arrays at once. So it lays the file out with zeros, which take no
-    # memory, and each array is then written over its place.
+    # The library takes all arrays at once. So unless they are few bytes, it lays the file out with
+    # zeros, which take no memory, and each array is then written over its place.
+    at_once = sum(info.nbytes for info in infos) <= SHARE
     zeros = np.zeros(max((info.nbytes for info in infos), default=0), np.uint8)
-    blanks: dict[Any, Any] = {
-        info.name: np.ndarray(info.shape or (), np.dtype(info.dtype).newbyteorder("="), zeros)
-        for info in infos
-    }
+    arrays = (
+        (np.asarray(value, value.dtype.newbyteorder("="), "C") for value in values)
+        if at_once
+        else (np.ndarray(i.shape or (), np.dtype(i.dtype).newbyteorder("="), zeros) for i in infos)
+    )
+    named = dict(zip((info.name for info in infos), arrays, strict=True))
     try:
-        require("safetensors.numpy", "safetensors").save_file(blanks, path)
+        require("safetensors.numpy", "safetensors").save_file(named, path)
     except library.SafetensorError as error:
         raise ValueError(f"safetensors cannot write this: {error}") from None
+    if at_once:
+        return
     blocks = _blocks(path, path)
     values = iter(values)
     with open(path, "r+b") as file:

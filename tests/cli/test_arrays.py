@@ -77,7 +77,9 @@ def test_check(run, golden, tmp_path):
     assert run("check", "none", status=1) == "ndload: error: none: No such file or directory\n"
 
 
-def test_convert_agrees_with_the_other_libraries(run, tmp_path):
+@pytest.mark.parametrize("at_once", [0, 1 << 23])
+def test_convert_agrees_with_the_other_libraries(run, tmp_path, monkeypatch, at_once):
+    monkeypatch.setattr("ndload.formats.safetensors.SHARE", at_once)
     ndload.save("a.params", DENSE)
     run("convert", "a.params", "b.NPZ")
     by_numpy = dict(np.load("b.NPZ"))
@@ -150,6 +152,13 @@ def test_convert_holds_one_array_at_a_time(run, target):
     tracemalloc.stop()
     # The zeros that lay out a safetensors file are counted, though never touched.
     assert size < peak < 2.5 * size
+
+
+def test_a_bar_shows_on_a_terminal(run, monkeypatch, capsys):
+    ndload.save("in", [1])
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert main(["check", "in"]) == 0
+    assert "checking" in capsys.readouterr().err
 
 
 def test_termination_removes_the_draft(run, monkeypatch):

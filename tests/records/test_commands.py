@@ -76,7 +76,7 @@ def test_an_interrupted_command_leaves_nothing(run, photos, monkeypatch, command
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(output.tqdm, "update", interrupt)
+    monkeypatch.setattr(output.NoBar, "update", interrupt)
     run(*command.split(), status=130)
     assert sorted(os.listdir()) == before
 
