@@ -7,6 +7,8 @@ from typing import Any
 def whole_number(name: str, value: Any, least: int = 0, most: int = 2**63 - 1) -> int:
     """Return `value` as an int, or raise an error that names the argument."""
     try:
+        if isinstance(value, bool):  # It is most likely a flag in the wrong place.
+            raise TypeError
         number = operator.index(value)
     except TypeError:
         raise TypeError(f"{name} must be an integer, not {value!r:.80}") from None

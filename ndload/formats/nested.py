@@ -93,7 +93,10 @@ def _first_fault(rows: list[Any]) -> Exception | None:
                 "for example with encode_sentences"
             )
         if array.ndim == 0 or not (holds_numbers(array) or array.size == 0):
-            return TypeError(f"sequence {number} must be a list or array of numbers: {row!r:.60}")
+            advice = ". For one long sequence, pass [tokens]" * (number == 0 and np.isscalar(row))
+            return TypeError(
+                f"sequence {number} must be a list or array of numbers: {row!r:.60}{advice}"
+            )
         if type(row) in (list, tuple) and any(type(x) is int and x >= 2**63 for x in row):
             return ValueError(f"sequence {number} holds an integer beyond int64: {row!r:.60}")
         if len(array):

@@ -14,9 +14,10 @@ from ndload.formats.ragged import Ragged
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.engine import GROUP_STEPS
+from ndload.iterators.fields import by_name, common_length, joined
 from ndload.iterators.indexed import releases_gil
 from ndload.iterators.padded import PaddedRows, PaddingIter, scalar
-from ndload.iterators.rows import Rows, by_name
+from ndload.iterators.rows import Rows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -67,30 +68,20 @@ class BucketIter(PaddingIter):
         too_long: str = "error",
         **options: Any,
     ) -> None:
-        if isinstance(label, int | np.integer):
-            raise TypeError(f"the second argument is the labels; did you mean batch_size={label}?")
-        data, label = _named(data, DATA_NAME), _named(label, LABEL_NAME)
-        if shared := data.keys() & label.keys():
-            raise ValueError(f"data and label both have a field named {shared.pop()!r}")
-        sources = data | label
+        data = _named(data, DATA_NAME)
+        sources = joined(data, _named(label, LABEL_NAME))
         pads, layouts = by_name("pad_value", pad_value, sources), by_name("layout", layout, sources)
         self._fields = [
             self._field(name, sources[name], pads[name], layouts[name]) for name in sources
         ]
-        self._num_inputs, first = len(data), self._sequence_fields()
-        if not first:
+        self._num_inputs = len(data)
+        if not self._sequence_fields():
             raise ValueError(
                 "no field holds sequences. Give a Ragged, a list of lists or a list of arrays; "
                 "one array is taken as a row for each sample"
             )
-        for other in self._fields:
-            if len(other) != len(first[0]):
-                raise ValueError(
-                    f"{first[0].name!r} has {len(first[0])} samples "
-                    f"but {other.name!r} has {len(other)}"
-                )
         super().__init__(
-            len(first[0]),
+            common_length(self._fields),
             batch_size,
             lengths=partial(_longest, self._sequences()),
             buckets=buckets,

@@ -34,6 +34,8 @@ class BucketSampler(IndexedIter):
         buckets: Any = None,
         **options: Any,
     ) -> None:
+        if isinstance(lengths, int):
+            raise TypeError(f"the first argument is the length of each sample, not {lengths}")
         lengths = lengths if hasattr(lengths, "__len__") else list(lengths)
         super().__init__(
             len(lengths),

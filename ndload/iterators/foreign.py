@@ -26,7 +26,7 @@ class ForeignIter(Wrapper):
 
     def __init__(self, source: Any) -> None:
         if not isinstance(source, Iterable):
-            raise TypeError(f"expected an iterable of batches, not {type(source).__name__}")
+            raise TypeError(f"expected an iterable of batches, not {source!r:.80}")
         super().__init__(getattr(source, "batch_size", None))
         self._inner: Any = source
         self._resumable = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")

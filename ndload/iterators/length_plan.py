@@ -72,7 +72,7 @@ def _check_lengths(lengths: Any, num_samples: int) -> Ints:
     try:
         given = as_array(lengths)
     except ValueError as error:
-        raise ValueError(f"lengths needs one number for each sample: {error}") from None
+        raise ValueError("lengths needs one number for each sample, such as its len()") from error
     if given.shape != (num_samples,):
         raise ValueError(
             f"lengths needs one number for each of {num_samples} samples, not shape {given.shape}"

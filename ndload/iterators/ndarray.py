@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.iterators.desc import DataDesc, Descriptors
 from ndload.iterators.engine import GROUP_STEPS
+from ndload.iterators.fields import by_name, common_length, joined, named
 from ndload.iterators.indexed import IndexedIter, releases_gil
-from ndload.iterators.rows import Rows, by_name, named, prepared
+from ndload.iterators.rows import Rows, prepared
 
 if TYPE_CHECKING:
     import numpy as np
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 # Small batches are gathered several at a time, up to this size, and handed out as slices. That
 # shares the cost of the calls, and makes each load long enough to be worth a thread.
 GROUP_BYTES = 4 << 20
+AXIS_ADVICE = ". Samples lie along axis 0, or along the N of `layout`"
+LIST_ADVICE = ". A list of arrays is several fields; for a list of samples, use np.stack"
 
 
 class NDArrayIter(IndexedIter):
@@ -51,35 +54,23 @@ class NDArrayIter(IndexedIter):
         dtype: Any = None,
         **options: Any,
     ) -> None:
-        if isinstance(label, int):
-            raise TypeError(f"the second argument is the labels; did you mean batch_size={label}?")
+        advice = LIST_ADVICE if isinstance(data, list | tuple) else AXIS_ADVICE
         data, label = named(data, data_name), named(label, label_name)
-        if not data:
-            raise ValueError("data must hold at least one array")
-        if shared := data.keys() & label.keys():
-            raise ValueError(f"data and label both have an array named {shared.pop()!r}")
-        arrays = {name: prepared(array, name) for name, array in (data | label).items()}
+        arrays = {name: prepared(array, name) for name, array in joined(data, label).items()}
         layouts = _layouts(layout, {name: array.shape for name, array in arrays.items()})
         dtypes = by_name("dtype", dtype, arrays)
         rows = [
             Rows(array, name, self._pool, DataDesc.get_batch_axis(layouts[name]), dtypes[name])
             for name, array in arrays.items()
         ]
-        for other in rows:
-            if len(other) != len(rows[0]):
-                raise ValueError(
-                    f"{rows[0].name!r} has {len(rows[0])} samples (axis {rows[0].axis} of "
-                    f"{rows[0].shape}) but {other.name!r} has {len(other)} "
-                    f"(axis {other.axis} of {other.shape})"
-                )
+        self.num_data = common_length(rows, advice)
         super().__init__(
-            len(rows[0]),
+            self.num_data,
             batch_size,
             shuffle=shuffle,
             last_batch_handle=last_batch_handle,
             **options,
         )
-        self.num_data = len(rows[0])
         self._rows, self._num_inputs = rows, len(data)
         descs = [each.describe(self.batch_size, layouts[each.name]) for each in rows]
         self._descs = descs[: len(data)], descs[len(data) :]

@@ -8,6 +8,17 @@ from typing import Any, NamedTuple
 from ndload._core.arguments import whole_number
 
 LAST_BATCH_HANDLES = ("keep", "pad", "discard", "roll_over")
+# What to pass in place of the keywords of PyTorch's loader and samplers.
+INSTEAD = {
+    "drop_last": "last_batch_handle='discard'",
+    "num_workers": "num_threads",
+    "rank": "part_index",
+    "world_size": "num_parts",
+    "num_replicas": "num_parts",
+    "generator": "seed",
+    "collate_fn": "the iterator's map()",
+    "pin_memory": "ndload.torch.Loader(it, device='cuda')",
+}
 
 
 class Options(NamedTuple):
@@ -34,8 +45,9 @@ def check_options(
 ) -> Options:
     """Return the options that were given to the class named `owner`."""
     if unknown:
+        advice = "".join(f"For {key}, use {INSTEAD[key]}. " for key in unknown if key in INSTEAD)
         raise TypeError(
-            f"{owner} has no argument {', '.join(map(repr, unknown))}. "
+            f"{owner} has no argument {', '.join(map(repr, unknown))}. {advice}"
             f"Besides its own, it takes {', '.join(Options._fields)}"
         )
     if shuffle not in (False, True):

@@ -292,8 +292,8 @@ def _checked(argument: str, renames: Renames | None, count: int) -> Renames:
         return [{}] * count
     if isinstance(renames, Mapping):
         renames = [renames]
-    if len(renames) != count:
+    if not isinstance(renames, Sequence) or len(renames) != count:
         raise ValueError(
-            f"{argument} needs a dict for each of {count} iterators, not {len(renames)}"
+            f"{argument} needs a dict for each of {count} iterators, not {renames!r:.80}"
         )
     return renames

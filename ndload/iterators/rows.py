@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,31 +18,10 @@ from ndload._core.pool import Pool
 from ndload.formats.arrays import RowSparse, as_array, is_sparse
 from ndload.formats.mapped import by_path
 from ndload.formats.sparse import csr_structure
-from ndload.iterators.desc import DataDesc, default_names
+from ndload.iterators.desc import DataDesc
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-
-def named(arrays: Any, default_name: str) -> dict[str, Any]:
-    """Return one array, a list of arrays, a dict of them or None as a new dict."""
-    if arrays is None:
-        return {}
-    if isinstance(arrays, Mapping):
-        return dict(arrays)
-    # A list of numbers, or of lists of numbers, is one array.
-    if isinstance(arrays, list | tuple) and all(getattr(item, "shape", ()) for item in arrays):
-        return dict(zip(default_names(default_name, len(arrays)), arrays, strict=True))
-    return {default_name: arrays}
-
-
-def by_name(argument: str, value: Any, names: Mapping[str, Any]) -> dict[str, Any]:
-    """Return an argument that is one value, or a dict of some, as a value for each name."""
-    if not isinstance(value, Mapping):
-        return dict.fromkeys(names, value)
-    if unknown := value.keys() - names.keys():
-        raise ValueError(f"{argument} names {unknown.pop()!r}, but the arrays are {list(names)}")
-    return dict.fromkeys(names) | dict(value)
 
 
 def prepared(source: Any, name: str) -> Any:
@@ -54,10 +34,13 @@ def prepared(source: Any, name: str) -> Any:
     try:
         array = as_array(source)
     except (TypeError, ValueError) as error:
-        error.add_note(f"while reading {name!r} as one array")
+        error.add_note(f"while reading {name!r} as one array. BucketIter takes uneven sequences")
         raise
     if array.ndim == 0:
-        raise TypeError(f"{name!r} must be an array with a row for each sample, not {source!r:.80}")
+        advice = ". Read a file with ndload.load or CSVIter" * isinstance(source, str | PathLike)
+        raise TypeError(
+            f"{name!r} must be an array with a row for each sample, not {source!r:.80}{advice}"
+        )
     return array
 
 

@@ -12,8 +12,9 @@ from ndload.graph.base import PLAIN, BaseGraph
 from ndload.graph.names import as_mapping, by_relation, find_type
 from ndload.graph.times import as_times
 from ndload.iterators.batch import DATA_NAME, DataBatch
+from ndload.iterators.fields import named
 from ndload.iterators.indexed import IndexedIter
-from ndload.iterators.rows import Rows, named
+from ndload.iterators.rows import Rows
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -231,10 +231,14 @@ def test_hard_reset_drops_the_rows_carried_over():
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
-        ({"label": Y[:5]}, ValueError, "'data' has 10 samples .* 'softmax_label' has 5"),
+        ({"label": Y[:5]}, ValueError, "'data' has 10 samples but 'softmax_label' has 5"),
+        ({"data": list(X), "label": Y}, ValueError, "for a list of samples, use np.stack"),
+        ({"data": [[1, 2], [3]]}, ValueError, "BucketIter takes uneven sequences"),
+        ({"batch_size": True}, TypeError, "batch_size must be an integer, not True"),
+        ({"drop_last": True}, TypeError, "use last_batch_handle='discard'"),
         ({"label": 32}, TypeError, "did you mean batch_size=32"),
         ({"label": {"data": Y}}, ValueError, "both have an array named 'data'"),
-        ({"data": "train.npy"}, TypeError, "must be an array"),
+        ({"data": "train.npy"}, TypeError, "must be an array.*ndload.load"),
         ({"data": []}, ValueError, "at least one array"),
         ({"shufle": True}, TypeError, "NDArrayIter has no argument 'shufle'"),
         ({"layout": "NCHW"}, ValueError, "one letter for each dimension"),

@@ -207,7 +207,7 @@ def test_lists_of_numbers_and_arrays_are_one_row_a_sample():
     [
         ({"label": 2}, "did you mean batch_size=2"),
         ({"label": [1]}, "'data' has 2 samples but 'softmax_label' has 1"),
-        ({"label": {"data": [1, 2]}}, "both have a field named 'data'"),
+        ({"label": {"data": [1, 2]}}, "both have an array named 'data'"),
         ({"data": np.ones((2, 3))}, "no field holds sequences"),
         ({"data": [np.ones(1, np.uint8)], "pad_value": -1}, "is -1, which uint8 cannot hold"),
         ({"pad_value": 0.5}, "is 0.5, which int64 cannot hold"),
