@@ -40,7 +40,6 @@ cdef class PackedRows:
     cdef const int64_t[::1] row_starts, begins, lengths
     cdef int64_t width, step_size
     cdef bytes padding, ignored
-    cdef tuple trailing
     cdef object dtype
     cdef Pool pool
 
@@ -50,11 +49,10 @@ cdef class PackedRows:
             raise ValueError(f"cannot pad {values.dtype} with {pad_value.dtype}")
         self.row_starts, self.begins, self.lengths = row_starts, begins, lengths
         self.width, self.pool, self.dtype = width, pool, values.dtype
-        if not self.is_sound(len(values)):
+        if not self.is_sound(values.size):
             raise ValueError("the offsets of the sequences have changed since they were checked")
         PyObject_GetBuffer(values, &self.values, PyBUF_C_CONTIGUOUS)
-        self.trailing = values.shape[1:]
-        self.step_size = values.itemsize * np.prod(self.trailing, dtype=np.int64)
+        self.step_size = values.itemsize
         self.padding, self.ignored = pattern(pad_value), pattern(ignore_label)
 
     def __dealloc__(self):
@@ -88,8 +86,7 @@ cdef class PackedRows:
                 raise no_such_row("data", rows[i], self.row_starts.shape[0] - 1)
             segments += self.row_starts[rows[i] + 1] - self.row_starts[rows[i]]
         shape = (count, self.width)
-        data = self.pool.empty(shape + self.trailing, self.dtype)
-        label = self.pool.empty(shape + self.trailing, self.dtype)
+        data, label = self.pool.empty(shape, self.dtype), self.pool.empty(shape, self.dtype)
         positions, ids = self.pool.empty(shape, INT64), self.pool.empty(shape, INT32)
         bounds = np.zeros(segments + 1, INT32)
         cdef Out out = Out(address(data), address(label), <int64_t *>address(positions),
