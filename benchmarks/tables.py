@@ -1,5 +1,7 @@
 """Text inputs: CSV, LibSVM and edge lists. Each is a random block of lines, repeated."""
 
+import re
+
 import numpy as np
 
 from benchmarks.harness import cached
@@ -16,11 +18,13 @@ def _repeated(name, lines, repeats):
 
 
 def csv(kind):
-    """`floats` is 90 MB; `quoted` has a quoted text column before the numbers."""
+    """`floats` is 90 MB; `quoted` has a quoted text column before the numbers;
+    `doubles` has all 17 digits; `missing` has NA in one field of 25.
+    """
 
-    def floats(rng, rows=10_000, prefix=""):
+    def floats(rng, rows=10_000, prefix="", style=".6f"):
         for row in rng.normal(size=(rows, 32)).tolist():
-            yield prefix + ",".join(f"{value:.6f}" for value in row) + "\n"
+            yield prefix + ",".join(f"{value:{style}}" for value in row) + "\n"
 
     def pixels(rng):
         for row in (rng.integers(256, size=(2000, 784)) * (rng.random((2000, 784)) < 0.2)).tolist():
@@ -30,6 +34,8 @@ def csv(kind):
         "floats": (floats, 30),
         "small": (lambda rng: floats(rng, 2000), 1),
         "pixels": (pixels, 30),
+        "doubles": (lambda rng: floats(rng, style=""), 10),
+        "missing": (lambda rng: (re.sub(r",0\.1\d*", ",NA", row) for row in floats(rng)), 10),
         "quoted": (lambda rng: floats(rng, prefix='"7, or so",'), 30),
     }[kind]
     return _repeated(f"{kind}.csv", lines, repeats)

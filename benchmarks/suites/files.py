@@ -4,6 +4,7 @@ Every figure is the first call in a fresh process, with imports done and the fil
 cache. Each library reads the same arrays in its own format, into memory that the caller owns:
 MXNet until `waitall` returns, and safetensors into NumPy arrays, with the faster of its two back
 ends. (Its PyTorch loader maps the file and defers the reading; compare that with `mmap=True`.)
+The npy and npz rows repeat the call in one process.
 Memory is the growth of the peak resident set during the call.
 
 A virtual machine may hand idle memory back to its host, and then pays to fetch it again, most of
@@ -23,6 +24,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +180,33 @@ def open_lazily(params, call, **_):
     )
 
 
+def numpy_file(model, how):
+    def write(path):
+        rng = np.random.default_rng(0)
+        shapes = {"one": [(4, 4)], "many": [(4, 4)] * 2000, "layers": [(256, 1024)] * 32}[model]
+        arrays = [rng.integers(256, size=shape).astype(np.float32) for shape in shapes]
+        with open(path, "wb") as file:
+            getattr(np, how)(file, *arrays)
+
+    return {"path": cached(f"{model}.{how}", write)}
+
+
+def load_numpy_file(path, library):
+    import ndload
+
+    def with_numpy():
+        arrays = np.load(path)
+        return arrays if isinstance(arrays, np.ndarray) else dict(arrays)
+
+    def run():
+        for _ in range(repeats):
+            ndload.load(path) if library == "ndload" else with_numpy()
+        return repeats
+
+    repeats = 200 if os.path.getsize(path) < 1000 else 1
+    return run
+
+
 def importing(statement):
     code = f"import time; start = time.perf_counter(); {statement}"
     code += "; print(time.perf_counter() - start)"
@@ -225,6 +254,17 @@ def cases():
     yield case("save {}", "large", savers("save"), rounds=5)
     yield case("save {} over an old file", "large", savers("replace"), rounds=1)
     yield case("save {}", "tiny", savers(), rounds=3)
+    against_numpy = [
+        Contender("ndload", "ndload", load_numpy_file, {"library": "ndload"}),
+        Contender("NumPy", "ndload", load_numpy_file, {"library": "numpy"}, "numpy"),
+    ]
+    for title, model, how in [
+        ("an npy of one tiny array", "one", "save"),
+        ("an npz of 32 MiB in 32 arrays", "layers", "savez"),
+        ("the same npz, deflated", "layers", "savez_compressed"),
+        ("a deflated npz of 2,000 tiny arrays", "many", "savez_compressed"),
+    ]:
+        yield Case(f"load {title}", against_numpy, partial(numpy_file, model, how), rounds=3)
     memory = {"unit": "MiB", "rounds": 1}
     yield case("peak memory to load {}", "large", loaders(measure="memory"), **memory)
     yield case("extra memory to save {}", "large", savers(measure="memory")[:1], **memory)

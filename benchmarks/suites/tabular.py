@@ -2,7 +2,7 @@
 
 Files are in the page cache, and every library may use all cores. An "epochs" case builds the
 iterator, which for ndload parses the file, and takes five unshuffled epochs in batches of 256.
-MXNet parses again in every epoch. A "parse" case ends with all rows in one float32 array, dense or
+MXNet parses again in every epoch. A "parse" case ends with all rows in one array, dense or
 csr, which PyArrow makes with `to_tensor`. ndload's figure there is the time to build the iterator.
 """
 
@@ -36,12 +36,17 @@ def pyarrow_csv(arguments, block_size, **_):
 
     names = [f"f{i}" for i in arguments.get("columns") or range(arguments["data_shape"][0])]
     read = csv.ReadOptions(autogenerate_column_names=True, block_size=block_size)
-    types = dict.fromkeys(names, pyarrow.float32())
+    types = dict.fromkeys(names, pyarrow.type_for_alias(arguments.get("dtype", "float32")))
     convert = csv.ConvertOptions(column_types=types, include_columns=names)
 
     def run():
         table = csv.read_csv(arguments["data_csv"], read, convert_options=convert)
-        np.concatenate([batch.to_tensor().to_numpy() for batch in table.to_batches()])
+        np.concatenate(
+            [
+                batch.to_tensor(null_to_nan="fill_value" in arguments).to_numpy()
+                for batch in table.to_batches()
+            ]
+        )
 
     return run
 
@@ -57,8 +62,8 @@ def sklearn_libsvm(arguments, **_):
     return run
 
 
-def csv_inputs(kind, width):
-    arguments = {"data_shape": [width]} | ({"columns": [*range(1, 33)]} if kind == "quoted" else {})
+def csv_inputs(kind, width, **options):
+    arguments = {"data_shape": [width]} | options
     return lambda: {"iterator": "CSVIter", "arguments": arguments | {"data_csv": tables.csv(kind)}}
 
 
@@ -104,7 +109,13 @@ def cases():
     for title, inputs in libsvm.items():
         yield Case(f"LibSVM epochs, {title}", [ours[1], mxnet], inputs, {"MXNet": 3}, rounds=3)
     yield Case("MNIST epochs, 60,000 images", [ours[1], mxnet], mnist_inputs, rounds=3)
-    csv["300,000 rows of 32 floats after quoted text"] = csv_inputs("quoted", 32)
+    csv["300,000 rows of 32 floats after quoted text"] = csv_inputs(
+        "quoted", 32, columns=[*range(1, 33)]
+    )
+    csv["100,000 rows of 32 float64 with 17 digits"] = csv_inputs("doubles", 32, dtype="float64")
+    csv["100,000 rows of 32 floats, 4% missing"] = csv_inputs(
+        "missing", 32, fill_value=float("nan")
+    )
     for title, inputs in csv.items():
         yield Case(f"CSV parse, {title}", [ours[0], *pyarrow], inputs, rounds=3)
     for title, inputs in libsvm.items():

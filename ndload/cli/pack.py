@@ -15,7 +15,7 @@ from ndload.formats.atomic import atomic_write
 from ndload.formats.record_index import default_index_path
 from ndload.formats.record_lists import read_image_list
 from ndload.formats.record_writer import RecordWriter, pack
-from ndload.formats.text import parse_in_threads
+from ndload.formats.threads import parse_in_threads
 
 EXTENSIONS = tuple(
     f".{name}"

@@ -26,7 +26,7 @@ from ndload.formats.record_index import (
 from ndload.formats.record_lists import index_line, read_index
 from ndload.formats.record_lists import is_records as is_records
 from ndload.formats.record_writer import unfinished_mark
-from ndload.formats.text import parse_in_threads
+from ndload.formats.threads import parse_in_threads
 
 SAMPLES = 16  # How many records are looked at to tell what a file holds.
 IMAGES_PER_TASK = 64

@@ -19,7 +19,8 @@ from ndload._core.errors import FormatError
 from ndload._core.pool import Pool
 from ndload.formats.extras import require
 from ndload.formats.spill import collect
-from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, rounding_problem, show
+from ndload.formats.text import Chunk, Path, read_chunks, rounding_problem, show
+from ndload.formats.threads import parse_in_threads
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -69,6 +70,8 @@ def _check(options: CSVOptions) -> None:
         raise TypeError(f"header must be True, False or None, not {options.header!r}")
     if fill is None:
         return
+    if isinstance(fill, str):
+        raise TypeError(f"fill_value is the number that stands in for a missing one, not {fill!r}")
     if dtype.kind == "i":
         fits = np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max and fill == int(fill)
     else:

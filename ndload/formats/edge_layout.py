@@ -49,7 +49,7 @@ def find_layout(
     if not rows:
         return None
 
-    named = [column for column in columns or () if isinstance(column, str)]
+    named = [column for column in (() if columns is None else columns) if isinstance(column, str)]
     start = _count_headings(chunk.path, rows, header, named)
     names, edges = rows[start - 1].fields if start else [], rows[start:]
     if header is None and not start and _may_number_columns(rows, delimiter):
@@ -212,6 +212,6 @@ def _find_columns(
         if isinstance(column, str) and column not in names:
             raise FormatError(f"{path}: found no header that names the columns {columns!r}")
     positions = [names.index(c) if isinstance(c, str) else c for c in columns]
-    if len(positions) != 2 or len(set(positions)) != 2 or not all(0 <= p < 1e6 for p in positions):
-        raise ValueError(f"columns must be two different names or positions, not {columns!r}")
+    if positions[0] == positions[1]:
+        raise ValueError(f"columns must be two different ones, not {columns!r}")
     return positions

@@ -15,9 +15,9 @@ from ndload._core import numbering
 from ndload._core.edge_parser import parse_edges
 from ndload._core.errors import FormatError
 from ndload._core.pool import Pool
-from ndload.formats.payload import run_all
 from ndload.formats.spill import collect
-from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
+from ndload.formats.text import Chunk, Path, check_path, read_chunks, show
+from ndload.formats.threads import parse_in_threads, run_all
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -56,6 +56,11 @@ def read_edge_list(
     """
     from ndload.formats.edge_layout import find_layout, header_or_edge
 
+    check_path(path)
+    if not isinstance(header, bool | None):
+        raise TypeError(f"header must be True, False or None, not {header!r}")
+    if columns is not None and not _is_pair(columns):
+        raise ValueError(f"columns must be two names, or two positions from 0, not {columns!r}")
     if id_type not in (None, int, str):
         raise ValueError(f"id_type must be int, str or None, not {id_type!r}")
     if os.path.isdir(path):
@@ -80,6 +85,14 @@ def read_edge_list(
             raise FormatError(*error.args) from None
     return read_edge_list(
         path, delimiter=delimiter, header=header, columns=columns, id_type=str, comments=comments
+    )
+
+
+def _is_pair(columns: Any) -> bool:
+    if isinstance(columns, str) or np.shape(columns) != (2,):
+        return False
+    return all(
+        isinstance(c, str) or (isinstance(c, int | np.integer) and 0 <= c < 1e6) for c in columns
     )
 
 

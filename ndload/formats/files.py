@@ -78,6 +78,10 @@ def load_params(prefix: Location, epoch: int) -> tuple[dict[str, Any], dict[str,
     if not (isinstance(prefix, str | os.PathLike) and isinstance(epoch, int | np.integer)):
         raise TypeError(f"expected a prefix and an epoch number, not {prefix!r} and {epoch!r}")
     path = f"{os.fspath(prefix)}-{epoch:04d}.params"
+    if os.path.isfile(prefix) and not os.path.exists(path):
+        raise FileNotFoundError(
+            f"found no {path}; the prefix is the name before -{epoch:04d}.params"
+        )
     arrays = load(path)
     if isinstance(arrays, list) and arrays:
         raise FormatError(f"{path}: expected a checkpoint, found arrays without names; use load.")

@@ -14,7 +14,8 @@ from ndload._core.errors import FormatError
 from ndload._core.libsvm_parser import parse_libsvm
 from ndload._core.pool import Pool
 from ndload.formats.spill import collect
-from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, rounding_problem, show
+from ndload.formats.text import Chunk, Path, read_chunks, rounding_problem, show
+from ndload.formats.threads import parse_in_threads
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -74,6 +75,11 @@ def flag_of(dtype: np.dtype[Any]) -> int:
     if dtype.name not in DTYPES:
         raise TypeError(f"an NDArray file cannot hold {dtype}, only {', '.join(DTYPES)}")
     return DTYPES.index(dtype.name)
+
+
+def is_possible(shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
+    """Whether NumPy can make such an array, given the memory."""
+    return len(shape) <= MAX_RANK and math.prod(filter(None, shape)) * dtype.itemsize < 2**63
 
 
 def check_storable(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import io
-import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from ndload._core.blocks import Block
 from ndload._core.errors import FormatError
 from ndload.formats.arrays import bfloat16
 from ndload.formats.container import Container
-from ndload.formats.ndarray_file import MAX_RANK
+from ndload.formats.ndarray_file import MAX_RANK, is_possible
 from ndload.formats.payload import write_values
 from ndload.formats.sources import Source
 
@@ -106,9 +105,8 @@ def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
         raise ValueError(f"expected a dtype of single values, found {dtype}")
     if not (
         type(shape) is tuple
-        and len(shape) <= MAX_RANK
         and all(type(dim) is int and dim >= 0 for dim in shape)
-        and math.prod(filter(None, shape)) * dtype.itemsize < 2**63
+        and is_possible(shape, dtype)
     ):
         raise ValueError(
             f"expected a shape of at most {MAX_RANK} dimensions and under 2**63 bytes, "

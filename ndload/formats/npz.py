@@ -16,9 +16,10 @@ from ndload.formats.arrays import ArrayInfo
 from ndload.formats.container import Container
 from ndload.formats.identify import PYTORCH, not_arrays
 from ndload.formats.ndarray_file import MAX_RANK
-from ndload.formats.payload import SHARE, bytes_of, run_all
+from ndload.formats.payload import SHARE, bytes_of
 from ndload.formats.sources import Source, SourceFile
 from ndload.formats.sparse import PARTS, Sparse
+from ndload.formats.threads import run_all
 
 # The most that deflate can expand.
 MAX_RATIO = 1032

@@ -2,29 +2,22 @@
 
 from __future__ import annotations
 
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndload._core import arena
 from ndload._core.blocks import Block, copy_small
-from ndload._core.cores import usable_cores
+from ndload.formats.threads import most_threads, run_all
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ndload.formats.sources import Source
 
-Task = TypeVar("Task")
-
 # The bytes that a thread takes at a time.
 SHARE = 4 * arena.HUGE_PAGE
-# More threads than this gain nothing: memory bandwidth is the limit.
-MAX_THREADS = 8
 # The most shares that a thread reads in a row. An error or Ctrl-C may wait for that many.
 MAX_RUN = 32
 # The values that are transposed at a time.
@@ -67,39 +60,6 @@ def _in_c_order(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return result
 
 
-def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
-    """Call `work` on each task, in at most `threads` threads, of which the caller is one."""
-    queue = deque(tasks)
-    errors: list[BaseException] = []
-
-    def drain() -> None:
-        while not errors:
-            try:
-                task = queue.popleft()
-            except IndexError:
-                return
-            try:
-                work(task)
-            except BaseException as error:
-                errors.append(error)
-
-    count = min(threads, usable_cores(), MAX_THREADS, len(queue))
-    helpers = []
-    try:
-        with suppress(RuntimeError):  # No thread starts at exit, or past a limit of the process.
-            for _ in range(count - 1):
-                helper = threading.Thread(target=drain, name="ndload-read")
-                helper.start()
-                helpers.append(helper)
-        drain()
-    finally:  # Nothing may go on reading a file that the caller is about to close.
-        queue.clear()
-        for helper in helpers:
-            helper.join()
-    if errors:
-        raise errors[0]
-
-
 def _copy(source: Source, blocks: list[Block]) -> list[Any]:
     arrays, large = copy_small(source, blocks, arena.MIN_SIZE)
     if not large:
@@ -127,7 +87,7 @@ def _copy(source: Source, blocks: list[Block]) -> list[Any]:
     if len(shares) > 1 and len(large) > 1:
         source.expect(blocks[large[0]].offset, blocks[large[-1]].offset + arrays[large[-1]].nbytes)
     # Threads that took turns along a file would defeat the system's read-ahead from a disk.
-    threads = min(usable_cores(), MAX_THREADS) if source.thread_safe else 1
+    threads = most_threads() if source.thread_safe else 1
     size = min(MAX_RUN, -(-len(shares) // threads))
     run_all(fill, [shares[i : i + size] for i in range(0, len(shares), size)], threads)
     return arrays

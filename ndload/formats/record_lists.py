@@ -14,7 +14,8 @@ from ndload._core.errors import FormatError
 from ndload._core.record_keys import parse_lines
 from ndload.formats.identify import RECORDIO
 from ndload.formats.spill import collect
-from ndload.formats.text import Chunk, Path, parse_in_threads, read_chunks, show
+from ndload.formats.text import Chunk, Path, read_chunks, show
+from ndload.formats.threads import parse_in_threads
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

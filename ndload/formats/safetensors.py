@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from ndload._core.errors import FormatError
 from ndload.formats.arrays import ArrayInfo, bfloat16
 from ndload.formats.container import Container
 from ndload.formats.extras import require
-from ndload.formats.ndarray_file import MAX_RANK
+from ndload.formats.ndarray_file import is_possible
 from ndload.formats.payload import SHARE, write_values
 from ndload.formats.sources import Source
 
@@ -51,11 +50,7 @@ def _blocks(path: str, label: str) -> dict[str, Block]:
             dtype = _dtype(code)
         except (KeyError, TypeError):
             dtype = None
-        if not (
-            dtype is not None
-            and len(shape) <= MAX_RANK
-            and math.prod(filter(None, shape)) * dtype.itemsize < 2**63
-        ):
+        if dtype is None or not is_possible(shape, dtype):
             raise FormatError(
                 f"{label}: array {name!r}, offset {offset}: "
                 f"expected an array that NumPy can hold, found {code} of shape {shape!r:.200}."

@@ -38,6 +38,8 @@ def collect(
     Each piece comes with the share of the input that has been read, which predicts the final size.
     If that is over `memory_limit` bytes, the results are read-only maps of temporary files.
     """
+    if isinstance(memory_limit, str):
+        raise TypeError(f"memory_limit is a number of bytes, not {memory_limit!r}")
     outputs: list[_Output] = []
     nbytes = 0
     with ExitStack() as files:

@@ -3,25 +3,21 @@
 import codecs
 import itertools
 import os
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from ndload._core.cores import usable_cores
 from ndload._core.errors import FormatError
 from ndload._core.lines import count_lines, last_line_end
+from ndload.formats.sources import is_url
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 28
-MAX_THREADS = 8  # One thread reads and collects for all of them, and can feed no more.
 
 Path = str | os.PathLike[str]
-Job = TypeVar("Job")
-Result = TypeVar("Result")
 
 
 class Chunk(NamedTuple):
@@ -85,6 +81,16 @@ def open_binary(path: Path) -> Iterator[BufferedIOBase]:
             raise FormatError(f"{path}: the gzip data is damaged or cut short ({error})") from None
 
 
+def check_path(path: object) -> None:
+    """Raise unless `path` may name a local file."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"expected the path of a file or folder, not {type(path).__name__}")
+    if is_url(path):
+        raise ValueError(
+            "text and IDX files are read from local paths, not URLs; download it first"
+        )
+
+
 def list_files(path: Path) -> list[str]:
     """The file itself, or a folder's files by name, less those that start with . or _."""
     if not os.path.isdir(path):
@@ -144,23 +150,3 @@ def _whole_lines(file: BufferedIOBase, path: str, quoted: bool) -> Iterator[tupl
             raise FormatError(
                 f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES} bytes{cause}"
             )
-
-
-def parse_in_threads(parse: Callable[[Job], Result], chunks: Iterable[Job]) -> Iterator[Result]:
-    """Yield `parse(chunk)` for each chunk in order, working a few chunks ahead."""
-    chunks = iter(chunks)
-    first = list(itertools.islice(chunks, 3))
-    if len(first) < 3:
-        yield from map(parse, first)
-        return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    threads = min(usable_cores(), MAX_THREADS)
-    pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as executor:
-        for chunk in itertools.chain(first, chunks):
-            pending.append(executor.submit(parse, chunk))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

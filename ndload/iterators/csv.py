@@ -81,9 +81,9 @@ class CSVIter(ParsedIter):
             raise ValueError("classes needs label_column or label_csv")
         reading = CSVOptions(
             dtype=np.dtype(np.float32 if dtype is None else dtype),
-            columns=_as_list(columns),
-            label_columns=_as_list(label_column),
-            classes=None if classes is None else [str(name) for name in classes],
+            columns=_as_list("columns", columns),
+            label_columns=_as_list("label_column", label_column),
+            classes=None if classes is None else _class_names(classes),
             delimiter=data_delimiter or delimiter,
             decimal=decimal,
             header=header,
@@ -125,12 +125,23 @@ def _parse(
     return data, label[:, 0] if label.shape[1:] == (1,) else label
 
 
-def _as_list(columns: Columns | None) -> list[int | str] | None:
+def _as_list(name: str, columns: Columns | None) -> list[int | str] | None:
     if columns is None:
         return None
-    return (
+    listed = (
         [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else [*columns]
     )
+    for column in listed:  # A mask of True and False would pass for columns 1 and 0.
+        if isinstance(column, bool) or not isinstance(column, str | int | np.integer):
+            raise TypeError(f"{name} takes names or integer positions, not {column!r}")
+    return listed
+
+
+def _class_names(classes: Iterable[str]) -> list[str]:
+    names = [*map(str, classes)] if isinstance(classes, Iterable) else []
+    if isinstance(classes, str) or not names or len(set(names)) < len(names):
+        raise ValueError(f"classes must list the name of each class once, not {classes!r:.80}")
+    return names
 
 
 def _shaped(
@@ -141,6 +152,6 @@ def _shaped(
     if math.prod(shape) != rows.shape[1]:
         raise FormatError(
             f"{path}: {name}={shape} needs {math.prod(shape)} values in each row, "
-            f"but there are {rows.shape[1]}"
+            f"but there are {rows.shape[1]}. Leave it out to take them all."
         )
     return rows.reshape(len(rows), *shape)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ndload._core.errors import FormatError
 from ndload.formats.idx import read_idx
-from ndload.formats.text import Path
+from ndload.formats.text import Path, check_path
 from ndload.iterators.batch import DataBatch
 from ndload.iterators.indexed import releases_gil
 from ndload.iterators.parsed import ParsedIter, check_paired, iterator_options
@@ -69,6 +69,7 @@ class MNISTIter(ParsedIter):
 
 
 def _find(path: Path) -> Path:
+    check_path(path)
     packed = f"{os.fspath(path)}.gz"
     return packed if not os.path.exists(path) and os.path.exists(packed) else path
 

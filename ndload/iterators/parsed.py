@@ -10,7 +10,7 @@ from typing import Any
 from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
 from ndload.formats.mapped import Stamp
-from ndload.formats.text import Path, list_files
+from ndload.formats.text import Path, check_path, list_files
 from ndload.iterators.ndarray import NDArrayIter
 from ndload.iterators.options import check_options, last_batch_option
 from ndload.iterators.rows import Rows
@@ -32,6 +32,9 @@ class ParsedIter(NDArrayIter):
         **options: Any,
     ) -> None:
         paths = list(paths)
+        for path in paths[:1] + [path for path in paths[1:] if path is not None]:
+            check_path(path)
+        whole_number("batch_size", batch_size, 1)  # Now, so that a slip does not cost a parse.
         self._parse = parse
         self._paths = [None if path is None else os.path.join(os.getcwd(), path) for path in paths]
         self._stamps = _stamps(self._paths)
@@ -81,7 +84,9 @@ def iterator_options(
 
 def split_path(path: Path | None, option: str) -> tuple[Path | None, str | None]:
     """Take MXNet's `?option=value` off the end of a path. "NULL" is MXNet's None."""
-    if path is None or path == "NULL":
+    if not isinstance(path, str | os.PathLike):
+        return path, None
+    if path == "NULL":
         return None, None
     name, found, value = os.fspath(path).rpartition(f"?{option}=")
     return (name, value) if found and not os.path.exists(path) else (path, None)

@@ -206,6 +206,14 @@ def test_errors(read, monkeypatch, content, message):
         read(content)
 
 
+@pytest.mark.parametrize(
+    "options", [{"header": 0}, *({"columns": c} for c in ("ab", 0, (0.0, 1.0), (0, -1), (1, 1)))]
+)
+def test_wrong_arguments(read, options):
+    with pytest.raises((TypeError, ValueError), match=f"{next(iter(options))} must be"):
+        read("a,b\n1,2\n", **options)
+
+
 def test_line_length_limit(read, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 16)
     monkeypatch.setattr(text, "MAX_LINE_BYTES", 100)

@@ -140,6 +140,23 @@ def test_loading_where_no_thread_can_start(path, monkeypatch):
     assert summary(ndload.load(path)) == summary(ARRAYS)
 
 
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs to empty the page cache")
+def test_a_file_that_is_not_in_the_page_cache(path):
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert summary(ndload.load(path)) == summary(ARRAYS)
+
+
+@pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
+def test_names_leaves_the_other_members_of_an_npz_alone(save, tmp_path):
+    wide = np.ones(50_000, [(f"field{i}", "u1") for i in range(20)])  # It has a long header.
+    save(tmp_path / "file.npz", objects=np.array([{}]), wide=wide)
+    assert ndload.load(tmp_path / "file.npz", names="wide")["wide"].tobytes() == wide.tobytes()
+    with pytest.raises(ndload.FormatError, match="pickled"):
+        ndload.load(tmp_path / "file.npz")
+
+
 def test_names_and_inspect_read_little():
     file = Counting(DATA)
     loaded = ndload.load(file, names=["rows", "odd", "rows"])

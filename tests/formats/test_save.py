@@ -56,6 +56,21 @@ def test_layout_and_library_do_not_matter(array):
     assert ndload.save_tobuffer({"a": array}.values()) == expected
 
 
+@pytest.mark.parametrize("shape", [(301, 203), (3, 5000), (5000, 17), (21, 30, 19)])
+def test_transposed_arrays(shape):
+    array = np.arange(np.prod(shape), dtype=">i4").reshape(shape).T[..., ::-1]
+    assert np.array_equal(ndload.load_frombuffer(ndload.save_tobuffer(array))[0], array)
+
+
+def test_the_working_folder_may_change_during_a_write(tmp_path, monkeypatch):
+    (tmp_path / "file").write_text("old")
+    monkeypatch.chdir(tmp_path)
+    with atomic_write("file") as file:
+        monkeypatch.chdir(tmp_path.parent)
+        file.write(b"new" * 3_000_000)
+    assert (tmp_path / "file").read_bytes() == b"new" * 3_000_000
+
+
 def test_conversion_takes_little_memory(tmp_path):
     values = np.arange(12_000_000, dtype=">i4")
     arrays = [values.reshape(2, 3, -1).T, values.reshape(2, 1, -1)[..., ::-1]]

@@ -190,6 +190,24 @@ def test_errors(read, monkeypatch, content, options, message):
         read(content, **options)
 
 
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"columns": [True, False]}, "names or integer positions, not True"),
+        ({"label_column": 0.5}, "names or integer positions"),
+        ({"label_column": 0, "classes": "cat"}, "each class once"),
+        ({"label_column": 0, "classes": ["1", "2", "1"]}, "each class once"),
+        ({"fill_value": "NA"}, "fill_value is the number"),
+        ({"memory_limit": "1G"}, "number of bytes"),
+        ({"label_csv": np.ones(3)}, "expected the path of a file or folder, not ndarray"),
+        ({"label_csv": "memory://labels"}, "not URLs"),
+    ],
+)
+def test_wrong_arguments(read, options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        read("1,2\n", **options)
+
+
 @pytest.mark.parametrize("labels", ["1\n2\n", "1\n2\n3\n4\n"])
 def test_labels_must_pair_up(read, write, labels):
     with pytest.raises(FormatError, match=r"has 3 samples, but .* has [24] labels"):
