@@ -83,7 +83,7 @@ class IndexedIter(EpochIter, LengthReport):
         self.num_samples = self._plan.num_samples
         self._epoch, self._legs, self._step = Position(0, (), 0)
         self._functions: Functions = ()  # those of map() that run on the engine's threads
-        self._ready: list[Any] = []  # the batches that came with the last one, the next one last
+        self._grouped: list[Any] = []  # the rest of the last load's batches, in reverse
         self._steps_at_once = 1  # A class whose `_load_steps` gains from more may raise this.
         self._in_lockstep = self._options.shuffle and self._options.num_parts > 1
 
@@ -137,7 +137,7 @@ class IndexedIter(EpochIter, LengthReport):
             vars(self._progress).update(progress)
             if attributes is not None:
                 self.__dict__ = attributes
-            self._ready = []
+            self._grouped = []
 
     def map(self, function: Callable[[Any], Any]) -> EpochIter:
         """Return an iterator over `function(batch)` that shares this one's position."""
@@ -172,7 +172,7 @@ class IndexedIter(EpochIter, LengthReport):
         return self._is_built_in
 
     def _advance(self, functions: Functions) -> Any:
-        if (ready := self._ready) and not functions:  # Most small batches come this way.
+        if (ready := self._grouped) and not functions:  # Most small batches come this way.
             self._step += 1
             return ready.pop()
         step = self._step
@@ -181,7 +181,7 @@ class IndexedIter(EpochIter, LengthReport):
                 self._stop()
             self._functions, functions = functions, ()
         try:
-            batch = self._ready.pop() if self._ready else self._load_next(step)
+            batch = self._grouped.pop() if self._grouped else self._load_next(step)
             if functions:
                 batch = apply(functions, batch)
             self._step = step + 1
@@ -197,8 +197,8 @@ class IndexedIter(EpochIter, LengthReport):
         engine, most = self._engine, 1 if self._functions else self._steps_at_once
         if most == 1 and not engine.num_threads:
             return self._load_step(step)
-        self._ready = engine.take(self._load_steps, step, end, most)[::-1]
-        return self._ready.pop()
+        self._grouped = batches = engine.take(self._load_steps, step, end, most)[::-1]
+        return batches.pop()
 
     def _load_steps(self, numbers: range) -> list[Any]:
         return list(map(self._load_step, numbers))
@@ -314,7 +314,7 @@ class IndexedIter(EpochIter, LengthReport):
         self._run = run
 
     def _stop(self) -> None:
-        self._ready = []
+        self._grouped = []
         if "_engine" in vars(self):
             self._engine.stop()
 
@@ -322,7 +322,7 @@ class IndexedIter(EpochIter, LengthReport):
         """Return the attributes that a copy starts with."""
         passing = ("_run", "_engine", "_current")
         attributes = {name: value for name, value in vars(self).items() if name not in passing}
-        return attributes | {"_functions": (), "_ready": []}
+        return attributes | {"_functions": (), "_grouped": []}
 
     def __getstate__(self) -> Any:
         return by_path(self._lasting())
