@@ -94,6 +94,22 @@ def writes(library, path, count):
     return run
 
 
+def image_calls(library, path, call):
+    recordio = recordio_of(library)
+    read = opener(library, path, native=False)()
+    records = [read(key) for key in range(1000)]
+    header, image = recordio.unpack_img(records[0])
+    if call == "data set":
+        gluon = library == "mxnet" and __import__("mxnet").gluon
+        images = (gluon.data.vision.ImageRecordDataset if gluon else recordio.ImageRecords)(path)
+    function = {
+        "pack_img": lambda i: recordio.pack_img(header, image),
+        "unpack_img": lambda i: recordio.unpack_img(records[i]),
+        "data set": lambda i: images[i],
+    }[call]
+    return lambda: sum(function(i) is not None for i in range(1000))
+
+
 def peak_megabytes():
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
@@ -139,7 +155,7 @@ def bodies_of(path):
 
 
 def pillow_crop(image, size, geometry):
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     width, height = image.size
     if "random_resized_crop" in geometry:
@@ -154,6 +170,9 @@ def pillow_crop(image, size, geometry):
         scale = geometry["resize"] / min(width, height)
         width, height = int(width * scale), int(height * scale)
         image = image.resize((width, height), Image.BILINEAR)
+    if pad := geometry.get("pad"):
+        image = ImageOps.expand(image, pad, "white")
+        width, height = image.size
     if (width, height) == (size, size):
         return image
     x, y = random.randint(0, width - size), random.randint(0, height - size)
@@ -247,10 +266,19 @@ def cases():
 
     targets = {"MXNet": 3, "DataLoader": 2, "decoding alone": 0.8}
     faces, photos, crop = (6400, 112, 112), (768, 375, 500), {"rand_crop": True}
+    for call in "pack_img", "unpack_img", "data set":
+        title = "`ImageRecords`, against Gluon's data set" if call == "data set" else f"`{call}`"
+
+        def inputs(call=call):
+            return {"path": image_file(*faces), "call": call}
+
+        yield Case(f"{title}, 112x112", both(image_calls), inputs, rounds=3)
     yield image_case("112x112, mirror", faces, 112, {}, targets)
     yield image_case("500x375 to a random 224x224 crop", photos, 224, crop, targets)
     yield image_case("500x375 to a random resized crop", photos, 224, RESIZED_CROP, targets)
     yield image_case("32x32 PNG, mirror", (6400, 32, 32, ".png"), 32, {})
+    padded = crop | {"pad": 4}
+    yield image_case("32x32 JPEG, `pad=4`, random crop", (6400, 32, 32), 32, padded)
     large, resized = (128, 1200, 1600), crop | {"resize": 256}
     yield image_case("1600x1200, `resize=256`, random crop", large, 224, resized)
     yield image_case("the same with `shrink_on_load`", large, 224, resized, shrink_on_load=True)

@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import signal
+import stat
 from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ EXTENSIONS = tuple(
     f".{name}"
     for name in ["jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"]
 )
-IMAGES_PER_TASK = 8
+IMAGES_PER_TASK = 16
 INTERRUPTS = signal.SIGINT, signal.SIGTERM
 MAX_FILE_BYTES = (1 << 29) - 1024  # A record's limit, less room for its header.
 
@@ -91,12 +92,13 @@ def _pack(arguments: argparse.Namespace) -> None:
 
 def _record(item: Item, decoder: images.Decoder, arguments: argparse.Namespace) -> bytes | None:
     """Every image is decoded here, so that a bad one is found now and not in training."""
-    if os.path.exists(item.path) and not os.path.isfile(item.path):  # A pipe would block.
+    status = os.stat(item.path)
+    if not stat.S_ISREG(status.st_mode):  # A pipe would block.
         raise ValueError(f"{item.path} is not a file")
     try:
-        if os.path.getsize(item.path) > MAX_FILE_BYTES:
+        if status.st_size > MAX_FILE_BYTES:
             raise FormatError(f"the file is above the limit of {MAX_FILE_BYTES} bytes")
-        with open(item.path, "rb") as file:
+        with open(item.path, "rb", buffering=0) as file:
             data = file.read()
         shape = decoder.decode(data).shape
         if arguments.resize and min(shape[:2]) != arguments.resize:

@@ -17,7 +17,9 @@ from ndload.formats.record_lists import index_line, is_records
 from ndload.formats.text import Path
 
 HEADER = struct.Struct("<IfQQ")
+PLAIN_LABELS = {int, float, np.int32, np.int64, np.float32, np.float64}
 EXACT_UP_TO = 2**24  # float32 holds every integer up to here.
+FEW = 32  # Python checks this many labels sooner than NumPy does.
 
 _open_writers: set["RecordWriter"] = set()
 
@@ -36,7 +38,7 @@ class RecordWriter:
         self.size = 0
         self.offsets: dict[Any, int] = {}
         self.closed = False
-        self._indexed = index_path is not None
+        self._index_path = None if index_path is None else os.path.realpath(index_path)
         with ExitStack() as files:
             # Files close in reverse order, so that an index never appears before its records.
             if index_path is not None:
@@ -72,27 +74,32 @@ class RecordWriter:
         if error is not None:
             self._files.__exit__(type(error), error, error.__traceback__)
             return
-        if self._indexed and (os.path.isfile(self.path) or not os.path.exists(self.path)):
+        paths = self.real_path, self._index_path
+        if all(each and (os.path.isfile(each) or not os.path.exists(each)) for each in paths):
             self._replace_pair()
         else:
             self._files.close()
 
     def _replace_pair(self) -> None:
         """Two files cannot be replaced at once, so a mark warns readers until both have been."""
-        mark, draft = unfinished_mark(self.real_path), None
-        was_marked = os.path.exists(mark)
+        mark, marked = unfinished_mark(self.path), False
+        moves = {self._records: self.real_path, self._index: self._index_path}
+        draft = os.fstat(self._records.fileno())
         try:
             with self._files:
-                # What is slow, or fails on a full disk, comes before the mark and the renames.
-                self._index.flush()
-                self._records.flush()
-                if os.path.exists(self.real_path):
-                    os.fsync(self._records.fileno())
-                draft = os.fstat(self._records.fileno())
-                open(mark, "ab").close()
+                for file in moves:  # What is slow, or fails on a full disk, comes first.
+                    file.flush()
+                    if os.path.exists(self.real_path):
+                        os.fsync(file.fileno())
+                marked = not os.path.exists(mark)
+                with open(mark, "w", encoding="utf-8", errors="surrogateescape") as note:
+                    note.write(
+                        "To finish, rename each of these that exists, and delete this file.\n"
+                    )
+                    note.writelines(f"{file.name} -> {path}\n" for file, path in moves.items())
         except BaseException:
-            with suppress(OSError):
-                if not was_marked and not (draft and _is_at(self.real_path, draft)):
+            if marked and not _is_at(self.real_path, draft):  # The old pair is still whole.
+                with suppress(OSError):
                     os.unlink(mark)
             raise
         with suppress(FileNotFoundError):
@@ -118,8 +125,8 @@ def check_finished(path: Path) -> None:
     """Raise if the index of `path` may be that of the file which it replaced."""
     if os.path.exists(mark := unfinished_mark(path)):
         raise FormatError(
-            f"{mark} shows that a writer was stopped while it put {path} and its index in place, "
-            "so the two may not match. Write them again, or rebuild the index with `ndload index`."
+            f"a writer was stopped while it put {path} and its index in place, so the two may not "
+            f"match. Finish as {mark} says, or write them again, or run `ndload index`."
         )
 
 
@@ -154,7 +161,7 @@ def pack(header: Sequence[Any], s: bytes) -> bytes:
             f"the first argument is the header, (flag, label, id, id2), not {header!r:.60}"
         ) from None
     flag, vector = 0, b""
-    if not (type(label) in (int, float) and -EXACT_UP_TO <= label <= EXACT_UP_TO):
+    if not (type(label) in PLAIN_LABELS and -EXACT_UP_TO <= label <= EXACT_UP_TO):
         stored = to_float32(label)
         if isinstance(label, numbers.Number):
             label = stored.item()
@@ -170,8 +177,11 @@ def pack(header: Sequence[Any], s: bytes) -> bytes:
 
 def to_float32(label: Any) -> Any:
     """Return a label as a float32 array, unless that would round an integer or overflow."""
-    if np.asarray(label).dtype.kind not in "biuf":
+    values = np.asarray(label)
+    if values.dtype.kind not in "biuf":
         raise TypeError(f"a label is a number or a vector of numbers, not {label!r:.80}")
+    if values.size <= FEW and all(-EXACT_UP_TO < v < EXACT_UP_TO for v in values.ravel().tolist()):
+        return values.astype(np.float32)
     with np.errstate(over="ignore"):
         stored = np.asarray(label, np.float32)
     large = np.abs(stored) >= EXACT_UP_TO

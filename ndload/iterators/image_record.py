@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ndload._core.arguments import whole_number
 from ndload._core.errors import FormatError
 from ndload._core.pixels import MAX_CROPS, Canvas
 from ndload.formats.image_records import ImageRecords
-from ndload.formats.images import Decoder, check_size
+from ndload.formats.images import Decoder, check_size, identify
 from ndload.formats.text import Path
 from ndload.iterators.batch import DataBatch
 from ndload.iterators.desc import DataDesc, Descriptors
@@ -27,6 +28,9 @@ if TYPE_CHECKING:
 
 MAX_PAD = 4096
 GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
+# Up to this size, threads spend longer passing the GIL than they save in decoding a JPEG.
+TINY_PIXELS = 40 * 40
+PROBES = 8  # How many images are looked at to tell.
 
 # MXNet's keywords that tune its own machinery, and mean nothing here.
 IGNORED = "verbose", "prefetch_buffer", "shuffle_chunk_size", "shuffle_chunk_seed", "device_id"
@@ -157,7 +161,18 @@ class ImageRecordIter(IndexedIter):
         super().__init__(len(self.images), batch_size, **options)
 
     def _suits_threads(self) -> bool:
-        return self._transform is None and super()._suits_threads()
+        return self._transform is None and super()._suits_threads() and not self._has_tiny_jpegs()
+
+    def _has_tiny_jpegs(self) -> bool:
+        images = self.images
+        for sample in range(0, len(images), len(images) // PROBES + 1):
+            try:
+                kind, height, width = identify(images.records.unpack(images.positions(sample))[1])
+            except FormatError:  # The batch that holds it will say so.
+                return False
+            if kind != "JPEG" or max(height * width, math.prod(self._shape) // 3) > TINY_PIXELS:
+                return False
+        return True
 
     def _describe(self) -> Descriptors:
         rows = self.batch_size
@@ -195,7 +210,8 @@ class ImageRecordIter(IndexedIter):
         decoders = [Decoder(self._channels, shrink) for _ in positions[:MAX_CROPS]]
         group: list[tuple[Image, int, int, bool]] = []
         headers, group_bytes = [], 0
-        for position, (header, body) in zip(positions, self._records(positions), strict=True):
+        for position in positions:
+            header, body = images.records.unpack(position)
             image = images.decode(position, body, decoders[len(group)])
             headers.append(header)
             group_bytes += image.size
@@ -215,11 +231,6 @@ class ImageRecordIter(IndexedIter):
                 group, group_bytes = [], 0
         canvas.add(group)
         return headers
-
-    def _records(self, positions: list[int]) -> Iterator[tuple[Any, memoryview]]:
-        """Reads that follow each other closely share one check of the file's size."""
-        for start in range(0, len(positions), MAX_CROPS):
-            yield from list(map(self.images.records.unpack, positions[start : start + MAX_CROPS]))
 
     def _transformed(self, image: Image, extras: dict[str, Any]) -> Image:
         assert self._transform is not None

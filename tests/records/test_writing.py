@@ -123,9 +123,9 @@ def test_new_records_are_never_read_by_the_old_index(write, tmp_path, renames, h
         assert RecordFile(path).read(0) == b"zero"
         assert sorted(os.listdir(tmp_path)) == ["data.idx", "data.rec"]
         return
-    with pytest.raises(FormatError, match="Write them again"):
+    with pytest.raises(FormatError, match="unfinished says"):
         RecordFile(path)
-    with pytest.raises(FormatError, match="Write them again"):
+    with pytest.raises(FormatError, match="unfinished says"):
         MXIndexedRecordIO(path.with_suffix(".idx"), path, "r")
     if renames:
         assert not main(["index", str(path)])

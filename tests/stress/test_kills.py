@@ -1,5 +1,6 @@
 """A writer that is killed at any moment leaves the old contents or the new, whole."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -51,6 +52,13 @@ for line in sys.stdin:
 def read(path):
     if path.suffix != ".rec":
         return ndload.load(path)
+    if (mark := path.with_suffix(".rec.unfinished")).exists():  # killed between its two renames
+        with pytest.raises(ndload.FormatError, match="unfinished says"):
+            recordio.RecordFile(path)
+        for line in mark.read_text().splitlines()[1:]:
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(*line.split(" -> "))
+        mark.unlink()
     records = recordio.RecordFile(path)
     return {str(key): np.frombuffer(records.read(key), np.int64) for key in records.keys}
 
@@ -59,6 +67,7 @@ def read(path):
     ("how", "target"),
     [
         ("save", "out.nd"),
+        ("records", "out.rec"),
         *(("convert", f"out.{kind}") for kind in ("nd", "npz", "safetensors")),
     ],
 )
