@@ -12,12 +12,13 @@ SIZES = {
     "large": (2_450_000, 114_000_000),
     "small": (170_000, 2_200_000),
     "R-MAT": (1 << 21, 32_000_000),
+    "hub": (2_000_000, 8_000_000),
 }
 COMMUNITY = 2000
 CHUNK = 1 << 22
 MAX_ROUNDS = 10  # Seeds are drawn beforehand, for this many timed runs.
 END_OF_TIME = 1_000_000
-RELATIONS = [(source, "to", target) for source in ("even", "odd") for target in ("even", "odd")]
+TYPES = "even", "odd"
 
 
 def community_graph(num_nodes, num_edges, rng):
@@ -57,11 +58,19 @@ def rmat_graph(num_nodes, num_edges, rng):
     return np.searchsorted(keys, np.arange(num_nodes + 1) * num_nodes), keys % num_nodes
 
 
+def hub_graph(num_nodes, num_edges, rng):
+    """Node 0 is linked both ways to every node, and the rest is uniform. Rows are sorted."""
+    spokes = np.arange(num_nodes)
+    others = rng.integers(num_nodes**2, size=num_edges - 2 * num_nodes)
+    keys = np.sort(np.r_[spokes, spokes * num_nodes, others])
+    return np.searchsorted(keys, np.arange(num_nodes + 1) * num_nodes), keys % num_nodes
+
+
 def csr(name):
     """An .npz file with int32 `indptr` and `indices`. Rows may be unsorted and hold repeats."""
 
     def write(path):
-        make = rmat_graph if name == "R-MAT" else community_graph
+        make = {"R-MAT": rmat_graph, "hub": hub_graph}.get(name, community_graph)
         indptr, indices = make(*SIZES[name], np.random.default_rng(0))
         np.savez(path, indptr=indptr.astype(np.int32), indices=indices.astype(np.int32))
 
@@ -105,28 +114,32 @@ def edge_times(name):
     return cached(f"{name}-times.npy", write)
 
 
-def typed_csr(name):
+def typed_csr(name, count=4):
     """The graph with even and odd nodes as two types: `indptr` and `indices` for each relation."""
 
     def write(path):
         indptr, indices = load_csr(csr(name))
         rows = targets(indptr)
+        numbers = indices % 2 * 2 + rows % 2 + np.arange(len(rows)) * 4 % count
         arrays = {}
-        for number, (source, _, target) in enumerate(RELATIONS):
-            own = (indices % 2 == (source == "odd")) & (rows % 2 == (target == "odd"))
+        for number in range(count):
+            own = numbers == number
             degrees = np.bincount(rows[own] // 2, minlength=SIZES[name][0] // 2)
             arrays[f"indptr{number}"] = np.r_[0, np.cumsum(degrees)].astype(np.int32)
             arrays[f"indices{number}"] = indices[own] // 2
         np.savez(path, **arrays)
 
-    return cached(f"{name}-typed.npz", write)
+    return cached(f"{name}-{count}-relations.npz", write)
 
 
 def load_typed_csr(path):
     with np.load(path) as arrays:
         return {
-            relation: (arrays[f"indptr{number}"], arrays[f"indices{number}"])
-            for number, relation in enumerate(RELATIONS)
+            (TYPES[i // 2 % 2], f"to{i}", TYPES[i % 2]): (
+                arrays[f"indptr{i}"],
+                arrays[f"indices{i}"],
+            )
+            for i in range(len(arrays) // 2)
         }
 
 

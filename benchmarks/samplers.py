@@ -31,12 +31,22 @@ def maybe_load(path):
     return None if path is None else np.load(path)
 
 
-def ndload_sampler(csr, fanouts, weights=None, times=None, disjoint=False, last=False, **work):
+def ndload_sampler(
+    csr,
+    fanouts,
+    weights=None,
+    times=None,
+    disjoint=False,
+    last=False,
+    replace=False,
+    wide=False,
+    **work,
+):
     import ndload
 
-    indptr, indices = graphs.load_csr(csr)
+    indptr, indices = (ids.astype(np.int64) if wide else ids for ids in graphs.load_csr(csr))
     graph = ndload.Graph(indptr, indices, weights=maybe_load(weights), edge_times=maybe_load(times))
-    options = {"disjoint": disjoint, "strategy": "last" if last else "uniform"}
+    options = {"disjoint": disjoint, "replace": replace, "strategy": "last" if last else "uniform"}
     if times:
         options["times"] = seed_times(work["batch_size"])
 
@@ -46,16 +56,26 @@ def ndload_sampler(csr, fanouts, weights=None, times=None, disjoint=False, last=
     return repeat(sample, indptr, **work)
 
 
-def pyg_sampler(csr, fanouts, weights=None, times=None, disjoint=False, last=False, **work):
+def pyg_sampler(
+    csr,
+    fanouts,
+    weights=None,
+    times=None,
+    disjoint=False,
+    last=False,
+    replace=False,
+    wide=False,
+    **work,
+):
     import pyg_lib
     import torch
 
     torch.set_num_threads(1)
     indptr, indices = graphs.load_csr(csr)
     # int32 ids are its fastest, but it takes them only without times.
-    dtype = torch.int64 if times else torch.int32
+    dtype = torch.int64 if times or wide else torch.int32
     rowptr, col = torch.from_numpy(indptr).to(dtype), torch.from_numpy(indices).to(dtype)
-    options = {"csc": True, "disjoint": disjoint or bool(times)}
+    options = {"csc": True, "replace": replace, "disjoint": disjoint or bool(times)}
     if weights:
         options["edge_weight"] = torch.from_numpy(np.load(weights))
     if times:
@@ -122,8 +142,8 @@ def ndload_typed_sampler(csr, fanouts, **work):
 
     relations = graphs.load_typed_csr(csr)
     edges = {key: (indices, graphs.targets(indptr)) for key, (indptr, indices) in relations.items()}
-    indptr = relations["even", "to", "even"][0]
-    sizes = dict.fromkeys(["even", "odd"], len(indptr) - 1)
+    indptr = relations["even", "to0", "even"][0]
+    sizes = dict.fromkeys(graphs.TYPES, len(indptr) - 1)
     graph = ndload.HeteroGraph.from_edges(edges, num_nodes=sizes)
 
     def sample(seeds):
@@ -148,7 +168,7 @@ def pyg_typed_sampler(csr, fanouts, **work):
         )
         return sum(map(len, found[0].values()))
 
-    indptr = relations["even", "to", "even"][0]
+    indptr = relations["even", "to0", "even"][0]
     return repeat(sample, indptr, convert=lambda seeds: torch.tensor(seeds).int(), **work)
 
 

@@ -48,13 +48,21 @@ def operators(csr, operator, options, engine=None, **work):
         ids = np.sort(ids) if operator == "dgl_subgraph" else ids
         return nd.array(ids, dtype=np.int64) if engine else ids
 
-    def call(ids):
-        first = (graph, weights) if "non_uniform" in operator else (graph,)
-        function(*first, *[ids] * (2 if operator == "edge_id" else 1), **options)
+    def arguments(ids):
+        ids = convert(ids)
+        if operator == "dgl_graph_compact":
+            vertices, edges, _ = contrib.dgl_csr_neighbor_uniform_sample(graph, ids, **options)
+            size = int(vertices[-1].asscalar() if engine else vertices[-1])
+            return (edges, vertices), {"graph_sizes": size, "return_mapping": False}
+        rest = {"edge_id": (ids, ids), "dgl_adjacency": ()}.get(operator, (ids,))
+        return (graph, weights, *rest) if "non_uniform" in operator else (graph, *rest), options
+
+    def call(prepared):
+        function(*prepared[0], **prepared[1])
         wait()
         return 1
 
-    return repeat(call, indptr, convert=convert, **work)
+    return repeat(call, indptr, convert=arguments, **work)
 
 
 CONTENDERS = [
@@ -80,3 +88,8 @@ def cases():
     title = "`dgl_subgraph`, 4% of the vertices, with the mapping"
     yield case(title, "dgl_subgraph", SIZE // 25, 20, return_mapping=True)
     yield case("`edge_id`, 10,000 pairs", "edge_id", 10_000, 4)
+    for seeds, count, limit in (1024, 2, SIZE), (5, 100, 200):
+        options = {"num_hops": 2, "num_neighbor": 5, "max_num_vertices": limit}
+        title = f"`dgl_graph_compact`, {seeds:,} seeds, 2 hops of 5"
+        yield case(title, "dgl_graph_compact", seeds, count, **options)
+    yield case("`dgl_adjacency`", "dgl_adjacency", 1, 4)

@@ -181,7 +181,7 @@ def is_mapped(array: NDArray[Any]) -> bool:
 
 
 def snapshot(array: NDArray[Any]) -> NDArray[Any]:
-    """Return weights or times that will stay in step with what is derived from them."""
+    """Return an array that its owner cannot change. A mapped one may be too large to copy."""
     return array if is_mapped(array) else array.copy()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import functools
 import numbers
 from typing import TYPE_CHECKING, Any, Self
@@ -16,7 +15,7 @@ from ndload.formats.arrays import is_sparse
 from ndload.formats.sparse import csr_structure
 from ndload.graph.base import PLAIN, BaseGraph
 from ndload.graph.checks import as_ids, as_nodes, as_seed
-from ndload.graph.edges import Edges, count_nodes, read_only
+from ndload.graph.edges import Edges, count_nodes, read_only, snapshot
 from ndload.graph.settings import as_fanouts
 from ndload.graph.subgraph import Subgraph
 from ndload.graph.workspaces import Workspaces
@@ -87,7 +86,8 @@ class Graph(BaseGraph):
     def from_scipy(cls, matrix: Any, *, weighted: bool = False) -> Self:
         """Build a graph whose row v is `matrix[v]`, with an edge for each stored entry.
 
-        Edge ids are positions in `matrix.tocsr()`. `weighted` takes the values as weights.
+        Edge ids are positions in `matrix.tocsr()`. `weighted` takes the values as weights. The
+        arrays are copied, unless they are mapped from a file.
         """
         if not is_sparse(matrix):
             raise TypeError(f"expected a SciPy sparse array, not a {type(matrix).__name__}")
@@ -99,11 +99,10 @@ class Graph(BaseGraph):
         csr = matrix.tocsr()
         indptr, indices = csr_structure(csr)
         count = indptr[-1]  # SciPy allows spare room after the entries.
-        graph = cls(indptr, indices[:count], weights=csr.data[:count] if weighted else None)
-        # Many of SciPy's operations sort the rows and merge repeats in place, unless that is done.
-        if csr is matrix and indices.flags.writeable and not csr.has_canonical_format:
-            return copy.deepcopy(graph)
-        return graph
+        indices = indices[:count]
+        if csr is matrix:  # Even `matrix.max()` sorts the rows in place.
+            indptr, indices = snapshot(indptr), snapshot(indices)
+        return cls(indptr, indices, weights=csr.data[:count] if weighted else None)
 
     @functools.cached_property
     def _edges(self) -> Edges:

@@ -88,6 +88,22 @@ def test_from_scipy_matches_a_matrix_product(kind):
     assert Graph.from_scipy(getattr(scipy.sparse, kind)(dense)).weights is None
 
 
+def test_scipy_cannot_sort_the_rows_of_a_graph():
+    matrix = scipy.sparse.csr_array(([0.0, 1.0], [2, 1], [0, 2, 2, 2]), (3, 3))
+    graph = Graph.from_scipy(matrix, weighted=True)
+    assert matrix.max() == 1 and matrix.indices.tolist() == [1, 2]
+    assert graph.sample_neighbors([0], [-1]).nodes.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("count", [20, 3000])
+def test_rows_are_sorted_by_any_times_and_ties_keep_their_order(count):
+    rng = np.random.default_rng(count)
+    times = rng.choice([-(2**63), 2**63 - 1, *rng.integers(-(2**62), 2**62, 9), 0, 1], count)
+    dst = rng.integers(2, size=count)
+    graph = Graph.from_edges(np.arange(count), dst, edge_times=times)
+    assert np.array_equal(graph.edge_ids, np.lexsort((times, dst)))
+
+
 @pytest.mark.parametrize(
     ("build", "error", "message"),
     [

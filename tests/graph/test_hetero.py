@@ -151,3 +151,33 @@ def test_the_latest_edges_of_a_relation_without_times_are_drawn(weights):
     sample = graph.sample_neighbors(("paper", [0] * 4000), [2], rng=0, times=1, strategy="last")
     drawn = np.sort(sample.edge_ids[WRITES].reshape(-1, 2)).tolist()
     assert_follows(map(tuple, drawn), subset_probabilities(weights or [1] * 4, 2))
+
+
+def test_a_reverse_relation_in_another_order_shares_the_times():
+    rng = np.random.default_rng(0)
+    authors, papers = rng.integers(8, size=(2, 60))
+    times, order = rng.permutation(60), rng.permutation(60)
+    others = ("paper", "mentions", "author")  # The same ids, paired in another way.
+    edges = {WRITES: (authors, papers), BY: (papers[order], authors[order])}
+    edges[others] = papers, authors[order]
+    graph = HeteroGraph.from_edges(edges, edge_times={"writes": times})
+    sample = graph.sample_neighbors({"author": range(8)}, [-1], times=30)
+    seen = order[sample.edge_ids[BY]]
+    pairs = 8 * authors + papers
+    assert sorted(pairs[seen]) == sorted(pairs[times <= 30])
+    assert sample.num_edges[others] == 60
+
+
+@pytest.mark.parametrize("hops", [2, 12])
+def test_disjoint_samples_of_many_relations(hops):
+    rng = np.random.default_rng(hops)
+    edges = {
+        (f"t{rng.integers(7)}", f"r{number}", f"t{number % 7}"): random_edges(rng, 9, 9, 4)
+        for number in range(40)
+    }
+    graph = HeteroGraph.from_edges(edges, num_nodes={f"t{number}": 9 for number in range(7)})
+    seeds, fanouts = {"t3": [0, 1, 0], "t1": [0]}, dict.fromkeys(edges, [2] * hops)
+    by_name = {name: counts for (_, name, _), counts in fanouts.items()}
+    for seed in range(2):
+        sample = graph.sample_neighbors(seeds, by_name, rng=seed, disjoint=True)
+        check_sample(sample, edges, seeds, fanouts)
