@@ -1,7 +1,8 @@
 """Each library's neighbour sampler, prepared for the suites that time them.
 
 All take the same arguments: input files, and the work. What they return samples `count` new
-batches, and returns that count or, with `per_edge`, the number of edges sampled.
+batches, and returns that count or, with `per_edge`, the number of edges sampled. `flags` may hold
+"disjoint", "replace", "last" and "int64".
 """
 
 import numpy as np
@@ -31,24 +32,16 @@ def maybe_load(path):
     return None if path is None else np.load(path)
 
 
-def ndload_sampler(
-    csr,
-    fanouts,
-    weights=None,
-    times=None,
-    disjoint=False,
-    last=False,
-    replace=False,
-    wide=False,
-    **work,
-):
+def ndload_sampler(csr, fanouts, weights=None, times=None, flags=(), **work):
     import ndload
 
-    indptr, indices = (ids.astype(np.int64) if wide else ids for ids in graphs.load_csr(csr))
+    dtype = np.int64 if "int64" in flags else np.int32
+    indptr, indices = (ids.astype(dtype, copy=False) for ids in graphs.load_csr(csr))
     graph = ndload.Graph(indptr, indices, weights=maybe_load(weights), edge_times=maybe_load(times))
-    options = {"disjoint": disjoint, "replace": replace, "strategy": "last" if last else "uniform"}
+    options = {"disjoint": "disjoint" in flags, "replace": "replace" in flags}
     if times:
         options["times"] = seed_times(work["batch_size"])
+        options["strategy"] = "last" if "last" in flags else "uniform"
 
     def sample(seeds):
         return len(graph.sample_neighbors(seeds, fanouts, **options).edge_ids)
@@ -56,32 +49,23 @@ def ndload_sampler(
     return repeat(sample, indptr, **work)
 
 
-def pyg_sampler(
-    csr,
-    fanouts,
-    weights=None,
-    times=None,
-    disjoint=False,
-    last=False,
-    replace=False,
-    wide=False,
-    **work,
-):
+def pyg_sampler(csr, fanouts, weights=None, times=None, flags=(), **work):
     import pyg_lib
     import torch
 
     torch.set_num_threads(1)
     indptr, indices = graphs.load_csr(csr)
     # int32 ids are its fastest, but it takes them only without times.
-    dtype = torch.int64 if times or wide else torch.int32
+    dtype = torch.int64 if times or "int64" in flags else torch.int32
     rowptr, col = torch.from_numpy(indptr).to(dtype), torch.from_numpy(indices).to(dtype)
-    options = {"csc": True, "replace": replace, "disjoint": disjoint or bool(times)}
+    options = {"csc": True, "replace": "replace" in flags}
+    options["disjoint"] = "disjoint" in flags or bool(times)
     if weights:
         options["edge_weight"] = torch.from_numpy(np.load(weights))
     if times:
         options["edge_time"] = torch.from_numpy(np.load(times))
         options["seed_time"] = torch.from_numpy(seed_times(work["batch_size"]))
-        options["temporal_strategy"] = "last" if last else "uniform"
+        options["temporal_strategy"] = "last" if "last" in flags else "uniform"
 
     def sample(seeds):
         return len(pyg_lib.sampler.neighbor_sample(rowptr, col, seeds, fanouts, **options)[0])

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._core.arguments import whole_number
-from ndload._core.csr import Csr
 from ndload._core.finder import EdgeFinder
-from ndload._core.numbering import Numbering
+from ndload._core.mxnet_sampler import compact
+from ndload.formats.sparse import Sparse, index_flaw, layout_flaw
 from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector, check_range
 from ndload.graph.edges import as_weights
 from ndload.graph.matrices import as_matrix, as_operand, make_csr
@@ -135,19 +135,20 @@ def dgl_graph_compact(
         )
     parts = []
     for edges, listed, size in zip(graph_data, graph_data[len(sizes) :], sizes, strict=False):
-        matrix = as_matrix(edges, with_ids=True).checked()
+        matrix = as_matrix(edges, with_ids=True)
         vertices = as_ids(listed, "the vertex array of a sample", matrix.shape[0] + 1)
         if size != vertices[-1]:
             raise ValueError(f"graph_sizes has {size}, but the vertex array counts {vertices[-1]}")
-        if not 0 <= size < len(vertices) or matrix.indptr[size] != len(matrix.indices):
+        if not 0 <= size < len(vertices) or (
+            matrix.indptr[0] != 0 or matrix.indptr[size] != len(matrix.indices)
+        ):
             raise ValueError(f"the rows of the sample do not fit a count of {size} vertices")
         ids = (
             matrix.ids_at(np.arange(len(matrix.indices), dtype=np.int64))
             if return_mapping
             else None
         )
-        columns = _places(matrix.indices, vertices[:size])
-        parts.append((matrix.indptr[: size + 1].astype(np.int64), columns, ids))
+        parts.append((*compact(matrix.pinned(), vertices[:size]), ids))
     return _renumbered(parts)
 
 
@@ -161,11 +162,10 @@ def edge_id(data: Any, u: ArrayLike, v: ArrayLike) -> NDArray[Any]:
     if len(rows) != len(columns):
         raise ValueError(f"u has {len(rows)} entries, but v has {len(columns)}")
     check_range(rows, "u", matrix.shape[0])
-    finder = EdgeFinder(Csr(matrix.indptr, matrix.indices, matrix.shape[1]))
-    positions = finder.positions(columns, rows)
+    positions = EdgeFinder(matrix.pinned()).positions(columns, rows)
     if matrix.values is None:
         return positions
-    present = positions >= 0
+    present = np.flatnonzero(positions >= 0)
     values = matrix.values[positions[present]]
     if values.dtype == np.uint64:
         values = as_ids(values, "data")
@@ -176,7 +176,10 @@ def edge_id(data: Any, u: ArrayLike, v: ArrayLike) -> NDArray[Any]:
 
 def dgl_adjacency(data: Any) -> Any:
     """Return a csr array with the same entries, in which each value is float32 1."""
-    matrix = as_matrix(data).checked()
+    matrix = as_matrix(data)
+    sparse = Sparse("csr", matrix.shape, (matrix.indices, matrix.indptr, matrix.indices))
+    if flaw := layout_flaw(sparse) or index_flaw(sparse):  # SciPy would trust them.
+        raise ValueError(f"the graph is damaged: {flaw.text}")
     ones = np.ones(len(matrix.indices), np.float32)
     return make_csr(matrix.indptr.copy(), matrix.indices.copy(), ones, matrix.shape)
 
@@ -224,20 +227,6 @@ def _sample(
     return [output for kind in range(kinds) for output in outputs[kind::kinds]]
 
 
-def _places(columns: NDArray[Any], vertices: NDArray[Any]) -> Ids:
-    """The position of each of `columns` in `vertices`."""
-    numbers, places = Numbering(), columns.astype(np.int64)
-    numbers.add_integers(vertices.astype(np.int64))
-    if len(numbers.integers()) < len(vertices):
-        raise ValueError("the vertex array has repeats")
-    numbers.add_integers(places)
-    if places.size and places.max() >= len(vertices):
-        raise ValueError(
-            f"an edge leads to {columns[places.argmax()]}, which is not a listed vertex"
-        )
-    return places
-
-
 def _renumbered(parts: list[tuple[Ids, Ids, Ids | None]]) -> Any:
     """Return square csr arrays with new edge ids, then those for which parent ids are given."""
     new, mappings = [], []
@@ -256,7 +245,7 @@ def _truncated(values: ArrayLike, name: str) -> Ids:
         if not (fits := np.abs(array) < np.float64(2**63)).all():
             raise ValueError(f"{name}[{fits.argmin()}] is {array[fits.argmin()]}, not a vertex id")
         return array.astype(np.int64)
-    return as_ids(array, name).astype(np.int64)
+    return np.require(as_ids(array, name), np.int64, "A")
 
 
 def _at_least_one(arrays: Sequence[Any], name: str) -> Sequence[Any]:

@@ -17,8 +17,8 @@ def cases():
     weights, times = {"weights": graphs.weights}, {"times": graphs.edge_times}
     for title, inputs in {
         "1 seed, fanouts 10, 10, small": work("small", 1000, batch_size=1, fanouts=[10, 10]),
-        "int64 ids, small": work("small", 4, wide=True),
-        "With replacement, small": work("small", 4, replace=True),
+        "int64 ids, small": work("small", 4, flags=["int64"]),
+        "With replacement, small": work("small", 4, flags=["replace"]),
         "All neighbours, 2 hops, small": work("small", 4, fanouts=[-1, -1]),
         "Fanouts 100, 100, R-MAT": work("R-MAT", 2, fanouts=[100, 100]),
         "30 hops of 1, small": work("small", 20, fanouts=[1] * 30),

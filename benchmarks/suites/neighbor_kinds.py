@@ -30,10 +30,10 @@ def cases():
             {"pyg-lib": 20, "GraphBolt": 20},
             rounds=3,
         )
-        yield Case(f"Disjoint, {name}", pair, work(name, count, disjoint=True), five)
+        yield Case(f"Disjoint, {name}", pair, work(name, count, flags=["disjoint"]), five)
         yield Case(f"Temporal, uniform, {name}", pair, work(name, count, times), five)
         yield Case(
-            f"Temporal, most recent, {name}", pair, work(name, count, times, last=True), five
+            f"Temporal, most recent, {name}", pair, work(name, count, times, flags=["last"]), five
         )
         typed = work(name, count, {"csr": graphs.typed_csr}, fanouts=[8, 5, 3])
         yield Case(f"Typed, {name}", [NDLOAD_TYPED, PYG_LIB_TYPED], typed, five)

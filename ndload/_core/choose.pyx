@@ -71,7 +71,8 @@ cdef class Chooser:
                 size += fanout
             else:
                 size += choose_subset(span, fanout, &rng, self.seen(fanout), out)
-            prefetch_id(indices, out[0])  # Memory would be idle, and the next stage waits for it.
+            # Memory would be idle here, and the next stage waits for it.
+            prefetch_id(indices, out[0] * (degree > 0))
             sizes[i] = size
         positions.size = size
         ends.size += count

@@ -5,10 +5,10 @@ from libc.stdint cimport int64_t, uint64_t
 
 from .choose cimport Chooser, Rule
 from .csr cimport (
-    Csr, Ids, Rows, Span, find_rows, id_at, neighbor_at, pin, pin_ids, prefetch_row, sum_row,
-    weight_at,
+    Csr, Ids, Rows, Span, find_rows, id_at, neighbor_at, pin, pin_ids, prefetch_row, row_span,
+    sum_row, weight_at,
 )
-from .idmap cimport IdMap, is_new
+from .idmap cimport IdMap, Table, find, is_new
 from .pool cimport Pool
 from .relabel cimport add_neighbors
 from .rng cimport child
@@ -20,7 +20,7 @@ import numpy as np
 cdef enum:
     BLOCK_ROWS = 256
 
-cdef object FLOAT32 = np.dtype(np.float32)
+cdef object FLOAT32 = np.dtype(np.float32), INT64 = np.dtype(np.int64)
 
 
 @cython.final
@@ -183,3 +183,31 @@ cdef class MxnetSampler:
         for row in range(self.layers.size):
             padded[row] = <float>weight_at(&self.by_vertex, self.out.data[row])
         return result
+
+
+def compact(Csr csr not None, vertices):
+    """Return the rows of a sample's `vertices`, with each column as its place among them."""
+    cdef list pins = []
+    cdef Rows rows = csr.rows
+    cdef Ids listed = pin_ids(pins, vertices, len(vertices))
+    cdef IdMap places = IdMap(rows.num_columns if rows.num_columns < 16 * listed.size else -1)
+    places.reserve(listed.size)
+    cdef Table table = places.table
+    indptr, columns = np.zeros(listed.size + 1, INT64), np.empty(rows.indices.size, INT64)
+    cdef int64_t *ends = <int64_t *>pin_ids(pins, indptr, len(indptr)).data
+    cdef int64_t *out = <int64_t *>pin_ids(pins, columns, len(columns)).data
+    cdef int64_t i, node, place
+    cdef Span span
+    for i in range(listed.size):
+        row_span(&rows, i, &span)
+        ends[i + 1], node = span.end, id_at(listed, i)
+        if not 0 <= node < rows.num_columns:
+            raise ValueError(f"vertices[{i}] is {node}, outside [0, {rows.num_columns})")
+        if not is_new(&table, node, i, &place):
+            raise ValueError(f"the vertex array repeats {node}")
+    for i in range(rows.indices.size):
+        node = neighbor_at(&rows, i)
+        out[i] = find(&table, node)
+        if out[i] < 0:
+            raise ValueError(f"an edge leads to {node}, which is not a listed vertex")
+    return indptr, columns

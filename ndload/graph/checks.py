@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
+ADVICE = {"f": "use .astype(int) on whole numbers", "b": "numpy.flatnonzero gives a mask's ids"}
 
 
 def as_vector(values: ArrayLike, name: str, length: int | None = None) -> NDArray[Any]:
@@ -24,7 +25,11 @@ def as_vector(values: ArrayLike, name: str, length: int | None = None) -> NDArra
     array = as_array(values)
     if array.ndim != 1 or length not in (None, len(array)):
         wanted = "one dimension" if length is None else f"shape ({length},)"
-        found = f"has shape {array.shape}" if array.ndim else f"is one {type(values).__name__}"
+        found = f"has shape {array.shape}"
+        if array.ndim == 0:
+            found = f"is one {type(values).__name__}; pass a list or an array"
+        elif name == "src" and 2 in array.shape:
+            found += "; pass the two ends of an edge list apart, as src and dst"
         raise ValueError(f"{name} must have {wanted}, but {found}")
     return array
 
@@ -35,8 +40,8 @@ def as_ids(values: ArrayLike, name: str, length: int | None = None) -> NDArray[A
     if array.dtype not in (INT32, INT64):
         if array.size and array.dtype.kind not in "iu":
             raise TypeError(
-                f"{name} must hold integers of up to 64 bits, not {array.dtype} such as "
-                f"{array[0]}. Use .astype(int) for whole numbers, or numpy.unique to number others."
+                f"{name} must hold integers, not {array.dtype} such as {array[0]}; "
+                + ADVICE.get(array.dtype.kind, "numpy.unique(return_inverse=True) can number them")
             )
         if array.size and int(array.max()) >= 1 << 63:
             raise ValueError(f"{name} holds {array.max()}, which is too large for int64")

@@ -90,7 +90,10 @@ class Graph(BaseGraph):
         arrays are copied, unless they are mapped from a file.
         """
         if not is_sparse(matrix):
-            raise TypeError(f"expected a SciPy sparse array, not a {type(matrix).__name__}")
+            raise TypeError(
+                f"expected a SciPy sparse array, not a {type(matrix).__name__}; "
+                "see scipy.sparse.csr_array, or Graph.from_edges"
+            )
         if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
             raise ValueError(
                 f"the matrix must be square, but has shape {matrix.shape}; "

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import weakref
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ndload._core.induced import EdgeInducer
 from ndload._core.mxnet_sampler import MxnetSampler
 from ndload._core.pool import Pool
 from ndload.formats.arrays import is_sparse
-from ndload.formats.sparse import Sparse, csr_structure, index_flaw, layout_flaw
+from ndload.formats.sparse import csr_structure
 from ndload.graph.checks import INT64, as_ids
 from ndload.graph.graph import Graph
 from ndload.graph.workspaces import Workspaces
@@ -23,24 +23,16 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class Matrix:
+class Matrix(NamedTuple):
     """CSR arrays, whose contents are unchecked. Without `values`, an edge's id is its position."""
 
-    def __init__(
-        self,
-        indptr: NDArray[Any],
-        indices: NDArray[Any],
-        values: NDArray[Any] | None,
-        shape: tuple[int, int],
-    ) -> None:
-        self.indptr, self.indices, self.values, self.shape = indptr, indices, values, shape
+    indptr: NDArray[Any]
+    indices: NDArray[Any]
+    values: NDArray[Any] | None
+    shape: tuple[int, int]
 
-    def checked(self) -> Matrix:
-        """Raise unless the indices are safe to hand to SciPy, which trusts them."""
-        sparse = Sparse("csr", self.shape, (self.indices, self.indptr, self.indices))
-        if flaw := layout_flaw(sparse) or index_flaw(sparse):
-            raise ValueError(f"the graph is damaged: {flaw.text}")
-        return self
+    def pinned(self) -> Csr:
+        return Csr(self.indptr, self.indices, self.shape[1])
 
     def ids_at(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the ids of the edges at CSR positions."""
@@ -55,7 +47,7 @@ class Operand:
         self.matrix = matrix = as_matrix(source, with_ids=True)
         if matrix.shape[0] != matrix.shape[1]:
             raise ValueError(f"the csr array must be square, but has shape {matrix.shape}")
-        csr, pool = Csr(matrix.indptr, matrix.indices, matrix.shape[1]), Pool()
+        csr, pool = matrix.pinned(), Pool()
         self.samplers = Workspaces(MxnetSampler, csr, pool)
         self.inducers = Workspaces(EdgeInducer, csr, pool)
         self.timed = isinstance(source, Graph) and source._clock is not None
@@ -113,15 +105,15 @@ def make_csr(
     """Return a csr array that keeps the order of entries, repeats and zeros."""
     if indptr.dtype != indices.dtype:
         indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
-    kind, attributes = _blank(shape)
+    kind, attributes = _blank()
     matrix = kind.__new__(kind)
-    matrix.__dict__ = {**attributes, "indptr": indptr, "indices": indices, "data": values}
+    vars(matrix).update(attributes, _shape=shape, indptr=indptr, indices=indices, data=values)
     return matrix
 
 
-@functools.lru_cache(16)
-def _blank(shape: tuple[int, int]) -> tuple[Any, dict[str, Any]]:
-    """What SciPy's constructor sets besides the arrays. It takes longer than a small sample."""
+@functools.cache
+def _blank() -> tuple[Any, dict[str, Any]]:
+    """All that SciPy's constructor sets. It takes longer than a small sample."""
     from scipy.sparse import csr_array
 
-    return csr_array, vars(csr_array(shape)) | {"indptr": None}
+    return csr_array, vars(csr_array((1, 1)))
