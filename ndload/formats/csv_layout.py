@@ -140,7 +140,7 @@ def _is_title(fields: list[str], below: list[sniff.Row], width: int, options: CS
     if not below or fields[0].startswith("sep="):
         return bool(below)
     if len(below[0].fields) > 1 and filled == 1 and fields[0] and any(below[0].fields[1:]):
-        return not fields[0][0].isdigit() or " " in fields[0]
+        return not all(word[0].isdigit() for word in fields[0].split())
     named = not any(_is_value(field, options) for field in below[0].fields)
     return named and (len(fields) != width or (width == 1 and " " in fields[0]))
 

@@ -61,7 +61,7 @@ def split(path: str, lines: Iterable[tuple[int, str]], delimiter: str) -> Iterat
         for number, line in lines:
             taken.append(number)
             padded = padded or blanks[0] in line or blanks[-1] in line or '"' in line
-            yield line.strip().replace("\t", " ") if delimiter == BLANKS else line
+            yield line.strip(" \t\r\n").replace("\t", " ") if delimiter == BLANKS else line
 
     try:
         for fields in csv.reader(feed(), delimiter=delimiter, skipinitialspace=delimiter == BLANKS):

@@ -120,18 +120,12 @@ def read_chunks(path: Path, *, quoted: bool = False) -> Iterator[Chunk]:
 
 def _whole_lines(file: BufferedIOBase, path: str, quoted: bool) -> Iterator[tuple[bytes, int, int]]:
     """Yield runs of lines, each with the number of its first line and how many it has."""
-    line, rest = 1, file.read(3).removeprefix(codecs.BOM_UTF8)
+    text = file.read(CHUNK_BYTES)
+    line, at_end, text = 1, len(text) < CHUNK_BYTES, text.removeprefix(codecs.BOM_UTF8)
     buffer = np.empty(0, np.uint8)  # Reused, since fresh pages cost more than reading into them.
-    while True:
-        # Doubling keeps the time linear in the length of a line.
-        wanted = max(CHUNK_BYTES, min(len(rest), MAX_LINE_BYTES - len(rest)))
-        if len(buffer) != wanted:
-            buffer = np.empty(wanted, np.uint8)
-        fresh = buffer.data[: file.readinto(buffer.data)]
-        if not fresh and not rest:
-            return
-        # Reading on to a line end usually spares the copy that cutting at one would make.
-        text = b"".join((rest, fresh, file.readline(CHUNK_BYTES // 8) if fresh else b"\n"))
+    while text:
+        if at_end and not text.endswith(b"\n"):
+            text += b"\n"
         if (nul := text.find(b"\0")) >= 0:
             raise FormatError(
                 f"{path}, line {line + count_lines(text[:nul])}: a NUL byte, so this is not UTF-8 "
@@ -143,10 +137,20 @@ def _whole_lines(file: BufferedIOBase, path: str, quoted: bool) -> Iterator[tupl
             count = count_lines(text)
             yield text, line, count
             line += count
-        if rest and not fresh:
+        if rest and at_end:
             raise FormatError(f"{path}, line {line}: a quote is opened and never closed")
         if len(rest) > MAX_LINE_BYTES:
             cause = ", or a quote in it is never closed" if quoted else ""
             raise FormatError(
                 f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES} bytes{cause}"
             )
+        if at_end:
+            return
+        # Doubling keeps the time linear in the length of a line.
+        wanted = max(CHUNK_BYTES, min(len(rest), MAX_LINE_BYTES - len(rest)))
+        if len(buffer) != wanted:
+            buffer = np.empty(wanted, np.uint8)
+        fresh = buffer.data[: file.readinto(buffer.data)]
+        at_end = len(fresh) < wanted
+        # Reading on to a line end usually spares the copy that cutting at one would make.
+        text = b"".join((rest, fresh, b"" if at_end else file.readline(CHUNK_BYTES // 8)))

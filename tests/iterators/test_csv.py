@@ -103,6 +103,7 @@ def test_fill_value(read):
     table = "NA,1,2\n3,,?\nnan,5x,4\n"
     assert read(table, fill_value=-1)[0] == [[-1, 1, 2], [3, -1, -1], [-1, -1, 4]]
     assert read("1,2\nERR,ERR\nNA,?\n", fill_value=0)[0] == [[1, 2], [0, 0], [0, 0]]
+    assert read("# x y\n  1   2 \n  3\t\t\x1e", fill_value=0)[0] == [[1, 2], [3, 0]]
     assert read("1,nan\n", fill_value=0)[0] == [[1, 0]]
     assert read('1\n""\n2\n', fill_value=0.0, dtype="int32")[0] == [[1], [0], [2]]
     for dtype, value in [("int32", np.nan), ("int32", 0.5), ("float32", 1e300)]:
@@ -169,7 +170,9 @@ def test_numbers_that_mxnet_misreads(read):
         ("a,b\n-,-\n1,2\n", {"fill_value": 0}, "line 2: '-, -' has text and no"),
         ("a,b\n1,ok\n2,ok\n", {"fill_value": 0}, "column 2.*holds text"),
         ("1,2\n3,\uff14\n", {"fill_value": 0}, "line 2, column 2"),
-        ("0,1,2\n7,1,4\n", {}, "header=False or header=True"),
+        ("1 2\n3 \x1e\n4\n5 6\n7 8\n", {"fill_value": 0}, "line 3, column 2: the row has 1"),
+        ("1 2\n3,4\n5,6\n7,8\n", {}, "line 1, column 2: the row has 1"),
+        ("0,1,2\n7,1,4", {}, "header=False or header=True"),
         ("0,1\n3.0,4.0\n", {}, "header=False or header=True"),
         ("0\n3.0\n1e-05\n", {}, "header=False or header=True"),
         ("id,10,20\n1,2,3\n", {"fill_value": 0}, "line 1: .*header=False or header=True"),
