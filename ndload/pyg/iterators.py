@@ -84,7 +84,7 @@ class PygIter(SampledIter):
         self._pin_memory = pin_memory and torch.cuda.is_available()
         self._torch_seed = torch_seed
         self._attributes: Attributes | None = None
-        fanouts = np.asarray(self._settings.fanouts)
+        fanouts = np.reshape(self._settings.fanouts, (-1, max(len(self.graph._relations), 1)))
         if self._options.num_threads != 0 and (fanouts >= 0).all():
             reach = self.batch_size * (1.0 + fanouts.sum(1, dtype=float)).prod()
             self._steps_at_once = int(np.clip(GROUP_NODES / reach, 1, GROUP_STEPS))
