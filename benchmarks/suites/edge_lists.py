@@ -77,5 +77,5 @@ def cases():
                 "path": tables.edge_list(kind, edges),
                 "words": kind == "words",
             },
-            rounds=3,
+            rounds=3 if edges > 10**6 else 25,
         )

@@ -85,6 +85,10 @@ def mnist_inputs():
     return {"iterator": "MNISTIter", "arguments": paths | {"shuffle": False, "silent": True}}
 
 
+def rounds(title):
+    return 25 if title.startswith("2,000") else 3  # A job of milliseconds varies a lot.
+
+
 def cases():
     ours = [
         Contender("ndload", "ndload", epochs, {"library": "ndload", "count": n}) for n in (0, 5)
@@ -117,7 +121,9 @@ def cases():
         "missing", 32, fill_value=float("nan")
     )
     for title, inputs in csv.items():
-        yield Case(f"CSV parse, {title}", [ours[0], *pyarrow], inputs, rounds=3)
+        yield Case(f"CSV parse, {title}", [ours[0], *pyarrow], inputs, rounds=rounds(title))
     for title, inputs in libsvm.items():
         targets = {"scikit-learn": 8}
-        yield Case(f"LibSVM parse, {title}", [ours[0], sklearn], inputs, targets, rounds=3)
+        yield Case(
+            f"LibSVM parse, {title}", [ours[0], sklearn], inputs, targets, rounds=rounds(title)
+        )

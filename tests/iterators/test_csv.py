@@ -103,7 +103,7 @@ def test_fill_value(read):
     table = "NA,1,2\n3,,?\nnan,5x,4\n"
     assert read(table, fill_value=-1)[0] == [[-1, 1, 2], [3, -1, -1], [-1, -1, 4]]
     assert read("1,2\nERR,ERR\nNA,?\n", fill_value=0)[0] == [[1, 2], [0, 0], [0, 0]]
-    assert read("# x y\n  1   2 \n  3\t\t\x1e", fill_value=0)[0] == [[1, 2], [3, 0]]
+    assert read("# x y\n  1   2 \n  3\t\t\x1e", delimiter=" ", fill_value=0)[0] == [[1, 2], [3, 0]]
     assert read("1,nan\n", fill_value=0)[0] == [[1, 0]]
     assert read('1\n""\n2\n', fill_value=0.0, dtype="int32")[0] == [[1], [0], [2]]
     for dtype, value in [("int32", np.nan), ("int32", 0.5), ("float32", 1e300)]:
