@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
-from .csr cimport Ids, Rows, Span
+from .csr cimport Rows, Span
 from .idmap cimport IdMap, Table
 from .vectors cimport Vector
 
@@ -37,8 +37,8 @@ cdef class Chooser:
 
     cdef int choose(self, const Rows *rows, const Span *spans, const Hidden *hidden, int64_t count,
                     Rule rule, Vector *positions, Vector *ends) except -1 nogil
-    cdef int evenly(self, Ids indices, const Span *spans, int64_t count, Rule rule,
-                    Vector *positions, Vector *ends) except -1 nogil
+    cdef int evenly(self, const Span *spans, int64_t count, Rule rule, Vector *positions,
+                    Vector *ends) except -1 nogil
     cdef int64_t unevenly(self, const Rows *rows, Span span, Hidden hidden, Rule rule,
                           int64_t *out) except -1 nogil
     cdef const Table *seen(self, int64_t fanout) except? NULL nogil

@@ -2,7 +2,7 @@
 
 cimport cython
 
-from .csr cimport draw_weighted, neighbor_at, prefetch_id, prefetch_row, prefetch_sums, weight_at
+from .csr cimport draw_weighted, neighbor_at, prefetch_row, prefetch_sums, weight_at
 from .idmap cimport find, label
 from .intrinsics cimport multiply_high
 from .rng cimport below, next_bits, unit
@@ -39,17 +39,17 @@ cdef class Chooser:
                 prefetch_row(rows, spans[i + AHEAD])
             if rows.sums or hidden[i].pairs:
                 if done < i:
-                    self.evenly(rows.indices, spans + done, i - done, rule, positions, ends)
+                    self.evenly(spans + done, i - done, rule, positions, ends)
                 done = i + 1
                 positions.size += self.unevenly(
                     rows, spans[i], hidden[i] if hidden else Hidden(NULL, 0), rule,
                     positions.data + positions.size
                 )
                 append(ends, positions.size, 1)
-        return self.evenly(rows.indices, spans + done, count - done, rule, positions, ends)
+        return self.evenly(spans + done, count - done, rule, positions, ends)
 
-    cdef int evenly(self, Ids indices, const Span *spans, int64_t count, Rule rule,
-                    Vector *positions, Vector *ends) except -1 nogil:
+    cdef int evenly(self, const Span *spans, int64_t count, Rule rule, Vector *positions,
+                    Vector *ends) except -1 nogil:
         cdef int64_t *first = positions.data
         cdef int64_t *out
         cdef int64_t *sizes = ends.data + ends.size
@@ -71,8 +71,6 @@ cdef class Chooser:
                 size += fanout
             else:
                 size += choose_subset(span, fanout, &rng, self.seen(fanout), out)
-            # Memory would be idle here, and the next stage waits for it.
-            prefetch_id(indices, out[0] * (degree > 0))
             sizes[i] = size
         positions.size = size
         ends.size += count
