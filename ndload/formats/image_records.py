@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -56,9 +57,9 @@ class ImageRecords:
         return len(self.records if self._positions is None else self._positions)
 
     def __getitem__(self, sample: int) -> tuple[Any, Any]:
-        if not -len(self) <= sample < len(self):
+        if not -len(self) <= operator.index(sample) < len(self):
             raise IndexError(f"no image {sample}: {self.records.path} has {len(self)}")
-        position = self.positions(sample)
+        position = self.positions(operator.index(sample))
         header, body = self.records.unpack(position)
         image = self.decode(position, body, Decoder(3)).copy()  # Aligned, as frameworks expect.
         label = self.cast_labels(np.array([self.label_of(header)], np.float32), [position])[0]

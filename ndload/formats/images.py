@@ -145,6 +145,9 @@ def encode_bgr(image: Image, quality: int, extension: str) -> bytes:
     """OpenCV's `imencode`. For PNG, `quality` is the compression level."""
     if not isinstance(image, np.ndarray):
         raise TypeError(f"the image must be a NumPy array, not {type(image).__name__}")
+    holds_floats = extension.lower().endswith(("tif", "tiff"))
+    if image.dtype.kind == "f" and image.size and 0 < image.max() <= 1 and not holds_floats:
+        raise ValueError("the image has values up to 1, and would be black; scale it to 0 to 255")
     cv2, extension = opencv(), "." + extension.lstrip(".")
     options = {
         ".jpg": [cv2.IMWRITE_JPEG_QUALITY, quality],
@@ -157,7 +160,10 @@ def encode_bgr(image: Image, quality: int, extension: str) -> bytes:
     except cv2.error:
         done = False
     if not done:
-        raise ValueError(f"cannot encode an array of shape {image.shape} as {extension!r}")
+        raise ValueError(
+            f"cannot encode an array of shape {image.shape} as {extension!r}. "
+            "An image has the shape (height, width, channels)"
+        )
     return bytes(encoded)
 
 

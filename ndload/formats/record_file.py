@@ -54,11 +54,13 @@ class RecordFile:
     def __getitem__(self, position: int) -> bytes:
         index = self._index
         try:
-            offset = index.offset_at[position]
+            offset: object = index.offset_at[position]
         except IndexError:
             raise IndexError(f"no record {position}: {self.path} has {len(self)}") from None
+        except TypeError:
+            offset = None
         if type(offset) is not int:
-            raise TypeError("records are read one at a time, not by slice")
+            raise TypeError(f"records are read one at a time, by an integer, not {position!r:.60}")
         return self._reader.read(offset, index.key_at[position])[0]
 
     def __iter__(self) -> Iterator[bytes]:

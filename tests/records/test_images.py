@@ -130,3 +130,10 @@ def test_transform_and_label_dtype(write_images, picture):
     with pytest.raises(FormatError, match=r"key 1, .*0\.5"):
         images[-1]
     assert images.num_classes is None
+
+
+def test_an_image_scaled_to_one_is_not_stored_as_black():
+    with pytest.raises(ValueError, match="scale it"):
+        pack_img((0, 0, 0, 0), np.full((8, 8, 3), 0.5))
+    record = pack_img((0, 0, 0, 0), np.full((8, 8, 3), 200.0), img_fmt=".png")
+    assert (unpack_img(record)[1] == 200).all()
