@@ -111,17 +111,21 @@ def read_chunks(path: Path, *, quoted: bool = False) -> Iterator[Chunk]:
     done, total = 0, sum(sizes)
     for each, size in zip(paths, sizes, strict=True):
         with open_binary(each) as file:
-            for text, line, count in _whole_lines(file, each, quoted):
+            for text, line, count in _whole_lines(file, each, size, quoted):
                 # A pipe has no size. Taking it to be half read makes a reader's arrays double.
                 progress = (done + os.lseek(file.fileno(), 0, os.SEEK_CUR)) / total if size else 0.5
                 yield Chunk(each, text, line, count, progress)
         done += size
 
 
-def _whole_lines(file: BufferedIOBase, path: str, quoted: bool) -> Iterator[tuple[bytes, int, int]]:
+def _whole_lines(
+    file: BufferedIOBase, path: str, size: int, quoted: bool
+) -> Iterator[tuple[bytes, int, int]]:
     """Yield runs of lines, each with the number of its first line and how many it has."""
-    text = file.read(CHUNK_BYTES)
-    line, at_end, text = 1, len(text) < CHUNK_BYTES, text.removeprefix(codecs.BOM_UTF8)
+    # Memory that is asked for and not needed would come fresh from the system each time.
+    wanted = min(CHUNK_BYTES, size + 1024) if size else CHUNK_BYTES
+    text = file.read(wanted)
+    line, at_end, text = 1, len(text) < wanted, text.removeprefix(codecs.BOM_UTF8)
     buffer = np.empty(0, np.uint8)  # Reused, since fresh pages cost more than reading into them.
     while text:
         if at_end and not text.endswith(b"\n"):
@@ -131,8 +135,8 @@ def _whole_lines(file: BufferedIOBase, path: str, quoted: bool) -> Iterator[tupl
                 f"{path}, line {line + count_lines(text[:nul])}: a NUL byte, so this is not UTF-8 "
                 "text. Save UTF-16 or a spreadsheet as UTF-8, and unpack any archive but gzip."
             )
-        size = last_line_end(text, quoted)
-        text, rest = text[:size], text[size:]
+        cut = last_line_end(text, quoted)
+        text, rest = text[:cut], text[cut:]
         if text:
             count = count_lines(text)
             yield text, line, count
