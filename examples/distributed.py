@@ -2,7 +2,8 @@
 
     torchrun --standalone --nproc-per-node 2 examples/distributed.py graph run/
 
-Stop it at any time and start it again, with another --nproc-per-node if you like.
+Stop it at any time and start it again, with another --nproc-per-node if you like. It uses
+GPUs if the machine has one for each rank.
 """
 
 import argparse
@@ -64,16 +65,16 @@ def save(path, parts):
         draft.replace(path)
 
 
-def train(arguments):
+def train(arguments, device):
     rank, ranks = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(0)
     model, batches = task(arguments.task, arguments.samples, num_parts=ranks, part_index=rank)
-    loader = Loader(batches)
+    model, loader = model.to(device), Loader(batches, device=device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}
     checkpoint = arguments.folder / f"{arguments.task}.pt"
     if checkpoint.exists():
-        for name, state in torch.load(checkpoint, weights_only=True).items():
+        for name, state in torch.load(checkpoint, "cpu", weights_only=True).items():
             parts[name].load_state_dict(state)
     parallel = torch.nn.parallel.DistributedDataParallel(model)
 
@@ -118,9 +119,13 @@ def main():
         parser.error("start this with torchrun, as --help shows")
     arguments.folder.mkdir(parents=True, exist_ok=True)
     rank, ranks = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    dist.init_process_group("gloo", arguments.init_method, rank=rank, world_size=ranks)
+    backend, device = "gloo", "cpu"
+    if torch.cuda.device_count() >= int(os.environ["LOCAL_WORLD_SIZE"]):
+        backend, device = "nccl", f"cuda:{os.environ['LOCAL_RANK']}"
+        torch.cuda.set_device(device)
+    dist.init_process_group(backend, arguments.init_method, rank=rank, world_size=ranks)
     try:
-        train(arguments)
+        train(arguments, device)
         dist.barrier()  # No rank leaves before the last checkpoint is written.
     finally:
         dist.destroy_process_group()

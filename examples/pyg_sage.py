@@ -16,11 +16,13 @@ def main():
     data = Data(x, to_undirected(torch.stack([src, dst])), y=y)
     training, held_out = map(torch.from_numpy, graph_data.split(data.num_nodes))
 
-    model = GraphSAGE(data.num_features, 64, num_layers=2, out_channels=int(y.max()) + 1)
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    model = GraphSAGE(data.num_features, 64, num_layers=2, out_channels=int(y.max()) + 1).to(device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.005)
     loader = NeighborLoader(data, [10, 10], input_nodes=training, batch_size=256, shuffle=True)
     for epoch in range(arguments.epochs):
         for batch in loader:
+            batch = batch.to(device)
             out = model(batch.x, batch.edge_index)[: batch.batch_size]
             loss = torch.nn.functional.cross_entropy(out, batch.y[: batch.batch_size])
             optimizer.zero_grad()
@@ -31,6 +33,7 @@ def main():
     correct = 0
     with torch.no_grad():
         for batch in NeighborLoader(data, [-1, -1], input_nodes=held_out, batch_size=1024):
+            batch = batch.to(device)
             guesses = model(batch.x, batch.edge_index).argmax(1)
             correct += int((guesses == batch.y)[: batch.batch_size].sum())
     print(f"held-out accuracy: {correct / len(held_out):.1%}")

@@ -101,12 +101,13 @@ def loop(way, training, non_blocking=True, workers=0, **inputs):
         options = {"num_workers": workers, "persistent_workers": workers > 0, "pin_memory": True}
         loader = data.DataLoader(source, None, sampler=sampler, **options)
     else:
-        loader = Loader(source.iterator(), device="cuda" if way == "ndload" else None)
+        loader = Loader(source.iterator(), device="cuda") if way == "ndload" else source.iterator()
 
     def run():
         for batch in loader:
             tensors = batch if way == "DataLoader" else source.tensors(batch)
             if way != "ndload":
+                tensors = map(torch.from_numpy, tensors) if way != "DataLoader" else tensors
                 tensors = [tensor.to("cuda", non_blocking=non_blocking) for tensor in tensors]
             step(*tensors)
         torch.cuda.synchronize()

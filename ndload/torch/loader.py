@@ -8,11 +8,10 @@ from typing import Any
 import torch
 
 from ndload.iterators.desc import Descriptors
-from ndload.iterators.epochs import Functions
 from ndload.iterators.foreign import ForeignIter, with_epochs
 from ndload.iterators.prefetching import PrefetchingIter
-from ndload.torch import cuda
-from ndload.torch.tensors import clone, move, replace, to_tensors
+from ndload.torch.cuda import CudaIter
+from ndload.torch.tensors import move, replace, to_tensors
 from ndload.torch.trainers import TrainerIter
 
 
@@ -23,34 +22,24 @@ class Loader(TrainerIter):
 
     Args:
         it: Any of ndload's iterators, or another iterable of batches.
-        device: Where the tensors go. Copies to a CUDA device run two batches ahead of the loop, so
-            ask the loader for the epoch and the state, rather than `it`.
+        device: Where the tensors go. Large batches are copied to a CUDA device ahead of the loop,
+            so ask the loader for the epoch and the state, rather than `it`.
     """
 
     def __init__(self, it: Any, *, device: Any = None) -> None:
-        self._source = inner = with_epochs(it)
-        self.device = device = torch.device("cpu" if device is None else device)
-        functions: Functions = (to_tensors,)
-        if device.type == "cuda":
-            if not torch.cuda.is_available():
-                raise RuntimeError(f"device is {device}, but PyTorch finds no CUDA device")
-            if device.index is None:
-                self.device = device = torch.device("cuda", torch.cuda.current_device())
-            inner = PrefetchingIter(inner.map(to_tensors).map(partial(cuda.send, device)))
-            functions = (partial(cuda.hand_over, device),)
-        elif device.type != "cpu":
-            functions += (partial(replace, change=partial(move, device, False)),)
-        super().__init__(inner, functions)
+        self._source = source = with_epochs(it)
+        self.device = torch.device("cpu" if device is None else device)
+        if self.device.type == "cuda":
+            self.device = _with_index(self.device)
+            super().__init__(CudaIter(source, self.device), ())
+        elif self.device.type == "cpu":
+            super().__init__(source, (to_tensors,))
+        else:
+            moved = partial(replace, change=partial(move, self.device, False))
+            super().__init__(source, (to_tensors, moved))
 
     def __repr__(self) -> str:
         return f"Loader({self._source!r}, device='{self.device}')"
-
-    def peek(self) -> Any:
-        """Return what `next` would, without moving on."""
-        if not isinstance(inner := self._inner, PrefetchingIter) or self.device.type != "cuda":
-            return super().peek()
-        # The batch stays queued and may be dropped, so reserve its memory before copying it.
-        return replace(cuda.hand_over(self.device, inner._heads()[0]), clone)
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of `epoch`, or to the restored position if it is the restored epoch."""
@@ -66,3 +55,12 @@ class Loader(TrainerIter):
         if isinstance(self._inner, PrefetchingIter):
             self._inner._settle()  # The source may have to load a batch to describe itself.
         return self._source.provide_data, self._source.provide_label
+
+
+def _with_index(device: Any) -> Any:
+    """Return the CUDA device that is meant. Other threads have their own current device."""
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if (device.index or 0) >= count:
+        found = f"only cuda:0 to cuda:{count - 1}" if count else "no CUDA device"
+        raise RuntimeError(f"device is {device}, but PyTorch finds {found}")
+    return torch.device("cuda", torch.cuda.current_device()) if device.index is None else device

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Change = Callable[[Any], Any]
 _SCALARS = frozenset({type(None), bool, int, float, str})
+_RECORDS = DataBatch, Subgraph, HeteroSubgraph
 
 
 class TensorBatch(DataBatch):
@@ -65,10 +66,11 @@ def as_tensor(array: NDArray[Any]) -> Any:
 
 def to_tensors(batch: Any) -> Any:
     """Return a batch with a tensor for each dense or sparse array in it."""
-    return replace(batch, _convert)
+    return replace(batch, convert)
 
 
-def _convert(value: Any) -> Any:
+def convert(value: Any) -> Any:
+    """Return a tensor for a dense or sparse array, and anything else as it is."""
     if isinstance(value, np.ndarray):
         return as_tensor(value)
     if not is_sparse(value):
@@ -120,22 +122,29 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
 
     A subgraph looks its edge ids up on first use. `later`, if given, is then applied instead.
     """
+    # This runs for every batch, so the usual kinds come first and are spared the recursion.
     kind = type(value)
-    if kind is np.ndarray:
-        return change(value)
+    if kind is list:
+        return [change(v) if type(v) is np.ndarray else replace(v, change, later) for v in value]
+    if isinstance(value, _RECORDS):
+        attributes = vars(value).copy()
+        for name, item in attributes.items():
+            if type(item) in _SCALARS:
+                continue
+            if name[0] != "_":
+                is_array = type(item) is np.ndarray
+                attributes[name] = change(item) if is_array else replace(item, change, later)
+            elif name == "_edge_ids":
+                attributes[name] = _edge_ids(item, change, later)
+        result = object.__new__(TensorBatch if kind is DataBatch else kind)
+        result.__dict__ = attributes
+        return result
     if kind in _SCALARS:
         return value
-    if kind is list:
-        return [replace(item, change, later) for item in value]
-    if isinstance(value, DataBatch | Subgraph | HeteroSubgraph):
-        result = object.__new__(TensorBatch if kind is DataBatch else kind)
-        attributes = vars(result)
-        for name, item in vars(value).items():
-            if item is None or name[0] != "_":
-                attributes[name] = item if item is None else replace(item, change, later)
-            else:
-                attributes[name] = _edge_ids(item, change, later) if name == "_edge_ids" else item
-        return result
+    if kind is np.ndarray or kind is torch.Tensor:
+        return change(value)
+    if kind is dict:
+        return {key: replace(item, change, later) for key, item in value.items()}
     if isinstance(value, dict | UserDict):
         result = copy.copy(value)
         result.update({key: replace(item, change, later) for key, item in value.items()})

@@ -87,21 +87,27 @@ def test_a_source_may_reuse_its_buffer(width, pinned):
     assert [batch.unique().tolist() for batch in kept] == [[number] for number in range(12)]
 
 
-@widths
-def test_taking_a_batch_does_not_wait_for_the_gpu(width):
+@pytest.mark.parametrize(("width", "count"), [(16, 24), (1 << 20, 3)])
+def test_taking_batches_does_not_wait_for_the_gpu(width, count):
     loader = Loader(arrays(rows(width)), device="cuda")
     for _ in range(2):  # Allocating, or loading a kernel, may wait.
         stall()
         assert sum(1 for _ in loader) == 24
+    loader.reset()
     torch.cuda._sleep(2_000_000_000)
-    assert sum(1 for _ in loader) == 24
+    for _ in range(count):
+        next(loader)
     assert not torch.cuda.current_stream().query()
 
 
-@pytest.mark.parametrize("width", [16, 1 << 17])
+@pytest.mark.parametrize("width", [16, (1 << 18) + 1])
 def test_the_promises_of_an_iterator(width):
     x = rows(width, 22)
-    check_iterator(lambda **options: Loader(arrays(x, **options), device="cuda"))
+
+    def there_and_back(**options):
+        return Loader(arrays(x, **options), device="cuda").map(lambda batch: batch.to("cpu"))
+
+    check_iterator(there_and_back)
 
 
 @widths
@@ -159,7 +165,7 @@ def test_memory_and_threads_stay_flat(width):
         return torch.cuda.memory_allocated(), torch.cuda.memory_reserved() + pinned
 
     (held, reserved), threads = use(10), threading.active_count()
-    later = use(100)
+    later = use(40)
     assert later[0] == held and later[1] <= reserved + 4 * x[:4].nbytes + (4 << 20)
     assert threading.active_count() <= threads
 

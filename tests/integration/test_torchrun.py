@@ -1,7 +1,7 @@
 """The distributed example under torchrun, killed in mid-epoch and resumed on other ranks.
 
 PyTorch's TCP store listens on every interface, so the ranks meet through files instead. The only
-sockets are gloo's, on the loopback interface.
+sockets are gloo's or NCCL's, on the loopback interface.
 """
 
 import contextlib
@@ -26,6 +26,7 @@ TORCHRUN = (
 )
 ENVIRONMENT = {
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
     "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
 }
@@ -46,7 +47,11 @@ def torchrun(task, ranks, folder):
             process.terminate()  # It takes its ranks with it.
 
 
-@pytest.mark.parametrize(("task", "before", "after"), [("sequences", 2, 3), ("graph", 3, 2)])
+@pytest.mark.parametrize(
+    ("task", "before", "after"),
+    [("sequences", 2, 3), ("graph", 3, 2)]
+    + [("sequences", 2, 1), ("graph", 1, 2)] * torch.cuda.is_available(),  # One rank fits any GPU.
+)
 def test_a_killed_run_resumes_on_other_ranks(tmp_path, task, before, after):
     with torchrun(task, before, tmp_path) as process:
         first = []
