@@ -15,10 +15,10 @@ import numpy as np
 from ndload._core.arguments import whole_number
 from ndload._core.finder import EdgeFinder
 from ndload._core.mxnet_sampler import compact
-from ndload.formats.sparse import Sparse, index_flaw, layout_flaw
+from ndload.formats.sparse import Sparse, index_flaw, layout_flaw, make_csr
 from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector, check_range
 from ndload.graph.edges import as_weights
-from ndload.graph.matrices import as_matrix, as_operand, make_csr
+from ndload.graph.matrices import as_matrix, as_operand
 
 if TYPE_CHECKING:
     from collections.abc import Sequence

@@ -97,13 +97,15 @@ def _is_integer(field: str) -> bool:
 def _may_number_columns(rows: list[sniff.Row], delimiter: str) -> bool:
     """Whether the file starts with 0,1, as a data frame without column names does.
 
-    Nothing tells that from an edge. But published graphs, which have blanks or tabs between their
-    ids, often start so, and then go on to node 2 at most.
+    Nothing tells that from an edge. But many graphs start so, and then go on from node 2 at most:
+    published ones, which have blanks or tabs between their ids, and small ones with any delimiter.
     """
     if len(rows) < 2 or rows[0].line > 1 or not sniff.counts_columns(rows[0].fields):
         return False
-    goes_on = rows[1].fields != rows[0].fields and {"0", "1", "2"} & {*rows[1].fields[:2]}
-    return len(rows[0].fields) == len(rows[1].fields) > 1 and not (delimiter in " \t" and goes_on)
+    first, second = rows[0].fields, rows[1].fields
+    goes_on = second != first and {"0", "1", "2"} & {*second[:2]}
+    usual = delimiter in " \t" or all(len(field) == 1 for field in second[:2])
+    return len(first) == len(second) > 1 and not (goes_on and usual)
 
 
 def _count_headings(path: str, rows: list[sniff.Row], header: bool | None, named: list[str]) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any, NamedTuple
 
@@ -29,6 +30,28 @@ class Flaw(NamedTuple):
     text: str
     part: int = 0
     element: int = 0
+
+
+def make_csr(
+    indptr: Any, indices: Any, values: Any, shape: tuple[int, int], kind: type | None = None
+) -> Any:
+    """Return a csr array, or a csr `kind`, that keeps the order of entries, repeats and zeros.
+
+    Nothing is checked. SciPy's constructor would take longer than a small batch or sample.
+    """
+    if indptr.dtype != indices.dtype:
+        indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
+    blank = _blank(kind)
+    matrix = object.__new__(type(blank))
+    vars(matrix).update(vars(blank), _shape=shape, indptr=indptr, indices=indices, data=values)
+    return matrix
+
+
+@functools.cache
+def _blank(kind: type | None) -> Any:
+    from scipy.sparse import csr_array
+
+    return (kind or csr_array)((1, 1))
 
 
 def layout_flaw(sparse: Sparse) -> Flaw | None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 import weakref
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -97,23 +96,3 @@ def as_matrix(source: Any, *, with_ids: bool = False) -> Matrix:
     if 0 <= indptr[-1] < len(indices):  # SciPy allows spare room after the entries.
         indices, values = indices[: indptr[-1]], values[: indptr[-1]]
     return Matrix(indptr, indices, values, source.shape)
-
-
-def make_csr(
-    indptr: NDArray[Any], indices: NDArray[Any], values: NDArray[Any], shape: tuple[int, int]
-) -> Any:
-    """Return a csr array that keeps the order of entries, repeats and zeros."""
-    if indptr.dtype != indices.dtype:
-        indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
-    kind, attributes = _blank()
-    matrix = kind.__new__(kind)
-    vars(matrix).update(attributes, _shape=shape, indptr=indptr, indices=indices, data=values)
-    return matrix
-
-
-@functools.cache
-def _blank() -> tuple[Any, dict[str, Any]]:
-    """All that SciPy's constructor sets. It takes longer than a small sample."""
-    from scipy.sparse import csr_array
-
-    return csr_array, vars(csr_array((1, 1)))

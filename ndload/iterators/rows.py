@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +16,7 @@ from ndload._core.gather_csr import take_rows
 from ndload._core.pool import Pool
 from ndload.formats.arrays import RowSparse, as_array, is_sparse
 from ndload.formats.mapped import by_path
-from ndload.formats.sparse import csr_structure
+from ndload.formats.sparse import csr_structure, make_csr
 from ndload.iterators.desc import DataDesc
 
 if TYPE_CHECKING:
@@ -111,32 +110,25 @@ def _check(index: NDArray[Any], name: str, num_rows: int) -> None:
 
 class _SparseRows:
     def __init__(self, matrix: Any, name: str, pool: Pool) -> None:
-        from scipy.sparse import csr_array, csr_matrix
-
         if matrix.ndim != 2:
             raise ValueError(f"sparse {name!r} must have two dimensions, not shape {matrix.shape}")
         self.name, self.pool = name, pool
-        self.kind = csr_matrix if isinstance(matrix, csr_matrix) else csr_array
+        self.kind = type(matrix)
         self.shape, self.dtype = matrix.shape, matrix.dtype
         indptr, indices, data = map(np.ascontiguousarray, (*csr_structure(matrix), matrix.data))
         self.structure = Csr(indptr, indices, self.shape[1])
         self.values = data.view(np.uint8)
-        self.blank = self.kind((0, self.shape[1]), dtype=self.dtype)
 
     def take(self, index: NDArray[Any]) -> Any:
         index = np.ascontiguousarray(index, np.int64)
         try:
-            parts = take_rows(self.structure, self.values, self.dtype, index, self.pool)
+            data, indices, indptr = take_rows(
+                self.structure, self.values, self.dtype, index, self.pool
+            )
         except (IndexError, ValueError) as error:
             _check(index, self.name, self.shape[0])
             raise ValueError(f"the sparse matrix {self.name!r} is damaged: {error}") from None
-        # SciPy's constructor takes longer than the copy, to check what the kernel just checked.
-        blank = self.blank
-        if blank.shape[0] != len(index):
-            blank = self.blank = self.kind((len(index), self.shape[1]), dtype=self.dtype)
-        batch = copy.copy(blank)
-        batch.data, batch.indices, batch.indptr = parts
-        return batch
+        return make_csr(indptr, indices, data, (len(index), self.shape[1]), self.kind)
 
 
 class _RowSparseRows:

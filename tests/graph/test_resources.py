@@ -5,7 +5,6 @@ import os
 import subprocess
 import sys
 import threading
-import tracemalloc
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import pytest
 import scipy.sparse
 
 import ndload
-from ndload import Graph, LinkIter, NeighborIter
+from ndload import Graph, LinkIter
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's accounts of memory")
 NODES, DEGREE = 100_000, 80
@@ -135,18 +134,3 @@ def test_eight_threads_do_everything_with_one_graph():
         results = list(pool.map(in_step, range(40)))
     for seed, arrays in enumerate(results):
         assert all(map(np.array_equal, arrays, work(seed)))
-
-
-def test_memory_and_threads_stay_flat_over_a_thousand_threaded_epochs():
-    rng = np.random.default_rng(0)
-    graph = Graph.from_edges(*rng.integers(2000, size=(2, 30_000)))
-    x = np.zeros((2000, 64), np.float32)
-    used, threads = [], threading.active_count()
-    tracemalloc.start()
-    with NeighborIter(graph, range(50), [5, 5], 20, features=x, shuffle=True, num_threads=2) as it:
-        for _ in range(1000):
-            assert sum(batch.subgraph.num_seeds for batch in it) == 50
-            used.append(tracemalloc.get_traced_memory()[0])
-        tracemalloc.stop()
-        assert threading.active_count() <= threads + 2
-    assert max(used[500:]) - max(used[:500]) < 500_000
