@@ -103,7 +103,7 @@ cdef class KeyTable:
         if found == REPEATED:
             raise FormatError(f"{self.name}: the key {key!r} is there more than once")
         if found == ABSENT:
-            raise KeyError(key)
+            raise KeyError(f"{self.name} has no record with the key {key!r}")
         return found
 
     def offset(self, key):

@@ -122,6 +122,15 @@ def _find_header(
             comment = row._replace(fields=names) if len(names) == width else None
             continue
         has_values = any(_is_value(field, options) for field in fields)
+        if (
+            not has_values
+            and options.header is None
+            and _may_lack_values(fields, rows[i + 1 :], options)
+        ):
+            raise FormatError(
+                f"{path}, line {row.line}: {show(', '.join(fields[:20]))} may be a heading, or a "
+                f"sample whose numbers are missing. Pass skip_rows={row.line} or header=False."
+            )
         if not has_values and _is_title(fields, rows[i + 1 :], width, options):
             continue
         # A row of words is a header, unless all are mistyped numbers, such as 5x.
@@ -132,6 +141,14 @@ def _find_header(
             return i + 1, row
         return i, comment
     return len(rows), None
+
+
+def _may_lack_values(fields: list[str], below: list[sniff.Row], options: CSVOptions) -> bool:
+    """Whether a row has words only where the data has text, and gaps where it has numbers."""
+    if not below or len(below[0].fields) != len(fields) or is_missing(fields[0]):
+        return False
+    under = [_is_value(field, options) for field in below[0].fields]
+    return any(under) and under == [is_missing(field) for field in fields]
 
 
 def _is_title(fields: list[str], below: list[sniff.Row], width: int, options: CSVOptions) -> bool:

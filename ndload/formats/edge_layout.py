@@ -14,6 +14,7 @@ TARGET = re.compile(
     r"(target|tgt|dst|dest|destination|to|tail|end|object)[ _]?(node|n)?[ _]?(id)?|v", re.I
 )
 NODE = re.compile(r"(node|vertex|id|user|item|gene|protein)[ _]?(id)?[ _]?[12ab]?", re.I)
+TIME = re.compile(r"start|end|from|to", re.I)  # These also name the ends of a period.
 INDEX = re.compile(r"|Unnamed: 0|index")  # What data frames call the row index.
 INTEGER = re.compile(r"[-+]?\d+(?!\.000$)(\.0*)?|-?\d(\.\d+)?e\+\d\d", re.I | re.A)
 # What follows the ids without being a column: a comment, or NetworkX's dict of attributes.
@@ -160,16 +161,25 @@ def _names_columns(path: str, row: sniff.Row, rest: list[list[str]]) -> bool:
     if sum(any(word.fullmatch(field) for word in (SOURCE, TARGET, NODE)) for field in first) > 1:
         return True
     # Otherwise it takes a column that has digits in every row but this one.
-    return bool(rest) and any(
-        not re.search(r"\d", name) and all(re.search(r"\d", field) for field in column)
+    unlike = [
+        column
         for name, *column in zip(first, *rest, strict=False)
-    )
+        if rest and not re.search(r"\d", name) and all(re.search(r"\d", field) for field in column)
+    ]
+    # Numbers or serial ids settle it. Names of many shapes, as genes have, may just lack a digit.
+    if any(all(map(sniff.is_number, column)) or len(_shapes(column)) == 1 for column in unlike):
+        return True
+    if unlike:
+        raise header_or_edge(path, row.line, first[:2])
+    return False
 
 
 def _named_ends(names: list[str]) -> list[int]:
-    """The positions of the first source's and the first target's name, if both are there."""
+    """The positions of the plainest source's and target's name, if both are there."""
     found = [[i for i, name in enumerate(names) if end.fullmatch(name)] for end in (SOURCE, TARGET)]
-    return [positions[0] for positions in found] if all(found) else []
+    if not all(found):
+        return []
+    return [min(places, key=lambda i: bool(TIME.fullmatch(names[i]))) for places in found]
 
 
 def _numbers_rows(edges: list[sniff.Row]) -> bool:
@@ -196,14 +206,24 @@ def _find_columns(
     if numbered and len(names) == len(edges[0].fields) - 1:  # R leaves the index's name out.
         names = ["", *names]
     if columns is None:
-        if ends := _named_ends(names):
-            return ends
+        ends = _named_ends(names)
         # Beside two columns of nodes, a bare "id" numbers the edges.
         nodes = [i for i, name in enumerate(names) if NODE.fullmatch(name) and name.lower() != "id"]
-        if len(nodes) == 2:
-            return nodes
-        if len(names) > 2 and INDEX.fullmatch(names[0]):
+        indexed = len(names) > 2 and INDEX.fullmatch(names[0]) is not None
+        if ends and TIME.fullmatch(names[ends[0]]) and max(ends) > 1 + (indexed or numbered):
+            raise FormatError(
+                f"{path}: the columns {names[ends[0]]!r} and {names[ends[1]]!r} may hold nodes or "
+                "times. Pass columns, with the names of the source and the target."
+            )
+        if ends or len(nodes) == 2:
+            return ends or nodes
+        if indexed and (numbered or names[0] != "index"):
             return [1, 2]
+        if indexed:
+            raise FormatError(
+                f"{path}: the column 'index' may be a data frame's index or the sources. "
+                "Pass columns=(1, 2) or columns=(0, 1)."
+            )
         if numbered and (names or delimiter != sniff.BLANKS):
             raise FormatError(
                 f"{path}, line {edges[0].line}: the first column counts the rows, so it may be a "

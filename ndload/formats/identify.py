@@ -20,6 +20,7 @@ _STRANGERS = (
     (RECORDIO, "a RecordIO file; read it with ndload.recordio.RecordFile"),
     (rb"\x1f\x8b", "gzip data; unpack it, or pass gzip.open(path)"),
     (rb"\x89HDF", "an HDF5 file; read it with h5py"),
+    (rb"[ -~]*[,;\t][ -~\t]*\r?\n", "a text table; read it with CSVIter or read_edge_list"),
     (rb"\0+\Z", "nothing but zeros at the start, as after a download or a write that failed"),
 )
 

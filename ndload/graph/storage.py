@@ -58,7 +58,11 @@ def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Part
     try:
         yield split(content, typed, mmap)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        problem = f"{error} is missing" if isinstance(error, KeyError) else error
+        problem = (
+            f"{error} is missing; use graph.save to write one"
+            if isinstance(error, KeyError)
+            else error
+        )
         raise FormatError(f"{path} cannot be loaded as a graph: {problem}") from None
 
 

@@ -91,7 +91,11 @@ class BucketIter(PaddingIter):
             **options,
         )
         self._descs = self._describe()
-        if type(self).load is BucketIter.load and self._suits_threads():
+        if (
+            type(self).load is BucketIter.load
+            and self._suits_threads()
+            and self._options.num_threads != 0
+        ):
             size = sum(math.prod(each.shape) * each.dtype.itemsize for each in self._fields)
             batch_bytes = size // max(self._plan.steps_in(0) * self._options.num_parts, 1) + 1
             if batch_bytes <= SMALL_BATCH_BYTES:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from ndload._core.arguments import whole_number
 
 LAST_BATCH_HANDLES = ("keep", "pad", "discard", "roll_over")
-# What to pass in place of the keywords of PyTorch's loader and samplers.
+# What to pass in place of the keywords of PyTorch and pandas.
 INSTEAD = {
     "drop_last": "last_batch_handle='discard'",
     "num_workers": "num_threads",
@@ -16,6 +16,7 @@ INSTEAD = {
     "world_size": "num_parts",
     "num_replicas": "num_parts",
     "generator": "seed",
+    "sep": "delimiter",
     "collate_fn": "the iterator's map()",
     "pin_memory": "ndload.torch.Loader(it, device='cuda')",
 }

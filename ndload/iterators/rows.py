@@ -110,10 +110,12 @@ def _check(index: NDArray[Any], name: str, num_rows: int) -> None:
 
 class _SparseRows:
     def __init__(self, matrix: Any, name: str, pool: Pool) -> None:
+        from scipy.sparse import csr_matrix
+
         if matrix.ndim != 2:
             raise ValueError(f"sparse {name!r} must have two dimensions, not shape {matrix.shape}")
         self.name, self.pool = name, pool
-        self.kind = type(matrix)
+        self.kind = csr_matrix if isinstance(matrix, csr_matrix) else None
         self.shape, self.dtype = matrix.shape, matrix.dtype
         indptr, indices, data = map(np.ascontiguousarray, (*csr_structure(matrix), matrix.data))
         self.structure = Csr(indptr, indices, self.shape[1])

@@ -228,3 +228,21 @@ def test_published_files(real_data, name, nodes):
     src, dst, ids = read_edge_list(path)
     assert len(ids) == nodes
     np.testing.assert_array_equal(np.c_[ids[src], ids[dst]], np.loadtxt(path, np.int64))
+
+
+@pytest.mark.parametrize(
+    ("content", "advice"),
+    [
+        ("node1,node2,start,end\n5,6,100,200\n7,8,150,300\n", "nodes or times. Pass columns"),
+        ("user,item,from,to\n5,6,100,200\n7,8,150,300\n", "nodes or times. Pass columns"),
+        ("index,neighbor,weight\n10,5,0.5\n11,7,0.25\n", r"columns=\(0, 1\)"),
+        ("EGFR\tKRAS\nBRCA1\tBRCA2\nCDK2\tCDK4\n", "header=True or header=False"),
+    ],
+)
+def test_names_that_could_mean_two_things(read, content, advice):
+    with pytest.raises(FormatError, match=advice):
+        read(content)
+
+
+def test_source_and_target_come_before_start_and_end(read):
+    assert read("start,end,source,target\n100,200,5,6\n") == [(5, 6)]

@@ -172,6 +172,7 @@ def test_numbers_that_mxnet_misreads(read):
         ("1,2\n3,\uff14\n", {"fill_value": 0}, "line 2, column 2"),
         ("1 2\n3 \x1e\n4\n5 6\n7 8\n", {"fill_value": 0}, "line 3, column 2: the row has 1"),
         ("1 2\n3,4\n5,6\n7,8\n", {}, "line 1, column 2: the row has 1"),
+        ("ann,\nbob,2\ncy,3", {"columns": [1], "fill_value": 0}, "skip_rows=1 or header=False"),
         ("0,1,2\n7,1,4", {}, "header=False or header=True"),
         ("0,1\n3.0,4.0\n", {}, "header=False or header=True"),
         ("0\n3.0\n1e-05\n", {}, "header=False or header=True"),

@@ -218,3 +218,11 @@ def test_lists_of_numbers_and_arrays_are_one_row_a_sample():
 def test_bad_arguments(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         BucketIter(**{"data": [[1], [2, 3]], "batch_size": 2} | arguments)
+
+
+def test_without_threads_nothing_is_read_early():
+    values = np.zeros(400, int)
+    it = BucketIter(Ragged(values, np.arange(0, 401, 2)), batch_size=2, num_threads=0)
+    next(it)
+    values[:] = 1
+    assert next(it)["data"].all()
