@@ -132,6 +132,7 @@ def cases():
     ]
     for title, inputs in [
         ("256 rows of 128 B", {"rows": 128_000, "width": 32, "batch_size": 256}.copy),
+        ("128 rows of 3 KB", {"rows": 64_000, "width": 784, "batch_size": 128}.copy),
         ("128 rows of 150 KB", {"rows": 12_800, "width": 37_632, "batch_size": 128}.copy),
         ("graph", work("small", 100, links=False)),
     ]:
