@@ -3,7 +3,7 @@
     torchrun --standalone --nproc-per-node 2 examples/distributed.py graph run/
 
 Stop it at any time and start it again, with another --nproc-per-node if you like. It uses
-GPUs if the machine has one for each rank.
+GPUs if the machine has one for each rank, and needs the `torch` extra.
 """
 
 import argparse

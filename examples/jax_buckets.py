@@ -1,4 +1,9 @@
-"""Train a jitted JAX model on sentences of uneven length, compiling once for each bucket."""
+"""Train a jitted JAX model on sentences of uneven length, compiling once for each bucket.
+
+It needs JAX: `pip install jax`.
+"""
+
+import argparse
 
 import jax
 import jax.numpy as jnp
@@ -28,6 +33,7 @@ def step(weights, words, *rest):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     words, topics = sentences(4000)
     # "pad" fills each bucket's last batch, so that a bucket has only one shape.
     batches = ndload.BucketIter(

@@ -3,6 +3,7 @@
     python examples/load_checkpoint.py [FILE.params]
 
 The checkpoint holds a multi-layer perceptron. With no file, the example makes one.
+It needs the `torch` extra.
 """
 
 import argparse
@@ -46,6 +47,8 @@ def main():
     for info in ndload.inspect(buffer):
         print(info.name, info.shape, info.dtype)
     model = build_model(buffer)
+    if len(model) == 0:
+        parser.error("the file has no arrays whose names end in 'weight'")
     print(model)
     with torch.no_grad():
         scores = model(torch.zeros(1, model[0].in_features)).softmax(1)

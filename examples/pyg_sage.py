@@ -1,4 +1,7 @@
-"""Classify nodes with PyG's GraphSAGE. Only the loader's import differs from a plain PyG script."""
+"""Classify nodes with PyG's GraphSAGE. Only the loader's import differs from a plain PyG script.
+
+It needs the `pyg` extra.
+"""
 
 import graph_data
 import torch

@@ -1,18 +1,48 @@
 """The manual's code runs, and its links lead somewhere."""
 
+import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from benchmarks import chart
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
+# .ci/run, test_install.py and test_torchrun.py cover these.
+NOT_RUN = ("make ", "pip install ", "torchrun ")
+SHELL = """
+def shell(command, expected):
+    import subprocess
+
+    printed = subprocess.check_output(command, shell=True, text=True)
+    assert not expected or printed == expected, printed
+"""
+
+
+def blocks_of(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
 def code_of(page):
-    return "\n".join(re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+    """Return one script for a page's Python, its commands, and the output that it shows of them."""
+    parts = []
+    for language, block in blocks_of(page):
+        commands = []
+        if language == "python":
+            parts.append(block)
+        elif language == "console":
+            commands = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.M)
+        elif language == "sh":
+            commands = [(line, "") for line in block.splitlines()]
+        parts += [f"shell{each!r}" for each in commands if not each[0].startswith(NOT_RUN)]
+    return "\n".join(parts)
 
 
 def needs_a_framework(page):
@@ -22,8 +52,16 @@ def needs_a_framework(page):
 
 def run_page(page, folder):
     script = folder / "page.py"
-    script.write_text(code_of(page), "utf-8")
-    result = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    script.write_text(SHELL + code_of(page), "utf-8")
+    shutil.copytree(ROOT / "examples", folder / "examples")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    result = subprocess.run(
+        [sys.executable, script],
+        cwd=folder,
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
     assert result.returncode == 0, result.stderr
 
 
@@ -43,3 +81,14 @@ def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text("utf-8"), flags=re.S)
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_chart_shows_the_figures_of_the_pages():
+    drawn = (chart.PAGES / "ratios.svg").read_text("utf-8")
+    assert [bar for bar in chart.captions() if f">{bar[3]}<" not in drawn] == []
+
+
+def test_every_example_is_named_by_a_test():
+    tests = "".join(path.read_text("utf-8") for path in (ROOT / "tests").rglob("test_*.py"))
+    scripts = [path for path in (ROOT / "examples").glob("*.py") if "__main__" in path.read_text()]
+    assert scripts and [path.name for path in scripts if path.stem not in tests] == []

@@ -44,7 +44,9 @@ def open_reader(path: Path) -> Reader:
     """A reader of the file at `path`, which notices if it shrinks and pickles by path."""
     if is_being_written(path):  # Whatever is at the path is not what has been written.
         raise ValueError(f"{path} is still being written; call close() on its writer first")
-    if os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path)):
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder; `ndload pack` makes a .rec file of images")
+    if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is a pipe or a device; save the records in a file first")
     return _reader_of(map_file(path), os.fspath(path))
 

@@ -42,6 +42,8 @@ class RecordWriter:
         with ExitStack() as files:
             # Files close in reverse order, so that an index never appears before its records.
             if index_path is not None:
+                with suppress(FileNotFoundError):  # A name too long for the mark must fail now.
+                    os.stat(unfinished_mark(path))
                 self._index = files.enter_context(atomic_write(index_path))
             self._records = files.enter_context(atomic_write(path))
             self._files = files.pop_all()

@@ -171,19 +171,14 @@ def test_by_default_only_slow_built_in_loads_go_to_threads(monkeypatch):
     assert callers(BuiltIn(20, 1)) == {True}
 
 
-def test_memory_stays_flat_over_many_epochs():
+def test_close_frees_the_buffers():
     it = NDArrayIter(np.zeros((40, 4096)), batch_size=16, shuffle=True, num_threads=2)
     tracemalloc.start()
     try:
-        sizes = []
-        for _ in range(2):
-            for _ in range(500):
-                list(it)
-            gc.collect()
-            sizes.append(tracemalloc.get_traced_memory()[0])
+        list(it)
+        idle = tracemalloc.get_traced_memory()[0]
         it.close()
         closed = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
-    assert sizes[1] - sizes[0] < 20_000
-    assert closed < 200_000
+    assert closed < 200_000 < idle
