@@ -1,26 +1,31 @@
 """Copies batches to a CUDA device without holding up the training loop.
 
 Small batches are queued on the loop's own stream, which costs less than a thread would. Large ones
-are copied ahead by a thread, on a stream of its own, and are complete when the loop gets them.
+are sent ahead by a thread, on a stream of its own, and are complete when the loop gets them.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from ndload.formats.threads import run_all
+from ndload.iterators.engine import default_threads
 from ndload.iterators.epochs import EpochIter, Functions
 from ndload.iterators.prefetching import PrefetchingIter
 from ndload.iterators.wrapper import MapIter, apply, next_from
 from ndload.torch.tensors import clone, convert, move, on_tensors, replace
 
-# Up to this size, the driver takes a copy of ordinary memory and returns without waiting.
+WORTH_A_THREAD_BYTES = 2 << 20
+# Up to this size, the driver takes its own copy of ordinary memory and returns without waiting.
 UNSTAGED_BYTES = 1 << 16
-WORTH_A_THREAD_BYTES = 1 << 20
+# One thread fills pinned memory at a quarter of the rate at which the GPU fetches it.
+STAGING_THREADS = 4
+STAGING_STEP_BYTES = 4 << 20
 # How many large batches the loop may take before the GPU has begun on them. Each holds its memory.
 MAX_LEAD = 3
 
@@ -31,7 +36,7 @@ class CudaIter(PrefetchingIter):
     def __init__(self, source: EpochIter, device: Any) -> None:
         super().__init__(source.map(partial(_send, device)))
         self._source, self._device = source, device
-        self._staged_bytes = 0
+        self._queued_bytes = 0
         self._taken: deque[Any] = deque()  # an event on the loop's stream for each large batch
         while isinstance(source, MapIter):
             source = source._inner
@@ -43,7 +48,7 @@ class CudaIter(PrefetchingIter):
             return super()._advance((self._hand_over, *functions))
         batch = next_from(self._source, (self._queue, *functions))
         self._step += 1
-        self._ahead = self._staged_bytes > WORTH_A_THREAD_BYTES
+        self._ahead = self._queued_bytes > WORTH_A_THREAD_BYTES
         return batch
 
     def peek(self) -> Any:
@@ -52,58 +57,61 @@ class CudaIter(PrefetchingIter):
         return apply((self._queue,), self._source.peek())
 
     def _queue(self, batch: Any) -> Any:
-        self._staged_bytes = 0
+        self._queued_bytes = 0
         return replace(batch, self._queue_value, partial(_copy_now, self._device))
 
     def _queue_value(self, value: Any) -> Any:
         tensor = convert(value)
-        if type(value) is np.ndarray and value.nbytes <= UNSTAGED_BYTES and tensor is not value:
-            return tensor.to(self._device, non_blocking=True)
+        if type(value) is np.ndarray and tensor is not value:  # Most are, and need no more checks.
+            return self._queue_tensor(tensor)
         return on_tensors(self._queue_tensor, tensor)
 
     def _queue_tensor(self, tensor: Any) -> Any:
-        if not tensor.is_cpu:
-            return tensor.to(self._device)
-        self._staged_bytes += tensor.nbytes
-        # Even a pinned tensor is staged, since its owner may overwrite it before the copy runs.
-        return _staged(tensor).to(self._device, non_blocking=True)
+        self._queued_bytes += tensor.nbytes * tensor.is_cpu
+        # Pinned memory would be read only later, when its owner may have overwritten it.
+        source = tensor.clone() if tensor.is_pinned() else tensor
+        return source.to(self._device, non_blocking=True)
 
-    def _hand_over(self, sent: tuple[Any, list[Any]]) -> Any:
+    def _hand_over(self, sent: _Sent) -> Any:
         """Keep the copy stream from reusing a batch's memory while the loop's stream reads it."""
-        batch, tensors = sent
+        sent.arrival.synchronize()
         stream = torch.cuda.current_stream(self._device)
-        for tensor in tensors:
+        for tensor in sent.tensors:
             tensor.record_stream(stream)
         self._taken.append(_event_on(stream))
         if len(self._taken) > MAX_LEAD:
             self._taken.popleft().synchronize()
-        return batch
+        return sent.batch
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_taken": deque()}
 
 
-def _send(device: Any, batch: Any) -> tuple[Any, list[Any]]:
-    """Return the batch on `device` and its tensors, once they have arrived."""
+class _Sent(NamedTuple):
+    batch: Any
+    tensors: list[Any]
+    arrival: Any  # an event
+
+
+def _send(device: Any, batch: Any) -> _Sent:
+    """Start a batch's copies, through pinned memory."""
     stream, maker = _copy_stream(device), torch.cuda.current_stream(device)
     tensors: list[Any] = []
 
-    def start_copy(tensor: Any) -> Any:
+    def start(tensor: Any) -> Any:
+        pinned = tensor.is_pinned()  # Its owner may overwrite it as soon as we return.
         if not tensor.is_cpu:
             stream.wait_stream(maker)  # A `map` or a transform may still be computing it.
-        elif tensor.nbytes > UNSTAGED_BYTES and not tensor.is_pinned():
+        elif tensor.nbytes > UNSTAGED_BYTES and not pinned:
             tensor = _staged(tensor)
-        tensors.append(tensor.to(device, non_blocking=True))
+        tensors.append(tensor.to(device, non_blocking=not pinned))
         return tensors[-1]
 
     # A new thread starts on device 0, and would take memory there.
     with torch.cuda.device(device), torch.cuda.stream(stream):
-        try:
-            later = partial(_copy_now, device)
-            moved = replace(batch, lambda value: on_tensors(start_copy, convert(value)), later)
-        finally:
-            _event_on(stream).synchronize()
-    return moved, tensors
+        later = partial(_copy_now, device)
+        moved = replace(batch, lambda value: on_tensors(start, convert(value)), later)
+        return _Sent(moved, tensors, _event_on(stream))
 
 
 def _copy_now(device: Any, value: Any) -> Any:
@@ -111,8 +119,20 @@ def _copy_now(device: Any, value: Any) -> Any:
 
 
 def _staged(tensor: Any) -> Any:
-    """Return a pinned copy. PyTorch recycles its memory only after the transfers from it end."""
-    return torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    """Return a pinned copy, whose memory PyTorch recycles only once its transfer has ended."""
+    pinned = _pinned_like(tensor)
+    if not tensor.is_contiguous() or tensor.requires_grad or tensor.is_conj():
+        return pinned.copy_(tensor)
+    # PyTorch's own copy takes every core, or under torchrun only one, and is slower either way.
+    out, source = (each.view(-1).view(torch.uint8).numpy() for each in (pinned, tensor))
+    parts = [slice(at, at + STAGING_STEP_BYTES) for at in range(0, len(out), STAGING_STEP_BYTES)]
+    threads = min(STAGING_THREADS, default_threads()) if len(parts) > 1 else 1
+    run_all(lambda part: np.copyto(out[part], source[part]), parts, threads)
+    return pinned
+
+
+def _pinned_like(tensor: Any) -> Any:
+    return torch.empty_like(tensor, pin_memory=True)
 
 
 def _event_on(stream: Any) -> Any:

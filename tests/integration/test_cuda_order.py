@@ -52,8 +52,8 @@ class Gpu(threading.local):
         yield
         setattr(self, name, before)
 
-    def stage(self, tensor):
-        pinned = tensor.clone()
+    def pinned_like(self, tensor):
+        pinned = torch.zeros_like(tensor)
         pinned.staged = True
         return pinned
 
@@ -87,7 +87,7 @@ def gpu(monkeypatch):
     for owner, fakes in (torch.cuda, functions), (torch.Tensor, methods):
         for name, fake in fakes.items():
             monkeypatch.setattr(owner, name, fake)
-    monkeypatch.setattr(cuda, "_staged", gpu.stage)
+    monkeypatch.setattr(cuda, "_pinned_like", gpu.pinned_like)
     yield gpu
     cuda._copy_stream.cache_clear()
 
@@ -111,7 +111,6 @@ def test_large_batches_have_arrived_when_the_loop_gets_them(gpu, threads):
     x = np.tile(X, 200_001)
     loader, plain = Loader(arrays(x, num_threads=threads), device="cuda"), arrays(x)
     next(loader), next(plain)  # This shows that they are large.
-    gpu.stream.queue.clear()
     for _ in range(9):
         assert loader.state_dict() == plain.state_dict()
         peeked, batch = loader.peek(), next(loader)
@@ -127,7 +126,6 @@ def test_large_batches_have_arrived_when_the_loop_gets_them(gpu, threads):
 def test_sparse_tensors_and_subgraphs(gpu, threads):
     with Loader(arrays(scipy.sparse.csr_array(X), num_threads=threads), device=DEVICE) as loader:
         batch = next(loader)
-    cuda._event_on(gpu.stream).synchronize()
     assert batch.data[0].to_dense().tolist() == X[batch.index].tolist()
 
     graph = ndload.Graph.from_edges([0, 1, 2], [2, 0, 1])
