@@ -38,7 +38,7 @@ def loader(module, workers, kind, **inputs):
         data, parities = HeteroData(), {"even": 0, "odd": 1}
         for name, parity in parities.items():
             data[name].x, data[name].y = x[parity::2].contiguous(), y[parity::2].contiguous()
-        for relation in graphs.RELATIONS:
+        for relation in [(source, "to", target) for source in parities for target in parities]:
             ends = torch.tensor([[parities[relation[0]]], [parities[relation[2]]]])
             data[relation].edge_index = edge_index[:, (edge_index % 2 == ends).all(0)] // 2
         fanouts, seeds = [8, 5, 3], ("even", seeds // 2)
