@@ -4,5 +4,10 @@ from numpy.typing import NDArray
 from ndload._core.finder import EdgeFinder
 
 def walk(
-    finder: EdgeFinder, starts: NDArray[np.int64], p: float, q: float, seed: int, out: NDArray[np.int64]
+    finder: EdgeFinder,
+    starts: NDArray[np.int64],
+    p: float,
+    q: float,
+    seed: int,
+    out: NDArray[np.int64],
 ) -> None: ...
