@@ -13,7 +13,6 @@ from ndload.formats.nested import is_arrow, is_arrow_list
 from ndload.formats.ragged import Ragged
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.iterators.desc import DataDesc, Descriptors
-from ndload.iterators.engine import GROUP_STEPS
 from ndload.iterators.fields import by_name, common_length, joined
 from ndload.iterators.indexed import releases_gil
 from ndload.iterators.padded import PaddedRows, PaddingIter, scalar
@@ -91,15 +90,11 @@ class BucketIter(PaddingIter):
             **options,
         )
         self._descs = self._describe()
-        if (
-            type(self).load is BucketIter.load
-            and self._suits_threads()
-            and self._options.num_threads != 0
-        ):
+        if type(self).load is BucketIter.load and self._suits_threads():
             size = sum(math.prod(each.shape) * each.dtype.itemsize for each in self._fields)
             batch_bytes = size // max(self._plan.steps_in(0) * self._options.num_parts, 1) + 1
             if batch_bytes <= SMALL_BATCH_BYTES:
-                self._steps_at_once = min(GROUP_BYTES // batch_bytes, GROUP_STEPS)
+                self._load_in_groups(GROUP_BYTES // batch_bytes)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:

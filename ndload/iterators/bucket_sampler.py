@@ -9,7 +9,6 @@ import numpy as np
 
 from ndload._core.arguments import whole_number
 from ndload.iterators.batch import DataBatch
-from ndload.iterators.engine import GROUP_STEPS
 from ndload.iterators.indexed import IndexedIter
 from ndload.iterators.state import to_state
 
@@ -46,7 +45,8 @@ class BucketSampler(IndexedIter):
             **options,
         )
         self._by_length.refuses_filler = True
-        self._first_step, self._steps_at_once = 0, GROUP_STEPS
+        self._first_step = 0
+        self._load_in_groups()
         self.provide_data, self.provide_label = [], []
         len(self)  # Makes the first schedule, which raises if it needs filler.
 

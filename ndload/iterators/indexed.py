@@ -15,7 +15,7 @@ from ndload.formats.mapped import by_path
 from ndload.iterators.batch import DataBatch, generalise, with_declared
 from ndload.iterators.count_plan import plan_by_count
 from ndload.iterators.desc import Descriptors
-from ndload.iterators.engine import Engine
+from ndload.iterators.engine import GROUP_STEPS, Engine
 from ndload.iterators.epochs import EpochIter, Functions
 from ndload.iterators.length_plan import plan_by_length
 from ndload.iterators.length_report import LengthReport
@@ -84,7 +84,7 @@ class IndexedIter(EpochIter, LengthReport):
         self._epoch, self._legs, self._step = Position(0, (), 0)
         self._functions: Functions = ()  # those of map() that run on the engine's threads
         self._grouped: list[Any] = []  # the rest of the last load's batches, in reverse
-        self._steps_at_once = 1  # A class whose `_load_steps` gains from more may raise this.
+        self._steps_at_once = 1
         self._in_lockstep = self._options.shuffle and self._options.num_parts > 1
 
     @abstractmethod
@@ -166,6 +166,11 @@ class IndexedIter(EpochIter, LengthReport):
     @cached_property
     def _is_built_in(self) -> bool:
         return hasattr(self.load, "releases_gil")
+
+    def _load_in_groups(self, steps: int = GROUP_STEPS) -> None:
+        """Give `_load_steps` up to so many steps at once. `num_threads=0` reads nothing early."""
+        if self._options.num_threads != 0:
+            self._steps_at_once = max(min(steps, GROUP_STEPS), 1)
 
     def _suits_threads(self) -> bool:
         """Whether `num_threads=None` may load on threads. Users' code may not be thread-safe."""

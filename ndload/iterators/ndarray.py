@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 from ndload.iterators.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.iterators.desc import DataDesc, Descriptors
-from ndload.iterators.engine import GROUP_STEPS
 from ndload.iterators.fields import by_name, common_length, joined, named
 from ndload.iterators.indexed import IndexedIter, releases_gil
 from ndload.iterators.rows import Rows, prepared
@@ -75,9 +74,9 @@ class NDArrayIter(IndexedIter):
         descs = [each.describe(self.batch_size, layouts[each.name]) for each in rows]
         self._descs = descs[: len(data)], descs[len(data) :]
         sliceable = all(each.takes_blocks for each in rows)
-        if sliceable and type(self).load is NDArrayIter.load and self._options.num_threads != 0:
+        if sliceable and type(self).load is NDArrayIter.load:
             row_bytes = sum(each.row_bytes for each in rows) + 8
-            self._steps_at_once = max(min(GROUP_BYTES // row_bytes // batch_size, GROUP_STEPS), 1)
+            self._load_in_groups(GROUP_BYTES // row_bytes // batch_size)
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
