@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
+KERNELS := $(shell find ndload/_core -name '*.pyx' -o -name '*.pxd')
 # stubtest and cython-lint run other tools by name.
 export PATH := $(abspath $(BIN)):$(PATH)
 
@@ -30,7 +31,7 @@ docs: build $(VENV)/.docs
 lint: build $(VENV)/.lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint ndload/_core/*.pyx ndload/_core/*.pxd
+	$(BIN)/cython-lint $(KERNELS)
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/mypy
 	$(BIN)/python -m mypy.stubtest ndload._core --mypy-config-file pyproject.toml \
@@ -46,7 +47,8 @@ bench: build $(VENV)/.test
 	$(BIN)/python -m benchmarks $(ARGS)
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info ndload/_core/*.so
+	rm -rf $(VENV) build dist *.egg-info
+	find ndload -name '*.so' -delete
 
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -55,7 +57,7 @@ $(VENV)/.base: pyproject.toml
 	$(PIP) --no-build-isolation --editable .
 	touch $@ $(VENV)/.built
 
-$(VENV)/.built: setup.py $(wildcard ndload/_core/*.pyx ndload/_core/*.pxd)
+$(VENV)/.built: setup.py $(KERNELS)
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 

@@ -14,8 +14,8 @@ FLAGS = [] if sys.platform == "win32" else ["-O3", "-g0"]
 RUNTIME = "ndload._core._cyutility"
 
 kernels = [
-    Extension(f"ndload._core.{source.stem}", [source.as_posix()], extra_compile_args=FLAGS)
-    for source in sorted(Path("ndload/_core").glob("*.pyx"))
+    Extension(".".join(source.with_suffix("").parts), [source.as_posix()], extra_compile_args=FLAGS)
+    for source in sorted(Path("ndload/_core").rglob("*.pyx"))
 ]
 runtime = Extension(RUNTIME, ["ndload/_core/_cyutility.c"], extra_compile_args=FLAGS)
 

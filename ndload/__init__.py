@@ -4,31 +4,31 @@ from importlib import import_module
 from types import ModuleType
 
 from ndload import contrib, recordio
-from ndload._core.errors import FormatError
-from ndload.formats.arrays import ArrayInfo, RowSparse
-from ndload.formats.edge_list import read_edge_list
-from ndload.formats.files import inspect, load, load_frombuffer, load_params, save, save_tobuffer
-from ndload.formats.ragged import Ragged
+from ndload._base.arrays import ArrayInfo, RowSparse
+from ndload._core.base.errors import FormatError
+from ndload.arrays.ndarray_iter import NDArrayIter
+from ndload.arrays.ragged import Ragged
+from ndload.engine.batch import DataBatch
+from ndload.engine.desc import DataDesc, Layout
+from ndload.engine.indexed import IndexedIter
+from ndload.engine.protocol import DataIter
+from ndload.engine.wrappers.prefetching import PrefetchingIter
+from ndload.engine.wrappers.resize import ResizeIter
+from ndload.files.load_save import inspect, load, load_frombuffer, load_params, save, save_tobuffer
+from ndload.graph.edge_list import read_edge_list
 from ndload.graph.graph import Graph
 from ndload.graph.hetero import HeteroGraph, HeteroSubgraph
+from ndload.graph.link_iter import LinkIter
+from ndload.graph.neighbor_iter import NeighborIter
 from ndload.graph.subgraph import Subgraph
-from ndload.iterators.base import DataIter
-from ndload.iterators.batch import DataBatch
-from ndload.iterators.bucket import BucketIter
-from ndload.iterators.bucket_sampler import BucketSampler
-from ndload.iterators.bucket_sentence import BucketSentenceIter, encode_sentences
-from ndload.iterators.csv import CSVIter
-from ndload.iterators.desc import DataDesc, Layout
-from ndload.iterators.image_record import ImageRecordIter
-from ndload.iterators.indexed import IndexedIter
-from ndload.iterators.libsvm import LibSVMIter
-from ndload.iterators.link import LinkIter
-from ndload.iterators.mnist import MNISTIter
-from ndload.iterators.ndarray import NDArrayIter
-from ndload.iterators.neighbor import NeighborIter
-from ndload.iterators.packed import PackedIter
-from ndload.iterators.prefetching import PrefetchingIter
-from ndload.iterators.resize import ResizeIter
+from ndload.images.record_iter import ImageRecordIter
+from ndload.sequences.bucket_iter import BucketIter
+from ndload.sequences.bucket_sampler import BucketSampler
+from ndload.sequences.bucket_sentence import BucketSentenceIter, encode_sentences
+from ndload.sequences.packed_iter import PackedIter
+from ndload.tables.csv_iter import CSVIter
+from ndload.tables.libsvm_iter import LibSVMIter
+from ndload.tables.mnist_iter import MNISTIter
 
 __version__ = "0.1.0"
 

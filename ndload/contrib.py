@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core.arguments import whole_number
-from ndload._core.finder import EdgeFinder
-from ndload._core.mxnet_sampler import compact
-from ndload.formats.sparse import Sparse, index_flaw, layout_flaw, make_csr
+from ndload._base.arguments import whole_number
+from ndload._core.graph.finder import EdgeFinder
+from ndload._core.graph.mxnet_sampler import compact
+from ndload.files.sparse import Sparse, index_flaw, layout_flaw, make_csr
 from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector, check_range
 from ndload.graph.edges import as_weights
 from ndload.graph.matrices import as_matrix, as_operand

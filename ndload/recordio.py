@@ -1,11 +1,11 @@
 """RecordIO files: `RecordFile` and `ImageRecords`, and the names of `mxnet.recordio`."""
 
-from ndload._core.records import IRHeader, unpack
-from ndload.formats.image_records import ImageRecords
-from ndload.formats.images import pack_img, unpack_img
-from ndload.formats.record_file import RecordFile
-from ndload.formats.record_mxnet import MXIndexedRecordIO, MXRecordIO
-from ndload.formats.record_writer import pack
+from ndload._core.datasets.records import IRHeader, unpack
+from ndload.datasets.recordio.file import RecordFile
+from ndload.datasets.recordio.mxnet import MXIndexedRecordIO, MXRecordIO
+from ndload.datasets.recordio.writer import pack
+from ndload.images.codec import pack_img, unpack_img
+from ndload.images.records import ImageRecords
 
 __all__ = [
     "IRHeader",

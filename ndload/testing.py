@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ndload.formats.arrays import as_array, is_sparse
-from ndload.iterators.batch import DataBatch
-from ndload.iterators.foreign import ForeignIter
+from ndload._base.arrays import as_array, is_sparse
+from ndload.engine.batch import DataBatch
+from ndload.engine.wrappers.foreign import ForeignIter
 
 __all__ = ["check_iterator"]
 

@@ -13,7 +13,7 @@ import ndload
 HEAVY = {"cv2", "fsspec", "jax", "matplotlib", "ml_dtypes", "pyarrow", "scipy", "torch", "tqdm"}
 IMPORT_KERNELS = """
 import importlib, pkgutil, sys, ndload._core
-for module in pkgutil.iter_modules(ndload._core.__path__, "ndload._core."):
+for module in pkgutil.walk_packages(ndload._core.__path__, "ndload._core."):
     importlib.import_module(module.name)
 """
 
@@ -29,8 +29,8 @@ def test_no_framework_or_extra_is_imported():
 
 def test_kernels_import_nothing_above_them():
     """The import linter reads Python only, so this covers the Cython sources."""
-    sources = list((Path(__file__).parent.parent / "ndload" / "_core").glob("*.p[xy][xd]"))
-    above = re.compile(r"^\s*(from|import|cimport) (\.\.|ndload(?!\._core))", re.M)
+    sources = list((Path(__file__).parent.parent / "ndload" / "_core").rglob("*.p[xy][xd]"))
+    above = re.compile(r"^\s*(from|import|cimport) (\.|ndload(?!\._core))", re.M)
     if not sources:
         pytest.skip("needs the sources")
     assert [source.name for source in sources if above.search(source.read_text("utf-8"))] == []

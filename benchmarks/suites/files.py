@@ -70,7 +70,7 @@ def files(model):
 
 def huge_file():
     import ndload
-    from tests.formats.holes import FileWithHoles
+    from tests.files.holes import FileWithHoles
 
     arrays = {f"part{i}": np.broadcast_to(np.float32(0), (2**13, 2**13)) for i in range(20)}
 

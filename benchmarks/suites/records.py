@@ -208,7 +208,7 @@ def decoding_alone(path, size, geometry, tuned=False):
 
     import simplejpeg
 
-    from ndload.formats.images import Decoder
+    from ndload.images.codec import Decoder
 
     bodies = bodies_of(path)
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
+from ndload._base.arrays import ArrayInfo
 from ndload.cli import output
-from ndload.formats import convert
-from ndload.formats.arrays import ArrayInfo
-from ndload.formats.files import open_arrays
+from ndload.files import convert
+from ndload.files.load_save import open_arrays
 
 _FORMATS = {
     ".params": "ndarray",

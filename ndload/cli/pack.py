@@ -9,14 +9,14 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
-from ndload._core.errors import FormatError
+from ndload._base.atomic import atomic_write
+from ndload._base.threads import parse_in_threads
+from ndload._core.base.errors import FormatError
 from ndload.cli import output
-from ndload.formats import images
-from ndload.formats.atomic import atomic_write
-from ndload.formats.record_index import default_index_path
-from ndload.formats.record_lists import read_image_list
-from ndload.formats.record_writer import RecordWriter, pack
-from ndload.formats.threads import parse_in_threads
+from ndload.datasets.recordio.index import default_index_path
+from ndload.datasets.recordio.lists import read_image_list
+from ndload.datasets.recordio.writer import RecordWriter, pack
+from ndload.images import codec
 
 EXTENSIONS = tuple(
     f".{name}"
@@ -60,7 +60,7 @@ def _pack(arguments: argparse.Namespace) -> None:
         items = _read_list(source, arguments.root or os.path.dirname(source))
 
     def prepare(task: list[Item]) -> list[tuple[Item, bytes | None]]:
-        decoder = images.Decoder(3)
+        decoder = codec.Decoder(3)
         return [(item, _record(item, decoder, arguments)) for item in task]
 
     tasks = (items[i : i + IMAGES_PER_TASK] for i in range(0, len(items), IMAGES_PER_TASK))
@@ -90,7 +90,7 @@ def _pack(arguments: argparse.Namespace) -> None:
     output.say(f"{target}: packed {summary}" + (f"; classes: {len(classes)}" if classes else ""))
 
 
-def _record(item: Item, decoder: images.Decoder, arguments: argparse.Namespace) -> bytes | None:
+def _record(item: Item, decoder: codec.Decoder, arguments: argparse.Namespace) -> bytes | None:
     """Every image is decoded here, so that a bad one is found now and not in training."""
     status = os.stat(item.path)
     if not stat.S_ISREG(status.st_mode):  # A pipe would block.
@@ -113,12 +113,12 @@ def _record(item: Item, decoder: images.Decoder, arguments: argparse.Namespace) 
 
 
 def _resized(data: bytes, edge: int, quality: int) -> bytes:
-    cv2 = images.opencv()
-    image = images.decode_bgr(data, cv2.IMREAD_COLOR)  # Upright, since its EXIF tag will be lost.
+    cv2 = codec.opencv()
+    image = codec.decode_bgr(data, cv2.IMREAD_COLOR)  # Upright, since its EXIF tag will be lost.
     rows, columns, _ = image.shape
     method = cv2.INTER_AREA if edge < min(rows, columns) else cv2.INTER_CUBIC
-    image = images.resize(image, *images.with_shorter_edge(rows, columns, edge), method)
-    return images.encode_bgr(image, quality, ".jpg")
+    image = codec.resize(image, *codec.with_shorter_edge(rows, columns, edge), method)
+    return codec.encode_bgr(image, quality, ".jpg")
 
 
 def _read_list(path: str, root: str) -> list[Item]:

@@ -9,24 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from ndload._core.errors import FormatError
-from ndload._core.records import Reader
+from ndload._base.atomic import atomic_write
+from ndload._base.threads import parse_in_threads
+from ndload._core.base.errors import FormatError
+from ndload._core.datasets.records import Reader
 from ndload.cli import output, pack, unpack
-from ndload.formats.atomic import atomic_write
-from ndload.formats.image_records import ImageRecords
-from ndload.formats.images import Decoder, identify
-from ndload.formats.record_file import RecordFile
-from ndload.formats.record_index import (
+from ndload.datasets.recordio.file import RecordFile
+from ndload.datasets.recordio.index import (
     RecordIndex,
     default_index_path,
     find_index,
     open_reader,
     rebuild_index,
 )
-from ndload.formats.record_lists import index_line, read_index
-from ndload.formats.record_lists import is_records as is_records
-from ndload.formats.record_writer import unfinished_mark
-from ndload.formats.threads import parse_in_threads
+from ndload.datasets.recordio.lists import index_line, read_index
+from ndload.datasets.recordio.lists import is_records as is_records
+from ndload.datasets.recordio.writer import unfinished_mark
+from ndload.images.codec import Decoder, identify
+from ndload.images.records import ImageRecords
 
 SAMPLES = 16  # How many records are looked at to tell what a file holds.
 IMAGES_PER_TASK = 64

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from ndload._core.errors import FormatError
+from ndload._core.base.errors import FormatError
 from ndload.cli import output
-from ndload.formats.image_records import ImageRecords
-from ndload.formats.images import identify
+from ndload.images.codec import identify
+from ndload.images.records import ImageRecords
 
 UNFINISHED, LIST = "UNFINISHED", "images.lst"
 

@@ -1,1 +1,1 @@
-"""Graphs in CSR form, and the ways to sample them."""
+"""Graphs in CSR form: reading them, sampling them, and their iterators."""

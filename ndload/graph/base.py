@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ndload._core.neighbors import NeighborSampler
-from ndload._core.pool import Pool
-from ndload.formats.mapped import by_path
+from ndload._base.mapped import by_path
+from ndload._core.base.pool import Pool
+from ndload._core.graph.neighbors import NeighborSampler
 from ndload.graph import storage
 from ndload.graph.edges import Edges, snapshot
 from ndload.graph.names import naming

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload.formats.arrays import as_array
+from ndload._base.arrays import as_array
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray

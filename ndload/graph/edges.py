@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core import csr_build
-from ndload._core.arguments import whole_number
-from ndload._core.csr import Csr, take
-from ndload._core.finder import EdgeFinder
-from ndload.formats.mapped import by_path
+from ndload._base.arguments import whole_number
+from ndload._base.mapped import by_path
+from ndload._core.arrays.csr import Csr, take
+from ndload._core.graph import csr_build
+from ndload._core.graph.finder import EdgeFinder
 from ndload.graph.checks import INT64, as_ids, as_vector, check_range
 from ndload.graph.times import as_times, check_known, exact_ticks
 

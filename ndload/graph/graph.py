@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from ndload._core.arguments import whole_number
-from ndload._core.induced import EdgeInducer
-from ndload._core.walks import walk
-from ndload.formats.arrays import is_sparse
-from ndload.formats.sparse import csr_structure
+from ndload._base.arguments import whole_number
+from ndload._base.arrays import is_sparse
+from ndload._core.graph.induced import EdgeInducer
+from ndload._core.graph.walks import walk
+from ndload.files.sparse import csr_structure
 from ndload.graph.base import PLAIN, BaseGraph
 from ndload.graph.checks import as_ids, as_nodes, as_seed
 from ndload.graph.edges import Edges, count_nodes, read_only, snapshot

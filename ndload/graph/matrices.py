@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ndload._core.csr import Csr
-from ndload._core.induced import EdgeInducer
-from ndload._core.mxnet_sampler import MxnetSampler
-from ndload._core.pool import Pool
-from ndload.formats.arrays import is_sparse
-from ndload.formats.sparse import csr_structure
+from ndload._base.arrays import is_sparse
+from ndload._core.arrays.csr import Csr
+from ndload._core.base.pool import Pool
+from ndload._core.graph.induced import EdgeInducer
+from ndload._core.graph.mxnet_sampler import MxnetSampler
+from ndload.files.sparse import csr_structure
 from ndload.graph.checks import INT64, as_ids
 from ndload.graph.graph import Graph
 from ndload.graph.workspaces import Workspaces

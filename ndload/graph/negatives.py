@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ndload._core.draws import integers_below
-from ndload._core.finder import are_among
-from ndload._core.shuffle import derive
+from ndload._core.engine.shuffle import derive
+from ndload._core.graph.draws import integers_below
+from ndload._core.graph.finder import are_among
 from ndload.graph.times import to_ticks
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core.errors import FormatError
-from ndload.formats import files
-from ndload.formats.arrays import is_sparse
-from ndload.formats.sparse import csr_structure
+from ndload._base.arrays import is_sparse
+from ndload._core.base.errors import FormatError
+from ndload.files import load_save
+from ndload.files.sparse import csr_structure
 from ndload.graph.edges import Edges
 
 if TYPE_CHECKING:
@@ -48,13 +48,13 @@ def write(path: str | os.PathLike[str], parts: Parts) -> None:
         header |= {"node_types": list(sizes.items()), "relations": list(relations)}
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     # With the widest type first, every array of a mapped file is aligned.
-    files.save(path, dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize)))
+    load_save.save(path, dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize)))
 
 
 @contextlib.contextmanager
 def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Parts]:
     """Yield a file's graph. What is then found wrong with it becomes a `FormatError`."""
-    content = files.load(path, mmap=mmap)
+    content = load_save.load(path, mmap=mmap)
     try:
         yield split(content, typed, mmap)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:

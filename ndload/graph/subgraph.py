@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core.csr_build import group_edges
+from ndload._core.graph.csr_build import group_edges
 from ndload.graph.checks import as_ids
 
 if TYPE_CHECKING:

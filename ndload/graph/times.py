@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload.formats.arrays import as_array
+from ndload._base.arrays import as_array
 from ndload.graph.checks import as_ids, as_vector
 
 if TYPE_CHECKING:

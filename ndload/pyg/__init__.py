@@ -1,6 +1,6 @@
 """Replacements for PyG's neighbour loaders. This needs the `pyg` extra."""
 
-from ndload.formats.extras import require
+from ndload._base.extras import require
 
 require("torch_geometric", "pyg")
 

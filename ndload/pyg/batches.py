@@ -13,15 +13,15 @@ import torch
 from torch_geometric.loader.utils import index_select
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from ndload.formats.arrays import as_array
+from ndload._base.arrays import as_array
+from ndload.arrays.rows import Rows
 from ndload.graph.base import PLAIN
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
-from ndload.iterators.rows import Rows
 from ndload.pyg.graphs import stores
 from ndload.torch.tensors import as_tensor
 
 if TYPE_CHECKING:
-    from ndload._core.pool import Pool
+    from ndload._core.base.pool import Pool
 
 Fields = dict[Any, dict[str, Any]]
 

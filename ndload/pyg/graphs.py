@@ -9,7 +9,7 @@ import torch
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NumNeighbors
 
-from ndload.formats.arrays import as_array
+from ndload._base.arrays import as_array
 from ndload.graph.base import PLAIN
 from ndload.graph.graph import Graph
 from ndload.graph.hetero import HeteroGraph

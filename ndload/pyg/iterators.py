@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from ndload._core.draws import integers_below
-from ndload._core.shuffle import derive
+from ndload._core.engine.shuffle import derive
+from ndload._core.graph.draws import integers_below
+from ndload.engine.batch import DataBatch
+from ndload.engine.indexed import releases_gil
 from ndload.graph.base import PLAIN
 from ndload.graph.graph import Graph
+from ndload.graph.link_iter import LinkIter
+from ndload.graph.neighbor_iter import NeighborIter
+from ndload.graph.sampled import SampledIter
 from ndload.graph.times import to_ticks
-from ndload.iterators.batch import DataBatch
-from ndload.iterators.indexed import releases_gil
-from ndload.iterators.link import LinkIter
-from ndload.iterators.neighbor import NeighborIter
-from ndload.iterators.sampled import SampledIter
 from ndload.pyg.batches import Attributes, Fields, add_reverses, fields_of, ids_in, set_edges
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ndload.engine.epochs import Functions
     from ndload.graph.base import Ids
-    from ndload.iterators.epochs import Functions
 
 # Small samples are loaded several at a time, up to these limits, so that a load is worth a thread.
 GROUP_NODES = 1 << 15

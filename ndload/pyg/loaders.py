@@ -10,11 +10,11 @@ from torch_geometric.data import HeteroData
 from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
+from ndload.engine.desc import Descriptors
+from ndload.engine.options import Options
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
 from ndload.graph.names import find_type
-from ndload.iterators.desc import Descriptors
-from ndload.iterators.options import Options
 from ndload.pyg import graphs
 from ndload.pyg.iterators import Links, Nodes, PygIter, TorchSeed
 from ndload.torch.trainers import TrainerIter

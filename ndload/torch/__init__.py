@@ -1,6 +1,6 @@
 """Batches as PyTorch tensors. This needs the `torch` extra."""
 
-from ndload.formats.extras import require
+from ndload._base.extras import require
 
 require("torch", "torch")
 

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from ndload.formats.threads import run_all
-from ndload.iterators.engine import default_threads
-from ndload.iterators.epochs import EpochIter, Functions
-from ndload.iterators.prefetching import PrefetchingIter
-from ndload.iterators.wrapper import MapIter, apply, next_from
+from ndload._base.threads import run_all
+from ndload.engine.epochs import EpochIter, Functions
+from ndload.engine.runner import default_threads
+from ndload.engine.wrappers.base import MapIter, apply, next_from
+from ndload.engine.wrappers.prefetching import PrefetchingIter
 from ndload.torch.tensors import clone, convert, move, on_tensors, replace
 
 WORTH_A_THREAD_BYTES = 2 << 20

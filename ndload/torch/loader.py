@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from ndload.iterators.desc import Descriptors
-from ndload.iterators.foreign import ForeignIter, with_epochs
-from ndload.iterators.prefetching import PrefetchingIter
+from ndload.engine.desc import Descriptors
+from ndload.engine.wrappers.foreign import ForeignIter, with_epochs
+from ndload.engine.wrappers.prefetching import PrefetchingIter
 from ndload.torch.cuda import CudaIter
 from ndload.torch.tensors import move, replace, to_tensors
 from ndload.torch.trainers import TrainerIter

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import torch
 
-from ndload.formats.arrays import is_sparse
+from ndload._base.arrays import is_sparse
+from ndload.engine.batch import DataBatch
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
-from ndload.iterators.batch import DataBatch
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

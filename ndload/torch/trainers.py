@@ -11,7 +11,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ndload.iterators.wrapper import MapIter
+from ndload.engine.wrappers.base import MapIter
 
 
 class TrainerIter(MapIter):

@@ -12,8 +12,8 @@ import scipy.sparse
 
 import ndload
 from ndload.cli.main import main
-from ndload.formats.container import Container
-from tests.formats.samples import DTYPES, container, sparse_record, summary
+from ndload.files.container import Container
+from tests.files.samples import DTYPES, container, sparse_record, summary
 
 DENSE = {dtype.name: np.arange(6).reshape(2, 3).astype(dtype) for dtype in DTYPES}
 DENSE |= {"scalar": np.array(2.5), "empty": np.ones((0, 3)), "a/é": np.arange(50_000)}
@@ -79,7 +79,7 @@ def test_check(run, golden, tmp_path):
 
 @pytest.mark.parametrize("at_once", [0, 1 << 23])
 def test_convert_agrees_with_the_other_libraries(run, tmp_path, monkeypatch, at_once):
-    monkeypatch.setattr("ndload.formats.safetensors.SHARE", at_once)
+    monkeypatch.setattr("ndload.files.safetensors.SHARE", at_once)
     ndload.save("a.params", DENSE)
     run("convert", "a.params", "b.NPZ")
     by_numpy = dict(np.load("b.NPZ"))

@@ -5,8 +5,8 @@ from unittest import mock
 import numpy as np
 
 from ndload import FormatError
-from ndload._core.csv_values import RowReader
-from ndload.formats import csv
+from ndload._core.tables.csv_values import RowReader
+from ndload.tables import csv_file as csv
 
 WORDS = [b",", b";", b"\t", b" ", b'"', b"\r", b"\n", b"#", b"NA", b"e-", b".", b"9" * 19]
 OPTIONS = [

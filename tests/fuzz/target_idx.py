@@ -3,7 +3,7 @@
 import gzip
 import struct
 
-from ndload.formats.idx import read_idx
+from ndload.tables.idx_file import read_idx
 
 WORDS = [bytes(4), b"\xff" * 4]
 

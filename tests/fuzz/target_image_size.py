@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, JpegImagePlugin, PngImagePlugin
 
 from ndload import FormatError
-from ndload._core.image_size import image_size
+from ndload._core.images.image_size import image_size
 
 WORDS = [bytes([0xFF, marker]) for marker in (0x00, 0xC0, 0xC2, 0xC4, 0xD8, 0xDA, 0xE1, 0xFF)]
 READERS = {"JPEG": JpegImagePlugin.JpegImageFile, "PNG": PngImagePlugin.PngImageFile}

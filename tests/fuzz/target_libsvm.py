@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from ndload.formats.libsvm import read_libsvm
+from ndload.tables.libsvm_file import read_libsvm
 
 WORDS = [b":", b"#", b"\r", b"\n", b" ", b"qid:", b"e-", b"nan", b"-", b".", b"0" * 19, b"9" * 19]
 

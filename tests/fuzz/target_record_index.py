@@ -4,7 +4,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ndload import FormatError
-from ndload.formats.record_lists import read_image_list, read_index
+from ndload.datasets.recordio.lists import read_image_list, read_index
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "recordio"
 WORDS = [b"\t", b"\n", b"\r", b'"', b",", b"-", b"0", b"9" * 18, "²".encode()]

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ndload import FormatError, recordio
-from ndload._core.image_size import image_size
-from ndload._core.records import Reader, frame
+from ndload._core.datasets.records import Reader, frame
+from ndload._core.images.image_size import image_size
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "recordio"
 WORDS = [b"\x0a\x23\xd7\xce", *(bytes([0, 0, 0, flag << 5]) for flag in range(8))]

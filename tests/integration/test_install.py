@@ -35,7 +35,11 @@ def dist(clone):
 
 def test_the_wheel_is_typed(dist):
     names = zipfile.ZipFile(next(dist.glob("*.whl"))).namelist()
-    stubs = {f"ndload/_core/{source.stem}.pyi" for source in ROOT.glob("ndload/_core/*.pyx")}
+    stubs = {
+        source.relative_to(ROOT).with_suffix(".pyi").as_posix()
+        for source in ROOT.glob("ndload/_core/**/*.pyx")
+    }
+    assert stubs
     assert stubs | {"ndload/py.typed"} <= set(names)
 
 

@@ -15,7 +15,7 @@ import scipy.sparse
 
 import ndload
 from ndload import recordio
-from tests.iterators.helpers import threads_left
+from tests.engine.helpers import threads_left
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's accounts of a process"),

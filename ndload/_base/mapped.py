@@ -1,0 +1,131 @@
+"""Memory-mapped files, and pickling their arrays by path."""
+
+from __future__ import annotations
+
+import mmap
+import os
+import weakref
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from ndload._base.arrays import RowSparse, is_sparse
+from ndload._core.base.errors import FormatError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+Stamp = tuple[int, int]
+
+
+class _Mapping(mmap.mmap):
+    path: str | None
+    stamp: Stamp
+
+
+# Each mapping holds a file descriptor, so the arrays that are unpickled from one file share one.
+_reopened: weakref.WeakValueDictionary[tuple[str, Stamp, int], _Mapping]
+_reopened = weakref.WeakValueDictionary()
+
+
+def map_file(path: str | os.PathLike[str]) -> NDArray[np.uint8]:
+    """Return the bytes of a file as a read-only array, without reading them."""
+    with open(path, "rb", buffering=0) as file:
+        return map_open_file(file)
+
+
+def map_open_file(file: BinaryIO) -> NDArray[np.uint8]:
+    """Like `map_file`. The array outlives `file`."""
+    if os.fstat(file.fileno()).st_size == 0:  # An empty file cannot be mapped.
+        return np.frombuffer(b"", np.uint8)
+    return np.frombuffer(_map(file), np.uint8)
+
+
+def by_path(value: Any) -> Any:
+    """Return `value` ready to be pickled without the contents of the files that it maps.
+
+    Each array that views a mapped file, also inside dicts, lists, tuples and sparse arrays,
+    becomes a stand-in. Unpickling that maps the file again, and raises if the file has changed.
+    An array whose file is already gone or replaced is left as it is.
+    """
+    if isinstance(value, np.ndarray):
+        return _stand_in(value) or value
+    if type(value) is dict:
+        return {key: by_path(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(by_path, value))
+    if isinstance(value, RowSparse) or is_sparse(value):
+        return _Call(_with_attributes, type(value), by_path(vars(value)))
+    return value
+
+
+class _Call:
+    """Unpickles as the result of a call."""
+
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self.call = function, arguments
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.call
+
+
+def _with_attributes(kind: Any, attributes: dict[str, Any]) -> Any:
+    instance = kind.__new__(kind)
+    vars(instance).update(attributes)
+    return instance
+
+
+def _map(file: BinaryIO) -> _Mapping:
+    mapping = _Mapping(file.fileno(), 0, access=mmap.ACCESS_READ)
+    mapping.path = os.path.realpath(file.name) if isinstance(file.name, str | os.PathLike) else None
+    mapping.stamp = _stamp(os.fstat(file.fileno()))
+    return mapping
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_size, status.st_mtime_ns
+
+
+def _sample(array: NDArray[Any]) -> bytes:
+    """A few values, to tell apart files that have the same size and time."""
+    count = min(array.size, 32)
+    return array.flat[[i * (array.size - 1) // max(count - 1, 1) for i in range(count)]].tobytes()
+
+
+def _stand_in(array: NDArray[Any]) -> _Call | None:
+    if array.size == 0 or type(array) not in (np.ndarray, np.memmap):
+        return None
+    root: Any = array
+    while isinstance(root.base, np.ndarray):
+        root = root.base
+    owner = root.base.obj if isinstance(root.base, memoryview) else root.base
+    try:
+        if isinstance(owner, _Mapping) and owner.path:
+            path, stamp = owner.path, owner.stamp
+            start = np.frombuffer(owner, np.uint8).ctypes.data
+        # Changes to a copy-on-write map are not in its file.
+        elif isinstance(root, np.memmap) and root.filename and root.mode != "c":
+            path, stamp = os.fspath(root.filename), _stamp(os.stat(root.filename))
+            start = root.ctypes.data - root.offset
+        else:
+            return None
+        layout = array.shape, array.dtype, array.ctypes.data - start, array.strides
+        arguments = path, stamp, layout, _sample(array)
+        _reopen(*arguments)
+    except (OSError, TypeError, ValueError):
+        return None
+    return _Call(_reopen, *arguments)
+
+
+def _reopen(path: str, stamp: Stamp, layout: tuple[Any, ...], sample: bytes) -> NDArray[Any]:
+    shape, dtype, offset, strides = layout
+    with open(path, "rb", buffering=0) as file:
+        status = os.fstat(file.fileno())
+        if _stamp(status) == stamp:
+            key = path, stamp, status.st_ino
+            mapping = _reopened[key] = _reopened.get(key) or _map(file)
+            whole = np.frombuffer(mapping, np.uint8)
+            array: NDArray[Any] = np.ndarray(shape, dtype, whole, offset, strides)
+            if _sample(array) == sample:
+                return array
+    raise FormatError(f"{path} has changed since an array that maps it was pickled; load it again")

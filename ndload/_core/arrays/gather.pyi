@@ -1,0 +1,12 @@
+from typing import Any, final
+
+from numpy.typing import NDArray
+
+from ndload._core.base.pool import Pool
+
+@final
+class DenseRows:
+    def __new__(cls, array: NDArray[Any], axis: int, name: str, pool: Pool) -> DenseRows: ...
+    def take(self, index: NDArray[Any]) -> NDArray[Any]: ...
+
+def no_such_row(name: str, row: int, num_rows: int) -> IndexError: ...

@@ -1,0 +1,249 @@
+"""Copies chosen rows out of an array of any dtype, strides and alignment."""
+
+cimport cython
+from cpython.buffer cimport (
+    PyBUF_C_CONTIGUOUS,
+    PyBUF_STRIDES,
+    PyBUF_WRITABLE,
+    PyBuffer_Release,
+    PyObject_GetBuffer,
+)
+from libc.stdint cimport int64_t
+from libc.stdlib cimport llabs
+from libc.string cimport memcpy
+
+from ndload._core.base.intrinsics cimport end_streaming, prefetch, stream_copy
+from ndload._core.base.pool cimport Pool
+
+import numpy as np
+
+cdef enum:
+    MAX_RANK = 64  # NumPy's own limit
+    LINE = 64
+    BLOCK = 512  # rows checked and copied at a time
+    AHEAD = 32  # the most rows requested before they are needed
+    AHEAD_BYTES = 6144
+    SHORT_LOOP = 8
+    PAGE_START = 512  # Past this many bytes of a row, the processor prefetches by itself.
+    HOLD_GIL_BELOW = 1 << 16  # bytes; handing the GIL over would take longer than the copy
+    # A large output is written past the cache if, with the others in use, it would not stay there.
+    STREAM_FROM = 1 << 20
+    CACHE_BYTES = 24 << 20
+
+cdef object as_indices = np.ascontiguousarray
+cdef object INT64 = np.dtype(np.int64)
+
+
+cdef struct Loop:
+    Py_ssize_t extent, source_step, out_step
+
+
+cdef struct Copy:
+    # Nested loops, outermost first, around a copy of `run` contiguous bytes. The loop at
+    # `row_depth` visits the chosen rows, which lie at `offsets`.
+    Loop loops[MAX_RANK]
+    int depth, row_depth
+    Py_ssize_t run
+    Py_ssize_t offsets[BLOCK + AHEAD]
+    bint streaming
+
+
+cdef inline void _move(char *out, const char *source, Py_ssize_t run) noexcept nogil:
+    # Fixed sizes compile to single moves; the compiler lifts the tests out of the loops.
+    if run == 4:
+        memcpy(out, source, 4)
+    elif run == 8:
+        memcpy(out, source, 8)
+    elif run == 2:
+        memcpy(out, source, 2)
+    elif run == 1:
+        out[0] = source[0]
+    elif 16 <= run <= 32:
+        memcpy(out, source, 16)
+        memcpy(out + run - 16, source + run - 16, 16)
+    elif 8 < run < 16:
+        memcpy(out, source, 8)
+        memcpy(out + run - 8, source + run - 8, 8)
+    else:
+        memcpy(out, source, run)
+
+
+cdef void _copy_rows(const Copy *copy, const char *source, char *out) noexcept nogil:
+    """The innermost loop when rows are contiguous, with their cache misses overlapped."""
+    cdef Py_ssize_t i, line, run = copy.run
+    cdef Py_ssize_t count = copy.loops[copy.row_depth].extent
+    cdef Py_ssize_t step = copy.loops[copy.row_depth].out_step
+    cdef Py_ssize_t head = min(run, <Py_ssize_t>PAGE_START)
+    cdef Py_ssize_t ahead = min(<Py_ssize_t>AHEAD, AHEAD_BYTES // head)
+    cdef const char *later
+    if run <= 32:
+        for i in range(count):
+            prefetch(source + copy.offsets[i + AHEAD])
+            _move(out + i * step, source + copy.offsets[i], run)
+        return
+    for i in range(count):
+        later = source + copy.offsets[i + ahead]
+        for line in range((head + LINE - 1) // LINE):
+            prefetch(later + line * LINE)
+        prefetch(later + head - 1)
+        if copy.streaming:
+            stream_copy(out + i * step, source + copy.offsets[i], run)
+        else:
+            memcpy(out + i * step, source + copy.offsets[i], run)
+
+
+cdef void _walk(const Copy *copy, int level, const char *source, char *out) noexcept nogil:
+    cdef Loop loop = copy.loops[level]
+    cdef Py_ssize_t i, run = copy.run
+    if level == copy.row_depth:
+        if level == copy.depth - 1:
+            _copy_rows(copy, source, out)
+            return
+        for i in range(loop.extent):
+            prefetch(source + copy.offsets[i + 4])
+            _walk(copy, level + 1, source + copy.offsets[i], out + i * loop.out_step)
+    elif level == copy.depth - 1:
+        for i in range(loop.extent):
+            _move(out + i * loop.out_step, source + i * loop.source_step, run)
+    else:
+        for i in range(loop.extent):
+            _walk(copy, level + 1, source + i * loop.source_step, out + i * loop.out_step)
+
+
+cdef void _arrange(Copy *copy, const Py_buffer *source, int axis, Py_ssize_t count) noexcept nogil:
+    """Merge the contiguous tail into one run, and order the loops by falling source stride."""
+    cdef int dim = source.ndim - 1, at, inner
+    cdef Loop loop
+    copy.run = source.itemsize
+    while dim > axis and (source.strides[dim] == copy.run or source.shape[dim] == 1):
+        copy.run *= source.shape[dim]
+        dim -= 1
+    copy.depth, copy.row_depth = 0, -1
+    cdef Py_ssize_t out_step = copy.run
+    while dim >= 0:
+        loop = Loop(count if dim == axis else source.shape[dim], source.strides[dim], out_step)
+        while dim > axis + 1 and source.strides[dim - 1] == loop.extent * loop.source_step:
+            dim -= 1
+            loop.extent *= source.shape[dim]
+        out_step *= loop.extent
+        at = copy.depth
+        while at > 0 and llabs(copy.loops[at - 1].source_step) <= llabs(loop.source_step):
+            copy.loops[at] = copy.loops[at - 1]
+            at -= 1
+        copy.loops[at] = loop
+        copy.depth += 1
+        if dim == axis:
+            copy.row_depth = at
+        elif at <= copy.row_depth:
+            copy.row_depth += 1
+        dim -= 1
+    # A few colour channels make a poor innermost loop.
+    inner = copy.depth - 1
+    if inner - 1 > copy.row_depth and copy.loops[inner].extent < SHORT_LOOP:
+        if copy.loops[inner].extent < copy.loops[inner - 1].extent:
+            copy.loops[inner], copy.loops[inner - 1] = copy.loops[inner - 1], copy.loops[inner]
+
+
+cdef Py_ssize_t _gather(const Py_buffer *source, int axis, const char *index, Py_ssize_t count,
+                        char *out, Py_ssize_t size, bint crowded) noexcept nogil:
+    """Write `size` bytes. Return -1, or the position of the first index that is out of range."""
+    cdef Copy copy
+    cdef Py_ssize_t block, start, i, known, gaps, onward = 0
+    cdef int64_t row
+    _arrange(&copy, source, axis, count)
+    cdef Loop *rows = &copy.loops[copy.row_depth]
+    cdef Py_ssize_t step = rows.source_step, num_rows = source.shape[axis]
+    copy.streaming = crowded and size >= STREAM_FROM and (copy.run | <Py_ssize_t>out) % 16 == 0
+    if copy.row_depth:
+        onward = copy.loops[copy.row_depth - 1].source_step
+    for block in range((count + BLOCK - 1) // BLOCK):
+        start = block * BLOCK
+        known, gaps = min(<Py_ssize_t>(BLOCK + AHEAD), count - start), 0
+        for i in range(known):
+            # Read once: another thread may write to the caller's array.
+            memcpy(&row, index + (start + i) * sizeof(row), sizeof(row))
+            if not 0 <= row < num_rows:
+                return start + i
+            copy.offsets[i] = row * step
+            gaps |= (row - i) * step ^ copy.offsets[0]
+        rows.extent = min(<Py_ssize_t>BLOCK, known)
+        if size == 0:
+            continue
+        if gaps == 0 and copy.depth == 1 and step == copy.run and not copy.streaming:
+            memcpy(out + start * step, <char *>source.buf + copy.offsets[0], rows.extent * step)
+            continue
+        # What is asked for past the last row is what the loop around the rows needs next.
+        for i in range(rows.extent if onward else known, rows.extent + AHEAD):
+            copy.offsets[i] = copy.offsets[i - rows.extent] + onward
+        _walk(&copy, 0, <const char *>source.buf, out + start * rows.out_step)
+    if copy.streaming:
+        end_streaming()
+    return -1
+
+
+cdef Py_ssize_t _gather_each(const Py_buffer *source, int axis, const Py_buffer *index,
+                             const Py_buffer *out, bint crowded) noexcept nogil:
+    """Along axis 0, the batches of a matrix of indices are one long batch."""
+    cdef Py_ssize_t i, bad, times = index.shape[0] if index.ndim == 2 and axis else 1
+    for i in range(times):
+        bad = _gather(source, axis, <char *>index.buf + index.len // times * i,
+                      index.len // times // 8, <char *>out.buf + out.len // times * i,
+                      out.len // times, crowded)
+        if bad >= 0:
+            return index.len // times // 8 * i + bad
+    return -1
+
+
+@cython.final
+cdef class DenseRows:
+    """The slices of an array along one axis. Its dtype must hold no Python objects."""
+
+    cdef Py_buffer source
+    cdef int axis
+    cdef str name
+    cdef tuple before, after
+    cdef object dtype
+    cdef Pool pool
+
+    def __cinit__(self, array, int axis, str name, Pool pool not None):
+        if array.dtype.hasobject or not 0 <= axis < array.ndim:
+            raise ValueError(f"cannot gather along axis {axis} of {array.dtype} {array.shape}")
+        # The buffer pins the memory and fixes the shape, whatever is done to `array` later.
+        PyObject_GetBuffer(array, &self.source, PyBUF_STRIDES)
+        self.axis, self.name, self.pool, self.dtype = axis, name, pool, array.dtype
+        self.before, self.after = array.shape[:axis], array.shape[axis + 1:]
+
+    def __dealloc__(self):
+        PyBuffer_Release(&self.source)
+
+    def take(self, index):
+        """Return a new C-order array of the rows that `index` names.
+
+        A matrix of indices gives such an array for each of its rows, stacked.
+        """
+        cdef Py_buffer rows, out
+        cdef Py_ssize_t bad
+        index = as_indices(index, INT64)
+        shape = index.shape
+        if len(shape) > 2:
+            raise ValueError(f"index must be a vector or a matrix, not of shape {shape}")
+        shape = shape[:len(shape) - 1] + self.before + shape[len(shape) - 1:] + self.after
+        result = self.pool.empty(shape, self.dtype)
+        cdef bint crowded = self.pool.leased_bytes >= CACHE_BYTES
+        PyObject_GetBuffer(index, &rows, PyBUF_C_CONTIGUOUS)
+        PyObject_GetBuffer(result, &out, PyBUF_WRITABLE)
+        if out.len < HOLD_GIL_BELOW:
+            bad = _gather_each(&self.source, self.axis, &rows, &out, crowded)
+        else:
+            with nogil:
+                bad = _gather_each(&self.source, self.axis, &rows, &out, crowded)
+        PyBuffer_Release(&out)
+        PyBuffer_Release(&rows)
+        if bad >= 0:
+            raise no_such_row(self.name, index.flat[bad], self.source.shape[self.axis])
+        return result
+
+
+def no_such_row(name, row, num_rows):
+    """Return the error for an index that is out of range."""
+    return IndexError(f"there is no row {row} in {name!r}, which has {num_rows} rows")

@@ -1,0 +1,1 @@
+"""Memory, random numbers and compiler-specific code, for all the kernels."""

@@ -1,0 +1,261 @@
+"""Walks the headers of an NDArray file and says where each array is."""
+
+cimport cython
+from cpython.unicode cimport PyUnicode_DecodeUTF8
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from ndload._core.files.blocks cimport Block, Window
+from ndload._core.base.intrinsics cimport multiply_high
+from ndload._core.files.ndarray_limits cimport MAX_ARRAYS, MAX_NAME, MAX_RANK
+from ndload._core.base.rng cimport mix
+
+from ndload._core.base.errors import FormatError
+
+cdef enum:
+    NUM_DTYPES = 13
+    KNOWN_SHAPES = 256
+    DENSE = 0
+    ROW_SPARSE = 1
+    CSR = 2
+
+# The first word of a record. In V0 it is the rank.
+cdef uint32_t V1 = 0xF993FAC8U, V2 = 0xF993FAC9U, V3 = 0xF993FACAU
+
+
+@cython.final
+cdef class Parser:
+    """One pass over `source`. `dtype_of(flag)` gives dtypes; `sparse(stype, shape, blocks)` makes
+    sparse records. Dense arrays under `read_below` bytes are read in passing; other values are
+    stepped over.
+
+    MXNet 1.x makes two slips, which `lenient` allows for. It marks a scalar as a none array, and
+    writes its value all the same. And it writes the number of values of a sparse array before it
+    waits for them, so that only the number of indices is right.
+    """
+
+    cdef Window window
+    cdef str source_name
+    cdef object dtype_of, sparse
+    cdef list dtypes, known_shapes
+    cdef int64_t itemsizes[NUM_DTYPES]
+    cdef bint lenient
+    cdef int64_t read_below
+    cdef int64_t field  # where the field last read begins
+    cdef str item  # with `index` and `count`, what is being read
+    cdef int64_t index, count
+    cdef readonly int64_t offset
+    cdef readonly bint saw_slip
+    cdef readonly list unread  # the positions of the records that were stepped over
+
+    def __cinit__(self, source, dtype_of, sparse, bint lenient, int64_t read_below):
+        self.window = Window(source)
+        self.source_name = source.name
+        self.dtype_of, self.sparse, self.lenient = dtype_of, sparse, lenient
+        self.read_below, self.unread = read_below, []
+        self.dtypes = [None] * NUM_DTYPES
+        self.known_shapes = [()] * KNOWN_SHAPES
+
+    def read_container(self):
+        """Return the records, as a list and, if they have names, as a dict."""
+        self.take(16, "the file header")
+        cdef uint64_t count = self.u64("the number of arrays")
+        # The shortest record has 4 bytes.
+        if count > <uint64_t>(self.window.size - self.offset) // 4:
+            self.fail(
+                f"expected {count} arrays, but only {self.window.size - self.offset} bytes remain. "
+                "The file looks truncated or damaged"
+            )
+        if count > MAX_ARRAYS:
+            self.fail(f"expected at most {MAX_ARRAYS} arrays, found {count}")
+        cdef int64_t i
+        cdef list records = []
+        self.item, self.count = "array", count
+        for i in range(self.count):
+            self.index = i
+            records.append(self.record())
+        self.item = None
+        cdef uint64_t num_names = self.u64("the number of names")
+        if num_names == 0:
+            return records, None
+        if num_names != count:
+            self.fail(f"expected 0 or {count} names, found {num_names}")
+        return records, self.named(records)
+
+    def read_raw(self):
+        """Like `read_container`, for one record with nothing around it."""
+        self.item, self.count = "array", 1
+        record = self.record()
+        self.field = self.offset
+        if self.offset != self.window.size:
+            self.fail(f"expected the end, found {self.window.size - self.offset} more bytes")
+        return [record], None
+
+    cdef dict named(self, list records):
+        cdef dict names = {}
+        cdef uint64_t length
+        cdef int64_t i
+        self.item = "the name of array"
+        for i in range(self.count):
+            self.index = i
+            length = self.u64("its length")
+            if length > MAX_NAME:
+                self.fail(f"expected at most {MAX_NAME} bytes, found a length of {length}")
+            try:
+                name = PyUnicode_DecodeUTF8(<const char *>self.take(length, "its text"), length,
+                                            NULL) if length else ""
+            except UnicodeDecodeError as error:
+                self.fail(f"expected UTF-8, found {error.object[:80]!r}")
+            names[name] = records[i]
+            if len(names) <= i:
+                self.fail(
+                    f"expected a new name, found a duplicate: array {list(names).index(name)} "
+                    f"is also {name[:200]!r}"
+                )
+        return names
+
+    cdef record(self):
+        """Return an array, a Block, a sparse record, or None for a none array."""
+        cdef uint32_t version = <uint32_t>self.i32("the version")
+        cdef int32_t stype = DENSE
+        cdef tuple shape, stored = None
+        if version == V2 or version == V3:
+            stype = self.i32("the storage type")
+            if not DENSE <= stype <= CSR:
+                self.fail(f"expected a storage type from 0 to 2, found {stype}")
+            if stype != DENSE:
+                stored = self.shape(False)
+        if V1 <= version <= V3:
+            shape = self.shape(version == V3)
+        elif version <= MAX_RANK:
+            shape = tuple([<uint32_t>self.i32("the shape") for _ in range(version)])
+        else:
+            self.fail(f"expected the start of an array, found the word {version:#010x}")
+        if shape is None:
+            return None
+        if not shape and version != V3:
+            self.saw_slip |= version == V2
+            if not (version == V2 and self.lenient):
+                return None
+        self.take(8, "the device")
+        cdef int flag = self.flag()
+        cdef int64_t start = self.offset, nbytes
+        if stype == DENSE:
+            nbytes = self.skip(shape, flag)
+            if nbytes < self.read_below:
+                return self.window.copy(start, nbytes, shape, self.dtypes[flag])
+            self.unread.append(self.index)
+            return Block(start, shape, self.dtypes[flag])
+        cdef list layouts = [(stored, flag)]
+        for _ in range(2 if stype == CSR else 1):
+            flag = self.flag()
+            layouts.append((self.shape(False), flag))
+        indices_shape = layouts[len(layouts) - 1][0]
+        if stored and len(indices_shape) == 1 and stored[0] != indices_shape[0]:
+            self.saw_slip = True
+            if not self.lenient:
+                self.fail(f"expected indices of shape ({stored[0]},), found {indices_shape}")
+            layouts[0] = indices_shape + stored[1:], layouts[0][1]
+        blocks = []
+        for stored, flag in layouts:
+            start = self.offset
+            self.skip(stored, flag)
+            blocks.append(Block(start, stored, self.dtypes[flag]))
+        self.unread.append(self.index)
+        return self.sparse("csr" if stype == CSR else "row_sparse", shape, tuple(blocks))
+
+    cdef tuple shape(self, bint may_be_unknown):
+        """Return None for a shape that is unknown, which V3 marks with -1."""
+        cdef int32_t rank = self.i32("the rank")
+        cdef int64_t dims[MAX_RANK]
+        if rank == -1 and may_be_unknown:
+            return None
+        if not 0 <= rank <= MAX_RANK:
+            self.fail(f"expected a rank from 0 to {MAX_RANK}, found {rank}")
+        if rank == 0:
+            return ()
+        memcpy(dims, self.take(8 * rank, "the shape"), 8 * rank)
+        cdef int i
+        cdef int64_t least = 0
+        for i in range(rank):
+            least = min(least, dims[i])
+        if least == -1 and may_be_unknown:
+            return None
+        shape = self.as_tuple(dims, rank)
+        if least < 0:
+            self.fail(f"expected no negative dimension, found the shape {shape}")
+        return shape
+
+    cdef tuple as_tuple(self, const int64_t *dims, int rank):
+        """Shapes repeat, and sharing their tuples spares memory and the garbage collector."""
+        cdef uint64_t slot = 0
+        cdef int i
+        for i in range(rank):
+            slot = mix(slot + <uint64_t>dims[i])
+        slot %= KNOWN_SHAPES
+        cdef tuple known = self.known_shapes[slot]
+        cdef bint same = len(known) == rank
+        for i in range(rank):
+            same = same and <int64_t>known[i] == dims[i]
+        if not same:
+            known = self.known_shapes[slot] = tuple([dims[i] for i in range(rank)])
+        return known
+
+    cdef int flag(self) except -1:
+        cdef int32_t flag = self.i32("the dtype")
+        if not 0 <= flag < NUM_DTYPES:
+            self.fail(f"expected a dtype flag from 0 to {NUM_DTYPES - 1}, found {flag}")
+        if self.dtypes[flag] is None:
+            self.dtypes[flag] = self.dtype_of(flag)
+            self.itemsizes[flag] = self.dtypes[flag].itemsize
+        return flag
+
+    cdef int64_t skip(self, tuple shape, int flag) except -1:
+        """Step over the values, and return their size."""
+        cdef int64_t dim, nbytes = self.itemsizes[flag]
+        cdef bint is_empty = False
+        self.field = self.offset
+        # NumPy also refuses an empty array whose other dimensions overflow.
+        for dim in shape:
+            if dim == 0:
+                is_empty = True
+            elif multiply_high(nbytes, 2 * <uint64_t>dim):  # nbytes * dim >= 2**63
+                self.fail(
+                    f"expected under 2**63 bytes, but {self.dtypes[flag]} of shape {shape} "
+                    "overflows that"
+                )
+            else:
+                nbytes *= dim
+        if is_empty:
+            return 0
+        if nbytes > self.window.size - self.offset:
+            self.truncated(nbytes, f"{self.dtypes[flag]} of shape {shape}")
+        self.offset += nbytes
+        return nbytes
+
+    cdef inline const uint8_t *take(self, int64_t count, str what) except NULL:
+        self.field = self.offset
+        if count > self.window.size - self.offset:
+            self.truncated(count, what)
+        self.offset += count
+        return self.window.at(self.field, count)
+
+    cdef inline int32_t i32(self, str what) except? -1:
+        cdef int32_t value = 0
+        memcpy(&value, self.take(4, what), 4)
+        return value
+
+    cdef uint64_t u64(self, str what) except? 0xFFFFFFFFFFFFFFFFULL:
+        cdef uint64_t value = 0
+        memcpy(&value, self.take(8, what), 8)
+        return value
+
+    cdef truncated(self, int64_t count, str what):
+        self.fail(
+            f"{what} needs {count} bytes, but only {self.window.size - self.offset} remain. "
+            "The file looks truncated; copy or write it again"
+        )
+
+    cdef fail(self, str problem):
+        place = f"{self.item} {self.index} of {self.count}, " if self.item else ""
+        raise FormatError(f"{self.source_name}: {place}offset {self.field}: {problem}.") from None

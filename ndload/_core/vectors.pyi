@@ -1,7 +1,0 @@
-from typing import Self, final
-
-from ndload._core.pool import Pool
-
-@final
-class Vectors:
-    def __new__(cls, count: int, pool: Pool) -> Self: ...

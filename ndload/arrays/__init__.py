@@ -1,0 +1,1 @@
+"""Arrays and `Ragged` as sources of rows, and the iterator over them."""

@@ -1,0 +1,140 @@
+"""Turns nested lists, lists of arrays and Arrow columns into values and offsets."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from itertools import chain
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._base.arrays import as_array
+from ndload._core.arrays.flatten import flatten_integers
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+def flatten(sequences: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return the sequences end to end, and their offsets. An error names the faulty one."""
+    if is_arrow(sequences):
+        return _from_arrow(sequences)
+    if isinstance(sequences, str | bytes | Mapping) or not isinstance(sequences, Iterable):
+        raise TypeError(f"expected a list of sequences, not {sequences!r:.80}")
+    rows = sequences if type(sequences) is list else list(sequences)
+    try:
+        offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
+        values = flatten_integers(rows, int(offsets[-1]))
+        values = _join(rows) if values is None else values
+        if not holds_numbers(values):
+            raise TypeError(f"the sequences must hold numbers, not {values.dtype}")
+        return values, offsets
+    except (TypeError, ValueError, OverflowError) as error:
+        raise _first_fault(rows) or error from None
+
+
+def is_arrow(value: Any) -> bool:
+    """Whether `value` is an Arrow column. This does not import PyArrow."""
+    arrow = sys.modules.get("pyarrow")
+    return arrow is not None and isinstance(value, arrow.Array | arrow.ChunkedArray)
+
+
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
+    return offsets
+
+
+def holds_numbers(array: NDArray[Any]) -> bool:
+    return array.dtype.kind in "biufc" or array.dtype.type.__module__ == "ml_dtypes"
+
+
+def _join(rows: list[Any]) -> NDArray[Any]:
+    types = set(map(type, rows))
+    if types == {np.ndarray} and rows[0].dtype.names is None:
+        with suppress(TypeError, ValueError):  # Unless they differ in dtype, or some are empty.
+            return np.concatenate(rows, casting="no")
+    if types <= {list, tuple}:
+        values = np.array(list(chain.from_iterable(rows)))
+    else:
+        # An empty list is float64 and lacks the trailing dimensions, so empty rows have no say.
+        rows = [as_array(row) for row in rows if len(row)] or [
+            as_array(next(row for row in rows if type(row) not in (list, tuple)))
+        ]
+        values = np.concatenate(rows)
+        kinds = {row.dtype.kind for row in rows}
+        if values.dtype.kind == "f" and kinds <= set("biu"):
+            raise TypeError("the sequences mix uint64 with signed integers; convert them to one")
+        if len(kinds) == 1:
+            return values
+    # Integers that meet floats become float64, which holds them exactly only up to 2**53.
+    if values.dtype.kind == "f" and (np.abs(values) >= np.float64(2**53)).any():
+        for item in chain.from_iterable(np.array(row, object).flat for row in rows):
+            if isinstance(item, int | np.integer) and int(float(item)) != int(item):
+                raise ValueError(f"the sequences mix types, and float64 would round {item}")
+    return values
+
+
+def _first_fault(rows: list[Any]) -> Exception | None:
+    """Return the error for the first sequence that cannot be stored with the others."""
+    first = None
+    for number, row in enumerate(rows):
+        try:
+            array = as_array(row)
+        except ValueError as error:
+            nested = isinstance(row, list | tuple)
+            cause = "differ in shape" if nested else f"cannot be read: {error}"
+            return ValueError(f"the steps of sequence {number} {cause}")
+        if array.dtype.kind in "SU":
+            return TypeError(
+                f"sequence {number} holds text, {row!r:.60}; turn it into ids first, "
+                "for example with encode_sentences"
+            )
+        if array.ndim == 0 or not (holds_numbers(array) or array.size == 0):
+            advice = ". For one long sequence, pass [tokens]" * (number == 0 and np.isscalar(row))
+            return TypeError(
+                f"sequence {number} must be a list or array of numbers: {row!r:.60}{advice}"
+            )
+        if type(row) in (list, tuple) and any(type(x) is int and x >= 2**63 for x in row):
+            return ValueError(f"sequence {number} holds an integer beyond int64: {row!r:.60}")
+        if len(array):
+            first = first or (number, array.shape)
+            if array.shape[1:] != first[1][1:]:
+                return ValueError(
+                    f"sequence {first[0]} has shape {first[1]} and sequence {number} has "
+                    f"{array.shape}, but only the first dimension, time, may vary"
+                )
+    return None
+
+
+def _from_arrow(column: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return the values and the offsets of a column of lists."""
+    import pyarrow.compute as compute
+
+    # The offsets of the sequences, then of each trailing dimension.
+    levels: list[NDArray[np.int64]] = []
+    while True:
+        if column.null_count:
+            at = compute.index(column.is_null(), True).as_py()
+            for offsets in reversed(levels):
+                at = np.searchsorted(offsets, at, "right") - 1
+            raise ValueError(f"sequence {at} is null or holds a null; fill or drop it first")
+        if not is_arrow_list(column):
+            break
+        levels.append(offsets_of(np.asarray(compute.list_value_length(column))))
+        column = compute.list_flatten(column)
+    if not levels:
+        raise TypeError(f"expected an Arrow column of lists, not of {column.type}")
+    trailing = [np.unique(np.diff(offsets)) for offsets in levels[1:]]
+    if any(len(sizes) > 1 for sizes in trailing):
+        raise ValueError("the inner lists differ in length, but only the outer ones, time, may")
+    values = np.asarray(column) if len(column) or column.type != "null" else np.empty(0, np.int64)
+    shape = [int(sizes.max(initial=0)) for sizes in trailing]
+    return values.reshape(levels[0][-1], *shape), levels[0]
+
+
+def is_arrow_list(column: Any) -> bool:
+    """Whether an Arrow column holds lists of any kind."""
+    return hasattr(column.type, "value_field")

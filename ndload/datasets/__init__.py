@@ -1,0 +1,1 @@
+"""Data sets that are read where they are stored."""

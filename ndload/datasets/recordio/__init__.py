@@ -1,0 +1,1 @@
+"""MXNet's RecordIO files, with their indexes and lists."""

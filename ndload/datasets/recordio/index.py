@@ -1,0 +1,116 @@
+"""Where each record of a RecordIO file is: read from its .idx, or rebuilt by a scan."""
+
+from __future__ import annotations
+
+import copyreg
+import mmap
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._base.mapped import by_path, map_file
+from ndload._core.base.errors import FormatError
+from ndload._core.datasets.record_keys import KeyTable
+from ndload._core.datasets.records import Reader
+from ndload.datasets.recordio.lists import read_index
+from ndload.datasets.recordio.writer import is_being_written
+from ndload.text.chunks import Path
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+PROBES = 16  # How many of an index's records are checked when it is opened.
+SCAN_STEP = 4096  # Records between chances to show progress, or to be interrupted.
+
+
+class RecordIndex:
+    """The keys and offsets of records. `table` finds a key among them."""
+
+    def __init__(self, keys: NDArray[Any], offsets: NDArray[np.int64], name: str) -> None:
+        keys.flags.writeable = offsets.flags.writeable = False
+        self.keys, self.offsets, self.name = keys, offsets, name
+        # Indexing a memoryview gives a Python int, at a third of the cost of indexing the array.
+        self.offset_at = offsets.data
+        self.key_at: Any = keys if keys.dtype == object else keys.data
+        self.table = KeyTable(keys, offsets, name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecordIndex, (self.keys, self.offsets, self.name)
+
+
+def open_reader(path: Path) -> Reader:
+    """A reader of the file at `path`, which notices if it shrinks and pickles by path."""
+    if is_being_written(path):  # Whatever is at the path is not what has been written.
+        raise ValueError(f"{path} is still being written; call close() on its writer first")
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder; `ndload pack` makes a .rec file of images")
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path} is a pipe or a device; save the records in a file first")
+    return _reader_of(map_file(path), os.fspath(path))
+
+
+def _reader_of(data: NDArray[np.uint8], name: str) -> Reader:
+    owner: Any = data
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return Reader(data, name, owner if isinstance(owner, mmap.mmap) else None)
+
+
+copyreg.pickle(Reader, lambda reader: (_reader_of, (by_path(reader.source), reader.name)))
+
+
+def default_index_path(path: Path) -> str:
+    """train.idx for train.rec."""
+    stem, extension = os.path.splitext(path)
+    if extension.lower() != ".rec":
+        return os.fspath(path) + ".idx"
+    return stem + (".IDX" if extension.isupper() else ".idx")
+
+
+def find_index(path: Path) -> str | None:
+    """The index that lies beside a RecordIO file, if there is one."""
+    names = default_index_path(path), os.fspath(path) + ".idx"
+    return next(filter(os.path.isfile, names), None)
+
+
+def open_index(reader: Reader, path: Path, *, whole: bool) -> RecordIndex:
+    """Read an index, and check cheaply that it fits the file and, if `whole`, spans all of it."""
+    index = RecordIndex(*read_index(path), os.fspath(path))
+    count, start, end = len(index.offsets), 0, 0
+    if count:
+        # In writing order the last offset is the highest. argmax would copy a read-only array.
+        start, highest = int(index.offsets.min()), int(index.offsets.max())
+        last = count - 1
+        if index.offset_at[last] != highest:
+            last = int(np.flatnonzero(index.offsets == highest)[0])
+        for position in [*range(0, count, count // PROBES + 1), count - 1, last]:
+            end = reader.end(index.offset_at[position], index.key_at[position])
+    if whole and (start, end) != (0, reader.size):
+        raise FormatError(
+            f"{path} lists records from offset {start} to {end}, but {reader.name} has "
+            f"{reader.size} bytes. The index is incomplete or belongs to another file; "
+            "`ndload index` rebuilds it. To read only what it lists, pass it as the index."
+        )
+    return index
+
+
+def rebuild_index(
+    reader: Reader, on_progress: Callable[[int], object] = lambda offset: None
+) -> RecordIndex:
+    """Scan a file. Keys count from 0: as the records' own ids say, if those are 0 to n-1.
+
+    Packing tools store the key as the id, so this recovers the keys of shuffled and face data sets.
+    """
+    runs, id_runs = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
+    end = 0
+    while end < reader.size:
+        run, end = reader.scan(end, SCAN_STEP)
+        runs.append(run)
+        id_runs.append(reader.headers(run)["id"].astype(np.int64))
+        on_progress(end)
+    offsets, ids = np.concatenate(runs), np.concatenate(id_runs)
+    numbers = np.arange(len(offsets), dtype=np.int64)
+    keys = ids if np.array_equal(np.sort(ids), numbers) else numbers
+    return RecordIndex(keys, offsets, reader.name)

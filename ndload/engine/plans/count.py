@@ -1,0 +1,141 @@
+"""Plans that cut an order of the samples into batches of a given count."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndload._base.arguments import whole_number
+from ndload._core.engine.shuffle import Permutation
+from ndload.engine.options import Options
+from ndload.engine.plans.base import Leg, Plan, Schedule, Settings, even_share
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.engine.plans.base import Step
+
+
+def plan_by_count(num_samples: int, batch_size: int | None, options: Options) -> Plan:
+    """Return the plan that `options` ask for."""
+    batch_size = whole_number("batch_size", batch_size, 1)
+    if options.last_batch_handle != "roll_over":
+        return CountPlan(num_samples, batch_size, None, options)
+    if options.num_parts > 1:
+        raise ValueError(
+            "last_batch_handle='roll_over' is for one rank; "
+            f"with num_parts={options.num_parts} use 'keep', 'pad' or 'discard'"
+        )
+    return RollOverPlan(num_samples, batch_size, None, options)
+
+
+def _batch_size(settings: Settings) -> int:
+    return whole_number("batch_size", settings.batch_size, 1)
+
+
+class CountPlan(Plan):
+    """Each step takes the next stretch of the epoch's order, so what is done is always a prefix."""
+
+    kind = "by count"
+
+    def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        order = Permutation(self.num_samples, self.order_seed(epoch))
+        start = 0
+        for leg in legs:
+            start = _CountSchedule(order, start, leg.settings).taken_before(leg.steps)
+        return _CountSchedule(order, start, self.settings)
+
+    def steps_in(self, epoch: int) -> int:
+        return _CountSchedule(Permutation(self.num_samples, None), 0, self.settings).num_steps
+
+
+class _CountSchedule(Schedule):
+    """Full steps, then a tail of one or two steps whose samples are shared evenly."""
+
+    def __init__(self, order: Permutation, start: int, settings: Settings) -> None:
+        self.order, self.start = order, start
+        self.parts, self.size = settings.num_parts, _batch_size(settings)
+        self.pad_to = self.size if settings.last_batch_handle == "pad" else 1
+        self.full_steps, self.tail_samples = divmod(order.size - start, self.parts * self.size)
+        if settings.last_batch_handle == "discard":
+            self.num_dropped, self.tail_samples = self.tail_samples, 0
+        self.num_steps = self.full_steps + (self.tail_samples > 0)
+        # With too few left to give each rank one, the step before shares its samples too.
+        if 0 < self.tail_samples < self.parts and self.full_steps and self.size > 1:
+            self.full_steps -= 1
+            self.tail_samples += self.parts * self.size
+
+    def span(self, number: int, rank: int) -> tuple[int, int]:
+        """Return where one batch's real samples start in the order, and how many they are."""
+        if number < self.full_steps:
+            return self.start + (number * self.parts + rank) * self.size, self.size
+        batches = (self.num_steps - self.full_steps) * self.parts
+        batch = (number - self.full_steps) * self.parts + rank
+        offset, count = even_share(self.tail_samples, batches, batch)
+        return self.start + self.full_steps * self.parts * self.size + offset, count
+
+    def taken_before(self, number: int) -> int:
+        if number >= self.num_steps:
+            return self.order.size - self.num_dropped
+        return self.span(number, 0)[0]
+
+    def step(self, number: int, rank: int) -> Step:
+        start, count = self.span(number, rank)
+        index = self.order.take(start, count)
+        if count >= self.pad_to:
+            return index, 0, None
+        # Filler comes from the start of the order, as in MXNet.
+        pad = self.pad_to - count
+        filler = np.resize(self.order.take(0, min(pad, self.order.size)), pad)
+        return np.concatenate([index, filler]), pad, None
+
+    def block(self, numbers: range, rank: int) -> NDArray[np.int64] | None:
+        times = min(numbers.stop, self.full_steps) - numbers.start
+        if times < 2:
+            return None
+        start = self.span(numbers.start, rank)[0]
+        return self.order.runs(start, self.size, times, self.parts * self.size)
+
+
+class RollOverPlan(Plan):
+    """The epochs' orders form one stream, which is cut into full batches."""
+
+    kind = "by count, with roll_over"
+    carries_over = True
+
+    def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        # Batches are cut from the last change of batch size on: `origin`, in `origin_epoch`.
+        origin = origin_epoch = start = 0
+        for leg in (*legs, Leg(epoch, 0, self.settings)):
+            size = _batch_size(leg.settings)
+            start = origin
+            if leg.epoch > origin_epoch:
+                start += (leg.epoch * self.num_samples - origin) // size * size
+            origin, origin_epoch = start + leg.steps * size, leg.epoch
+        return _RollOverSchedule(self, epoch, start)
+
+
+class _RollOverSchedule(Schedule):
+    def __init__(self, plan: Plan, epoch: int, start: int) -> None:
+        self.plan, self.start, self.size = plan, start, _batch_size(plan.settings)
+        self.num_steps = ((epoch + 1) * plan.num_samples - start) // self.size
+        self.orders: dict[int, Permutation] = {}
+
+    def step(self, number: int, rank: int) -> Step:
+        return self.take(number, 1), 0, None
+
+    def block(self, numbers: range, rank: int) -> NDArray[np.int64]:
+        return self.take(numbers.start, len(numbers)).reshape(-1, self.size)
+
+    def take(self, first: int, steps: int) -> NDArray[np.int64]:
+        position = self.start + first * self.size
+        end, n = position + steps * self.size, self.plan.num_samples
+        pieces = []
+        while position < end:
+            epoch, offset = divmod(position, n)
+            if epoch not in self.orders:
+                self.orders[epoch] = Permutation(n, self.plan.order_seed(epoch))
+            pieces.append(self.orders[epoch].take(offset, min(end - position, n - offset)))
+            position += len(pieces[-1])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

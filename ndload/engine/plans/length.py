@@ -1,0 +1,270 @@
+"""The plan that batches samples of similar length together."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Callable, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._base.arguments import whole_number
+from ndload._base.arrays import as_array
+from ndload._core.engine.grouping import group_by_length
+from ndload.engine.options import Options
+from ndload.engine.plans.base import Leg, Plan, Schedule, Settings
+from ndload.engine.plans.boundaries import best_buckets, default_buckets
+from ndload.engine.plans.length_steps import LengthSchedule, Steps
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Ints = NDArray[np.int64]
+
+TOO_LONG = ("error", "truncate", "drop")
+# The most samples times longest length. Sums of padded sizes and prices then fit in 64 bits.
+MAX_PADDED_SIZE = 2**60
+
+
+def plan_by_length(
+    num_samples: int,
+    batch_size: int | None,
+    lengths: Any,
+    buckets: Any,
+    max_tokens: int | None,
+    options: Options,
+    *,
+    pad_to_multiple: int = 1,
+    too_long: str = "error",
+) -> LengthPlan:
+    """Return the plan for these arguments, which are checked here.
+
+    `lengths` may be a function that returns a new array; it is then pickled in its place.
+    """
+    if options.last_batch_handle == "roll_over":
+        raise ValueError(
+            "last_batch_handle='roll_over' is for batches planned by count; "
+            "with lengths use 'keep', 'pad' or 'discard'"
+        )
+    if too_long not in TOO_LONG:
+        raise ValueError(f"too_long must be one of {TOO_LONG}, not {too_long!r}")
+    multiple = whole_number("pad_to_multiple", pad_to_multiple, 1, 2**31)
+    plan = LengthPlan(num_samples, *_check_sizes(batch_size, max_tokens), options)
+    plan.measure = (
+        lengths if callable(lengths) else _check_lengths(lengths, num_samples).copy().view
+    )
+    plan.asked, plan.multiple, plan.too_long = _check_buckets(buckets, multiple), multiple, too_long
+    plan.steps  # noqa: B018 - A sample that is too long is an error now, not in the first epoch.
+    return plan
+
+
+def _check_sizes(batch_size: Any, max_tokens: Any) -> tuple[int | None, int | None]:
+    if batch_size is None and max_tokens is None:
+        raise ValueError("give batch_size, max_tokens or both")
+    return (
+        None if batch_size is None else whole_number("batch_size", batch_size, 1),
+        None if max_tokens is None else whole_number("max_tokens", max_tokens, 1),
+    )
+
+
+def _check_lengths(lengths: Any, num_samples: int) -> Ints:
+    try:
+        given = as_array(lengths)
+    except ValueError as error:
+        raise ValueError("lengths needs one number for each sample, such as its len()") from error
+    if given.shape != (num_samples,):
+        raise ValueError(
+            f"lengths needs one number for each of {num_samples} samples, not shape {given.shape}"
+        )
+    if given.dtype.kind not in "iuf":
+        raise TypeError(f"lengths must be integers, not {given.dtype}")
+    with np.errstate(invalid="ignore"):
+        result = given.astype(np.int64, "C", copy=False)
+    if (wrong := (result < 0) | (result != given)).any():
+        at = int(wrong.argmax())
+        raise ValueError(
+            f"lengths[{at}] is {given[at]}, but a length is a whole number from 0 up, "
+            "such as a count of tokens or frames"
+        )
+    return result
+
+
+def _check_buckets(buckets: Any, multiple: int) -> Ints | int | None:
+    if buckets is None:
+        return None
+    if isinstance(buckets, str) or not isinstance(buckets, Iterable):
+        return whole_number("buckets", buckets, 1)
+    given = [whole_number("each of buckets", each, 1, MAX_PADDED_SIZE) for each in buckets]
+    if not given:
+        raise ValueError(
+            "buckets is empty; give some lengths, a count, or None to have them chosen"
+        )
+    return np.unique(_round_up(np.array(given, np.int64), multiple))
+
+
+def _round_up(lengths: Ints, multiple: int) -> Ints:
+    # No bucket has length 0, which few models accept.
+    rounded: Ints = -(-np.maximum(lengths, 1) // multiple) * multiple
+    return rounded
+
+
+def checksum(numbers: Ints) -> str:
+    """Return a short stand-in for `numbers` in a saved state."""
+    return f"crc32:{zlib.crc32(np.ascontiguousarray(numbers, '<i8').data):08x}"
+
+
+def histogram(lengths: Ints) -> tuple[Ints, Ints]:
+    """Return the distinct lengths in order, and how often each occurs."""
+    if lengths.max(initial=0) > 4 * len(lengths):
+        return np.unique(lengths, return_counts=True)
+    counts = np.bincount(lengths)
+    distinct = np.flatnonzero(counts)
+    return distinct, counts[distinct]
+
+
+def too_long_error(lengths: Ints, limit: int, reason: str, choices: str) -> ValueError:
+    """Return the error that names the first sample beyond `limit`."""
+    beyond = np.flatnonzero(lengths > limit)
+    return ValueError(
+        f"sample {beyond[0]} has length {lengths[beyond[0]]}, beyond {reason} "
+        f"({len(beyond)} of {len(lengths)} samples are; the longest has {lengths.max()}). "
+        f"Raise the limit, or pass too_long={choices}"
+    )
+
+
+class LengthPlan(Plan):
+    """Each batch comes from one bucket. Each epoch shuffles every bucket, and the steps."""
+
+    kind = "by length"
+    measure: Callable[[], Ints]
+    asked: Ints | int | None
+    multiple: int
+    too_long: str
+    #: Whether a schedule that needs filler rows is an error.
+    refuses_filler = False
+
+    @cached_property
+    def lengths(self) -> Ints:
+        return _check_lengths(self.measure(), self.num_samples)
+
+    @cached_property
+    def histogram(self) -> tuple[Ints, Ints]:
+        return histogram(self.lengths)
+
+    @cached_property
+    def buckets(self) -> Ints:
+        """The lengths of the buckets that have samples, in order."""
+        return self._choose_buckets(self.settings)
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The steps of a whole epoch."""
+        return self._steps(self.settings, None)
+
+    @cached_property
+    def _checksum(self) -> str:
+        return checksum(self.lengths)
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {
+            "lengths": self._checksum,
+            "buckets": checksum(self.asked) if isinstance(self.asked, np.ndarray) else self.asked,
+            "pad_to_multiple": self.multiple,
+            "too_long": self.too_long,
+        }
+
+    def steps_in(self, epoch: int) -> int:
+        return len(self.steps.table)
+
+    def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        # Other settings may mean other buckets, so what a leg leaves is bucketed afresh.
+        left = None
+        for number, leg in enumerate(legs):
+            earlier = LengthSchedule(self, self._steps(leg.settings, left), epoch, number)
+            left = np.ones(self.num_samples, bool) if left is None else left
+            left[earlier.taken_before(leg.steps)] = False
+        steps = self._steps(self.settings, left) if legs else self.steps
+        if self.refuses_filler and (filler := steps.table[..., 3].sum()):
+            raise ValueError(
+                f"{steps.table[..., 2].sum()} samples need {filler} filler rows with "
+                f"num_parts={self.settings.num_parts} and last_batch_handle="
+                f"{self.settings.last_batch_handle!r}, and a list of sample numbers cannot mark "
+                "filler. Use last_batch_handle='discard', or 'keep' with larger batches"
+            )
+        return LengthSchedule(self, steps, epoch, len(legs))
+
+    def probes(self) -> list[Ints]:
+        """Return batches of the shortest samples, of the longest, and of the fewest rows.
+
+        Their numbers of rows occur in an epoch, since a load may rely on full batches.
+        """
+        group, _, count, pad = self.steps.table.reshape(-1, 4).T
+        if len(group) == 0:
+            return []
+        rows, probes = count + pad, []
+        for at, sign in ((group.argmin(), 1), (group.argmax(), -1), (rows.argmin(), 1)):
+            members, real = self.steps.groups[group[at]], max(count[at], 1)
+            chosen = np.argpartition(sign * self.lengths[members], real - 1)[:real]
+            probes.append(np.resize(members[np.sort(chosen)], rows[at]))
+        return probes
+
+    def rows(self, buckets: Ints, settings: Settings) -> Ints:
+        """Return the rows in a full batch of each of `buckets`."""
+        batch_size, max_tokens = _check_sizes(settings.batch_size, settings.max_tokens)
+        rows = np.full(len(buckets), batch_size or max_tokens, np.int64)
+        return rows if max_tokens is None else np.minimum(rows, max_tokens // buckets)
+
+    def _steps(self, settings: Settings, left: NDArray[np.bool_] | None) -> Steps:
+        buckets = self.buckets if settings == self.settings else self._choose_buckets(settings)
+        limits = buckets.copy()
+        if self.too_long == "truncate":
+            limits[-1:] = MAX_PADDED_SIZE
+        members, starts = group_by_length(
+            self.lengths if left is None else self.lengths[left], limits
+        )
+        if left is not None:
+            members = np.flatnonzero(left)[members]
+        return Steps(members, starts, buckets, self.rows(buckets, settings), settings)
+
+    def _limit(self, settings: Settings) -> tuple[int, str]:
+        """Return the longest bucket that is allowed, and what sets it."""
+        limits = [(MAX_PADDED_SIZE // max(self.num_samples, 1), "the limit for so many samples")]
+        if isinstance(self.asked, np.ndarray):
+            limits.append((int(self.asked[-1]), f"the largest bucket, {self.asked[-1]}"))
+        if (budget := _check_sizes(settings.batch_size, settings.max_tokens)[1]) is not None:
+            reason = f"max_tokens={budget}"
+            reason += f" with pad_to_multiple={self.multiple}" * (self.multiple > 1)
+            if budget < self.multiple:
+                raise ValueError(f"no row fits in {reason}")
+            limits.append((budget, reason))
+        limit, reason = min(limits)
+        return limit // self.multiple * self.multiple, reason
+
+    def _choose_buckets(self, settings: Settings) -> Ints:
+        limit, reason = self._limit(settings)
+        lengths, counts = self.histogram
+        fits = lengths <= limit
+        if self.too_long == "error" and not fits.all():
+            raise too_long_error(self.lengths, limit, reason, "'truncate' or 'drop'")
+        if self.too_long == "drop":
+            lengths, counts = lengths[fits], counts[fits]
+        lengths = np.minimum(lengths, limit)
+        if len(lengths) == 0:
+            return lengths
+        if isinstance(self.asked, np.ndarray):
+            return np.unique(np.minimum(self.asked[np.searchsorted(self.asked, lengths)], limit))
+        tokens = int(lengths @ counts)
+        lengths, first = np.unique(_round_up(lengths, self.multiple), return_index=True)
+        counts = np.add.reduceat(counts, first)
+        if self.asked is not None:
+            return best_buckets(lengths, counts, self.asked)
+        # Under "discard", a bucket that cannot fill a step on all ranks would never be served.
+        discard = settings.last_batch_handle == "discard"
+        full = np.minimum(self.rows(lengths, settings), self.num_samples)
+        full *= settings.num_parts if discard else 1
+        return default_buckets(lengths, counts, tokens, full, all_full=discard)
+
+    def __getstate__(self) -> dict[str, Any]:
+        derived = ("lengths", "histogram", "steps")
+        return {name: value for name, value in vars(self).items() if name not in derived}

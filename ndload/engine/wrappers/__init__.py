@@ -1,0 +1,1 @@
+"""Iterators around other iterators."""

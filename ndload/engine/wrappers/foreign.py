@@ -1,0 +1,126 @@
+"""Lets the wrappers treat any iterable of batches as one of our iterators."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from ndload.engine.batch import DataBatch
+from ndload.engine.desc import DataDesc, Descriptors
+from ndload.engine.epochs import EpochIter, Functions
+from ndload.engine.state import check_state
+from ndload.engine.wrappers.base import Wrapper, apply
+
+
+def with_epochs(source: Any) -> EpochIter:
+    """Return `source`, adapted if it does not follow our rules for epochs itself."""
+    return source if isinstance(source, EpochIter) else ForeignIter(source)
+
+
+class ForeignIter(Wrapper):
+    """An MXNet-style iterator, which has `reset()`, or anything that a `for` loop accepts.
+
+    `len`, `set_epoch`, `state_dict` and `load_state_dict` work if the source has them.
+    """
+
+    def __init__(self, source: Any) -> None:
+        if not isinstance(source, Iterable):
+            raise TypeError(f"expected an iterable of batches, not {source!r:.80}")
+        super().__init__(getattr(source, "batch_size", None))
+        self._inner: Any = source
+        self._resumable = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
+        self._batches: Iterator[Any] | None = None
+        self._peeked: list[tuple[Any, Any]] = []  # a batch, and the source's state before it
+        self._first_seen: Descriptors | None = None
+        self._fresh = True  # whether the source is at the start of an epoch
+
+    def __repr__(self) -> str:
+        return f"<{type(self._inner).__name__}>"
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def _pull(self) -> Any:
+        if self._batches is None:
+            self._batches = iter(self._inner)
+        self._fresh = False
+        batch = next(self._batches)
+        if self._first_seen is None and isinstance(batch, DataBatch):
+            self._first_seen = batch.provide_data, batch.provide_label
+        return batch
+
+    def _state_now(self) -> Any:
+        if self._peeked:
+            return self._peeked[0][1]
+        return copy.deepcopy(self._inner.state_dict()) if self._resumable else None
+
+    def _head(self) -> Any:
+        if not self._peeked:
+            state = self._state_now()
+            self._peeked.append((self._pull(), state))
+        return self._peeked[0][0]
+
+    def peek(self) -> Any:
+        return copy.deepcopy(self._head())
+
+    def _advance(self, functions: Functions) -> Any:
+        batch = apply(functions, self._head()) if functions or self._peeked else self._pull()
+        self._peeked = []
+        self._step += 1
+        return batch
+
+    def _seek(self, epoch: int, step: int = 0) -> None:
+        source = self._inner
+        if not self._fresh:
+            if hasattr(source, "reset"):
+                source.reset()
+            elif isinstance(source, Iterator):
+                raise RuntimeError(
+                    f"a {type(source).__name__} can be iterated only once. For more epochs, pass "
+                    "an object whose __iter__ starts afresh, or one with reset()"
+                )
+        if hasattr(source, "set_epoch"):
+            source.set_epoch(epoch)
+        self._place(epoch, 0, fresh=True)
+        for _ in range(step):
+            self._advance(())
+
+    def _place(self, epoch: int, step: int, fresh: bool) -> None:
+        self._epoch, self._step, self._fresh = epoch, step, fresh
+        self._batches, self._peeked = None, []
+
+    def _require_state(self) -> None:
+        if not self._resumable:
+            raise TypeError(
+                f"{type(self._inner).__name__} has no state_dict() and load_state_dict(), so it "
+                "cannot be resumed. An IndexedIter subclass has both"
+            )
+
+    def _save(self) -> dict[str, Any]:
+        self._require_state()
+        return self._state("iterable", ran_out=self._progress.ran_out, inner=self._state_now())
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._require_state()
+        check_state(state, {"wrapper": "iterable"})
+        self._inner.load_state_dict(copy.deepcopy(state["inner"]))
+        self._place(state["epoch"], state["step"], fresh=False)
+        if state["ran_out"]:
+            self._seek(self._epoch)
+
+    def _stop(self) -> None:
+        pass
+
+    def _describe(self) -> Descriptors:
+        source = self._inner
+        if hasattr(source, "provide_data"):
+            return _descriptors(source, "provide_data"), _descriptors(source, "provide_label")
+        if self._first_seen is None:
+            self._examples()
+        return self._first_seen or ([], [])
+
+
+def _descriptors(source: Any, side: str) -> list[DataDesc]:
+    descs = getattr(source, side, None) or ()
+    return [desc if isinstance(desc, DataDesc) else DataDesc(*desc) for desc in descs]

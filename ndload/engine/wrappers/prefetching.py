@@ -1,0 +1,213 @@
+"""Runs iterators ahead of the training loop, each on a thread of its own."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ndload.engine.batch import DataBatch, inherit
+from ndload.engine.desc import DataDesc, Descriptors
+from ndload.engine.epochs import EpochIter, Functions
+from ndload.engine.state import VERSION, check_state
+from ndload.engine.wrappers.base import Wrapper, apply, seek
+from ndload.engine.wrappers.feed import END, Feed
+from ndload.engine.wrappers.foreign import with_epochs
+
+Renames = Sequence[Mapping[str, str]]
+
+
+class PrefetchingIter(Wrapper):
+    """Takes batches from one or more iterators in the background, two ahead of the loop.
+
+    Args:
+        iters: Any iterable of batches, or a list of iterators of equal length. A batch then has
+            all their data and all their labels, and other attributes from the first that has them.
+        rename_data: For each iterator, a dict from its data's names to new ones.
+        rename_label: The same for labels.
+    """
+
+    _inner: EpochIter
+
+    def __init__(
+        self, iters: Any, rename_data: Renames | None = None, rename_label: Renames | None = None
+    ) -> None:
+        several = isinstance(iters, list | tuple) and iters and all(map(_is_source, iters))
+        self.iters = list(iters) if several else [iters]
+        self._inners = inners = [with_epochs(each) for each in self.iters]
+        if len({id(inner._progress) for inner in inners}) < len(inners):
+            raise ValueError("the same iterator is given twice, and would split its batches")
+        self._inner = inners[0]
+        super().__init__(self._inner.batch_size)
+        self._renames = [
+            _checked("rename_data", rename_data, len(inners)),
+            _checked("rename_label", rename_label, len(inners)),
+        ]
+        self._merges = len(inners) > 1 or bool(rename_data or rename_label)
+        self._in_lockstep = any(inner._in_lockstep for inner in inners)
+        self._resumable = all(inner._resumable for inner in inners)
+        self._feeds = [Feed(inner) for inner in inners]
+        # Wrapping an iterator that is in use carries on from where it is.
+        vars(self._progress).update(vars(inners[0]._progress), restored=None)
+        self._follow_inner()
+
+    def __repr__(self) -> str:
+        return f"PrefetchingIter({', '.join(map(repr, self._inners))})"
+
+    def _follow_inner(self) -> None:
+        self._epoch, self._step = self._inner.epoch, self._inner._steps_done
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def peek(self) -> Any:
+        return self._merge(copy.deepcopy(self._heads()))
+
+    def close(self) -> None:
+        self._stop()
+        for inner in self._inners:
+            inner.close()
+
+    def _heads(self) -> list[Any]:
+        if self._progress.ran_out:
+            raise StopIteration
+        for feed in self._feeds:
+            feed.start()
+        batches = [feed.head() for feed in self._feeds]
+        ended = [batch is END for batch in batches]
+        if all(ended):
+            raise StopIteration
+        if any(ended):
+            raise ValueError(
+                f"iterator {ended.index(True)} ended after {self._step} batches, "
+                f"but iterator {ended.index(False)} has more"
+            )
+        return batches
+
+    def _advance(self, functions: Functions) -> Any:
+        batch = apply(functions, self._merge(self._heads()))
+        for feed in self._feeds:
+            feed.deliver()
+        self._step += 1
+        return batch
+
+    def _merge(self, batches: list[Any]) -> Any:
+        if not self._merges:
+            return batches[0]
+        if not all(isinstance(batch, DataBatch) for batch in batches):
+            raise TypeError("only iterators that yield DataBatch can be joined or renamed")
+        if len({batch.pad for batch in batches}) > 1:
+            raise ValueError(f"the iterators' batches differ in pad: {[b.pad for b in batches]}")
+        data, label = self._joined(batches)
+        merged = DataBatch(
+            [array for batch in batches for array in batch.data],
+            [array for batch in batches for array in batch.label],
+            provide_data=data,
+            provide_label=label,
+        )
+        for batch in batches:
+            inherit(merged, batch)
+        return merged
+
+    def _joined(self, members: Sequence[Any]) -> Descriptors:
+        def side(name: str, renames: Renames) -> list[DataDesc]:
+            return [
+                desc._replace(name=rename[desc.name]) if desc.name in rename else desc
+                for member, rename in zip(members, renames, strict=True)
+                for desc in getattr(member, name)
+            ]
+
+        return side("provide_data", self._renames[0]), side("provide_label", self._renames[1])
+
+    def _describe(self) -> Descriptors:
+        self._stop()  # An iterator may have to load a batch to describe itself.
+        if self._resumable:
+            self._settle()
+        return self._joined(self._inners)
+
+    def _examples(self) -> list[Any]:
+        if not self._resumable:
+            return super()._examples()
+        self._settle()
+        each = (inner._examples() for inner in self._inners)
+        return [self._merge(list(batches)) for batches in zip(*each, strict=False)]
+
+    def _settle(self) -> None:
+        for feed in self._feeds:
+            feed.settle()
+
+    def _run_out(self) -> None:
+        super()._run_out()
+        for feed in self._feeds:
+            feed.state = None  # Each has run out as well, and says so in its own state.
+            feed.settle()
+            feed.inner._run_out()
+
+    def _begin_next_epoch(self) -> None:
+        self._settle()
+        for inner in self._inners:
+            inner._progress.taken = True  # Going back to the last batch delivered cleared it.
+            inner.reset()
+        self._follow_inner()
+
+    def _steps_in(self, epoch: int) -> int:
+        return self._inner._steps_in(epoch)
+
+    def _seek(self, epoch: int, step: int = 0) -> None:
+        self._settle()
+        for inner in self._inners:
+            seek(inner, epoch, step)
+        self._follow_inner()
+
+    def _save(self) -> dict[str, Any]:
+        states = [feed.saved() for feed in self._feeds]
+        if len(states) == 1:  # So that a run may resume with or without prefetching.
+            return states[0]
+        return {"version": VERSION, "wrapper": f"{len(states)} iterators", "inner": states}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        states = [state]
+        if len(self._inners) > 1:
+            check_state(state, {"wrapper": f"{len(self._inners)} iterators"})
+            states = state["inner"]
+        self._settle()
+        before = [inner.state_dict() for inner in self._inners]
+        try:
+            for inner, own in zip(self._inners, states, strict=True):
+                inner.load_state_dict(own)
+        except ValueError:  # One refused, so the others must not move either.
+            for inner, own in zip(self._inners, before, strict=True):
+                inner.load_state_dict(own)
+            raise
+        finally:
+            self._follow_inner()
+
+    def _stop(self) -> None:
+        for feed in self._feeds:
+            feed.stop()
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not self._resumable and any(feed.ahead for feed in self._feeds):
+            raise TypeError("cannot pickle a running PrefetchingIter whose iterator cannot resume")
+        self._settle()
+        return vars(self)
+
+
+def _is_source(item: Any) -> bool:
+    """Tell a list of iterators from a list of batches, which may be iterable too."""
+    if isinstance(item, list):
+        return bool(item) and isinstance(item[0], DataBatch)
+    is_batch = isinstance(item, DataBatch | tuple | Mapping | str) or hasattr(item, "shape")
+    return isinstance(item, Iterable) and not is_batch
+
+
+def _checked(argument: str, renames: Renames | None, count: int) -> Renames:
+    if renames is None:
+        return [{}] * count
+    if isinstance(renames, Mapping):
+        renames = [renames]
+    if not isinstance(renames, Sequence) or len(renames) != count:
+        raise ValueError(
+            f"{argument} needs a dict for each of {count} iterators, not {renames!r:.80}"
+        )
+    return renames

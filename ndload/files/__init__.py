@@ -1,0 +1,1 @@
+"""Files of arrays: NDArray, npy, npz and safetensors."""

@@ -1,0 +1,294 @@
+"""Paths, URLs, files and buffers behind one interface: bytes at offsets."""
+
+from __future__ import annotations
+
+import errno
+import io
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import pairwise
+from mmap import mmap as MemoryMap
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._base.extras import require
+from ndload._base.mapped import map_open_file
+from ndload._core.base.errors import FormatError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Piece = tuple[int, NDArray[np.uint8]]
+
+# Enough to tell every format from its start.
+HEAD_SIZE = 64
+_MAX_BUFFERS = 1024  # what one preadv takes
+_MAX_GAP = 1 << 14
+Vet = Callable[[str, bytes], object]
+
+
+class Source:
+    """`size` bytes that can be read in any order."""
+
+    name: str
+    size: int
+    path: str | None = None  # a local file of just these bytes, where one is known
+    memory: NDArray[np.uint8] | None = None  # all the bytes, where they can be viewed
+    thread_safe = True
+    file: Any = None  # the file that has these bytes, from `start`
+    start = 0
+
+    def read_into(self, offset: int, out: NDArray[np.uint8]) -> None:
+        """Fill `out` with the bytes from `offset`."""
+        raise NotImplementedError
+
+    def read_many(self, pieces: list[Piece]) -> None:
+        """Call `read_into` for each offset and array."""
+        for offset, out in pieces:
+            self.read_into(offset, out)
+
+    def read(self, offset: int, count: int) -> bytes:
+        """Return `count` bytes, or fewer at the end."""
+        out = np.empty(max(0, min(count, self.size - offset)), np.uint8)
+        self.read_into(offset, out)
+        return out.tobytes()
+
+    def expect(self, start: int, stop: int) -> None:
+        """Get ready for a long read of these bytes, of which a few have been read already."""
+
+    def leave_at(self, offset: int) -> None:
+        """Put a caller's file at `offset`, so that it can read what follows."""
+        if self.file is not None:
+            self.file.seek(self.start + offset)
+
+
+class MemorySource(Source):
+    """A buffer or a mapped file."""
+
+    memory: NDArray[np.uint8]
+
+    def __init__(self, memory: NDArray[np.uint8], name: str) -> None:
+        self.memory, self.name, self.size = memory, name, len(memory)
+
+    def read_into(self, offset: int, out: NDArray[np.uint8]) -> None:
+        out[:] = self.memory[offset : offset + len(out)]
+
+
+class FileSource(Source):
+    """A file that can seek, from its present position to its end."""
+
+    def __init__(self, file: Any, name: str) -> None:
+        self.file, self.name = file, name
+        self.start = file.tell()
+        file.seek(0, os.SEEK_END)
+        self.size = max(0, file.tell() - self.start)
+        self.thread_safe = _is_plain(file) and hasattr(os, "preadv")
+
+    def read_into(self, offset: int, out: NDArray[np.uint8]) -> None:
+        while len(out):
+            if self.thread_safe:
+                count = os.preadv(self.file.fileno(), [out.data], self.start + offset)
+            else:
+                self.file.seek(self.start + offset)
+                chunk = self.file.read(min(len(out), 1 << 22))
+                count = len(chunk)
+                out[:count] = np.frombuffer(chunk, np.uint8)
+            if not count:
+                raise FormatError(
+                    f"{self.name}: offset {offset}: expected {len(out)} more bytes, found the end. "
+                    "The file was cut short while it was being read."
+                )
+            offset, out = offset + count, out[count:]
+
+    def read(self, offset: int, count: int) -> bytes:
+        count = max(0, min(count, self.size - offset))
+        if self.thread_safe and count:  # One call nearly always does it, with no copy.
+            data = os.pread(self.file.fileno(), count, self.start + offset)
+            if len(data) == count:
+                return data
+        return super().read(offset, count)
+
+    def expect(self, start: int, stop: int) -> None:
+        # Linux stops reading ahead at a page that it has. So in a file that is otherwise still on
+        # the disk, the pages that were fetched for their headers would halve the speed.
+        if self.thread_safe and start < stop and hasattr(os, "RWF_NOWAIT"):
+            start, size = self.start + start, stop - start
+            with suppress(OSError):  # Not every file system can tell.
+                if not any(self._is_cached(start + size // 13 * i) for i in (1, 5, 9, 12)):
+                    os.posix_fadvise(self.file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+
+    def _is_cached(self, position: int) -> bool:
+        try:
+            return bool(os.preadv(self.file.fileno(), [bytearray(1)], position, os.RWF_NOWAIT))
+        except BlockingIOError:
+            return False
+
+    def read_many(self, pieces: list[Piece]) -> None:
+        # Where only headers lie between the pieces, one call can read them all.
+        if self.thread_safe and 1 < len(pieces) <= _MAX_BUFFERS // 2:
+            gaps = [b - a - len(out) for (a, out), (b, _) in pairwise(pieces)] + [0]
+            if min(gaps) >= 0 and max(gaps) <= _MAX_GAP:
+                waste = memoryview(bytearray(_MAX_GAP))
+                buffers: list[Any] = []
+                for (_, out), gap in zip(pieces, gaps, strict=True):
+                    buffers += out.data, waste[:gap]
+                count = os.preadv(self.file.fileno(), buffers, self.start + pieces[0][0])
+                if count == sum(map(len, buffers)):
+                    return
+        super().read_many(pieces)
+
+
+class SourceFile(io.RawIOBase):
+    """A source as a file, for libraries that need one."""
+
+    def __init__(self, source: Source) -> None:
+        self.source, self.position = source, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self.position, self.source.size)[whence]
+        if position < 0:
+            raise OSError(f"offset {position} is before the start")
+        self.position = position
+        return position
+
+    def read(self, size: int = -1) -> bytes:
+        data = self.source.read(self.position, self.source.size if size < 0 else size)
+        self.position += len(data)
+        return data
+
+
+def is_url(location: object) -> bool:
+    """Whether `location` is for fsspec, such as "s3://..." or "simplecache::https://..."."""
+    if not isinstance(location, str) or "://" not in location:
+        return False
+    return bool(re.match(r"[A-Za-z][\w+.:-]+://", location))
+
+
+def local_path(location: Any) -> Any:
+    """Return the path of a file:// URL, and anything else as it is."""
+    if isinstance(location, str) and location.startswith("file://"):
+        return require("fsspec", "url").core.url_to_fs(location)[1]
+    return location
+
+
+def _is_plain(file: Any) -> bool:
+    """Whether the descriptor of `file` holds the same bytes, as that of a gzip file does not."""
+    return type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO
+
+
+def as_bytes(buffer: Any) -> NDArray[np.uint8]:
+    """View any buffer as bytes. One with gaps is copied."""
+    if isinstance(buffer, np.ndarray):
+        return np.ascontiguousarray(buffer).reshape(-1).view(np.uint8)
+    try:
+        view = memoryview(buffer)
+    except TypeError:
+        kind = type(buffer).__name__
+        raise TypeError(f"expected a path, URL, binary file or buffer, not {kind}") from None
+    return np.frombuffer(view if view.c_contiguous else view.tobytes(), np.uint8)
+
+
+@contextmanager
+def open_source(source: Any, mmap: bool, whole: bool, vet: Vet) -> Iterator[Source]:
+    """Open a path, URL, binary file or buffer. `whole` says that all of it will be read.
+
+    A stream that cannot seek is first copied to a temporary file. `vet(name, head)` sees its
+    start, and can raise to spare that.
+    """
+    with ExitStack() as stack:
+        source = local_path(source)
+        if is_url(source):
+            name = re.sub(r"(?<=://)[^/]*@|\?.*", "", source)  # These parts can hold passwords.
+            if mmap:
+                raise ValueError(f"mmap=True needs a local file, and {name} is a URL")
+            try:
+                file, path = _open_url(source, whole, stack)
+            except FileNotFoundError as error:  # fsspec gives a part of the URL, or its password.
+                raise FileNotFoundError(
+                    errno.ENOENT, "Not found, or not reachable", name
+                ) from error
+        elif isinstance(source, str | os.PathLike):
+            name = path = os.fsdecode(source)
+            file = stack.enter_context(open(path, "rb", buffering=0))
+        elif hasattr(source, "read") and not isinstance(source, MemoryMap):
+            name = source.name if isinstance(getattr(source, "name", 0), str) else "<file>"
+            file, path = source, None
+            if isinstance(file.read(0), str):
+                raise TypeError(f"{name} is open as text; open it with mode 'rb'")
+        else:
+            yield MemorySource(as_bytes(source), "<buffer>")
+            return
+
+        opened: Source
+        if mmap and not (_can_seek(file) and type(getattr(file, "raw", file)) is io.FileIO):
+            raise ValueError(f"mmap=True needs an ordinary local file, and {name} is not one")
+        if mmap or type(file) is io.BytesIO:
+            file.flush()
+            memory = map_open_file(file) if mmap else as_bytes(file.getvalue())
+            opened = MemorySource(memory[file.tell() :], name)
+            opened.file, opened.start = file, file.tell()
+        elif _can_seek(file):
+            opened = FileSource(file, name)
+        else:
+            file, path = _fetch(partial(_spool, file, partial(vet, name)), stack)
+            opened = FileSource(file, name)
+        opened.path = path
+        yield opened
+
+
+def _open_url(url: str, whole: bool, stack: ExitStack) -> tuple[Any, str | None]:
+    system, path = require("fsspec", "url").core.url_to_fs(url)
+    if not whole:
+        # With no cache, each read is a request for just those bytes.
+        file = stack.enter_context(system.open(path, "rb", cache_type="none"))
+        with suppress(ValueError):  # The server does not give parts of a file.
+            file.seek(1)
+            file.read(1)
+            file.seek(0)
+            return file, None
+    return _fetch(partial(system.get_file, path), stack)
+
+
+def _can_seek(file: Any) -> bool:
+    # Decompressors seek by starting again, which is slow, and fails over a pipe.
+    if type(file).__module__ in ("gzip", "bz2", "lzma", "zipfile"):
+        return False
+    try:
+        return bool(file.seekable())
+    except AttributeError:
+        return False
+
+
+@contextmanager
+def scratch_path() -> Iterator[str]:
+    """Yield a path for a temporary file, which is removed afterwards."""
+    import tempfile
+
+    with tempfile.TemporaryDirectory(prefix="ndload-") as folder:
+        yield os.path.join(folder, "copy")
+
+
+def _fetch(write: Callable[[str], object], stack: ExitStack) -> tuple[Any, str]:
+    """Have `write(path)` make a temporary file, and return it open, with its path."""
+    path = stack.enter_context(scratch_path())
+    write(path)
+    return stack.enter_context(io.FileIO(path)), path
+
+
+def _spool(file: Any, vet: Callable[[bytes], object], path: str) -> None:
+    import shutil
+
+    head = b""
+    while len(head) < HEAD_SIZE and (more := file.read(HEAD_SIZE - len(head))):
+        head += more
+    vet(head)
+    with open(path, "wb") as copy:
+        copy.write(head)
+        shutil.copyfileobj(file, copy, 1 << 20)

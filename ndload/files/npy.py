@@ -1,0 +1,130 @@
+"""NumPy's .npy format, with the spellings of bfloat16 that MXNet 2 adds."""
+
+from __future__ import annotations
+
+import ast
+import io
+from collections.abc import Callable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._base.arrays import bfloat16
+from ndload._core.base.errors import FormatError
+from ndload._core.files.blocks import Block
+from ndload.files.container import Container
+from ndload.files.inputs import Source
+from ndload.files.ndarray_file import MAX_RANK, is_possible
+from ndload.files.payload import write_values
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+MAGIC = b"\x93NUMPY"
+# NumPy's own limit, above which parsing the header is not safe.
+MAX_HEADER = 10_000
+_BFLOAT16 = [("bfloat16", "<u2")]
+
+
+class NpyBlock(Block):
+    """The values of an npy. In Fortran order, the block is the transpose of `shape`."""
+
+    header: bytes
+    fortran: bool
+
+    def arrange(self, array: NDArray[Any], view: bool) -> NDArray[Any]:
+        """Put the elements of a block that was read in C order where they belong."""
+        if not view and not array.dtype.isnative:
+            array = array.byteswap(inplace=True).view(array.dtype.newbyteorder("="))
+        return array.reshape(self.shape[::-1]).T if self.fortran else array
+
+
+class NpyFile(Container):
+    """One array with no name."""
+
+    format = "npy"
+
+    def __init__(self, source: Source) -> None:
+        block = read_block(source.read, 0, source.size, f"{source.name}: array 0")
+        super().__init__(source, [block], None)
+        self.end = block.offset + block.nbytes
+
+    def read_blocks(self, blocks: list[Any], view: bool, mapped: bool) -> list[Any]:
+        arrays = super().read_blocks(blocks, view, mapped)
+        return [block.arrange(array, view) for block, array in zip(blocks, arrays, strict=True)]
+
+
+def read_header(read: Callable[[int, int], bytes], start: int, label: str) -> bytes:
+    """Return everything before the values of the npy at `start`."""
+    head = read(start, 128)  # Most headers have this size.
+    width = 2 if head[6:7] == b"\x01" else 4
+    length = int.from_bytes(head[8 : 8 + width], "little")
+    size = 8 + width + length
+    if len(head) >= 8 and (head[:6] != MAGIC or not 1 <= head[6] <= 3):
+        problem = f"expected an npy of version 1 to 3, found the bytes {head[:8]!r}"
+    elif length > MAX_HEADER:
+        problem = f"expected an npy header of at most {MAX_HEADER} bytes, found {length}"
+    elif len(header := head[:size] if size <= 128 else read(start, size)) < size:
+        problem = f"the npy header needs {size} bytes, but only {len(header)} remain (truncated)"
+    else:
+        return header
+    raise FormatError(f"{label}, offset {start}: {problem}.")
+
+
+def read_block(read: Callable[[int, int], bytes], start: int, size: int, label: str) -> NpyBlock:
+    """Describe the npy of `size` bytes at `start`. `read(offset, count)` returns bytes."""
+    header = read_header(read, start, label)
+    try:
+        shape, dtype, fortran = _parse(header)
+    except ValueError as error:
+        raise FormatError(f"{label}, offset {start}: {error}.") from None
+    block = NpyBlock(start + len(header), shape, dtype)
+    block.header, block.fortran = header, fortran
+    if block.nbytes > size - len(header):
+        raise FormatError(
+            f"{label}, offset {block.offset}: {dtype} of shape {shape} needs {block.nbytes} bytes, "
+            f"but only {size - len(header)} remain. "
+            "The file looks truncated; copy or write it again."
+        )
+    return block
+
+
+@lru_cache(256)
+def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
+    text = header[10 if header[6] == 1 else 12 :]
+    try:
+        fields = ast.literal_eval(text.decode("utf-8" if header[6] == 3 else "latin-1"))
+        descr, fortran, shape = fields["descr"], fields["fortran_order"], fields["shape"]
+        dtype = bfloat16() if descr in (_BFLOAT16, "<b2") else np.lib.format.descr_to_dtype(descr)
+    except Exception:  # Both parsers raise many kinds, MemoryError and SyntaxError among them.
+        raise ValueError(f"expected an npy header, found {text.rstrip()[:200]!r}") from None
+    if dtype.hasobject:
+        raise ValueError("expected numbers, found pickled Python objects, which ndload never opens")
+    if dtype.itemsize == 0 or dtype.shape:
+        raise ValueError(f"expected a dtype of single values, found {dtype}")
+    if not (
+        type(shape) is tuple
+        and all(type(dim) is int and dim >= 0 for dim in shape)
+        and is_possible(shape, dtype)
+    ):
+        raise ValueError(
+            f"expected a shape of at most {MAX_RANK} dimensions and under 2**63 bytes, "
+            f"found {shape!r:.200}"
+        )
+    return shape, dtype, bool(fortran)
+
+
+def write_npy(write: Callable[[Any], object], array: NDArray[Any]) -> None:
+    """Write an array in C order."""
+    write(_header(array.shape, array.dtype))
+    write_values(write, array, array.dtype)
+
+
+@lru_cache(256)
+def _header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
+    descr = _BFLOAT16 if dtype.name == "bfloat16" else np.lib.format.dtype_to_descr(dtype)
+    file = io.BytesIO()
+    fields = {"descr": descr, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, fields)
+    return file.getvalue()

@@ -1,0 +1,190 @@
+"""Edge lists: text files with one edge on each line."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._base.threads import parse_in_threads, run_all
+from ndload._core.base.errors import FormatError
+from ndload._core.base.pool import Pool
+from ndload._core.graph import numbering
+from ndload._core.graph.edge_parser import parse_edges
+from ndload.text.chunks import Chunk, Path, check_path, read_chunks, show
+from ndload.text.spill import collect
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.graph.edge_layout import EdgeLayout
+
+    Ids = NDArray[np.int64]
+
+
+class _NeedsWords(FormatError):
+    """An id is all digits, but an int64 would not keep it: it is too long or starts with 0."""
+
+
+def read_edge_list(
+    path: Path,
+    *,
+    delimiter: str | None = None,
+    header: bool | None = None,
+    columns: Sequence[int | str] | None = None,
+    id_type: type[int] | type[str] | None = None,
+    comments: bool | None = None,
+) -> tuple[Ids, Ids, NDArray[Any]]:
+    """Read a file with one edge on each line, plain or gzip. Return `(src, dst, node_ids)`.
+
+    `src` and `dst` number the nodes from 0, and `node_ids[i]` is node i's id in the file. Integer
+    ids are numbered in ascending order, and words in order of first appearance. Further columns
+    are ignored.
+
+    What is left as None is found from the first lines:
+
+    - `delimiter`: one character; `" "` stands for any run of spaces and tabs.
+    - `header`: whether the first row names the columns.
+    - `columns`: the positions or names of the source and the target column.
+    - `id_type`: `int` or `str`.
+    - `comments`: whether lines that start with `#` or `%` are skipped.
+    """
+    from ndload.graph.edge_layout import find_layout, header_or_edge
+
+    check_path(path)
+    if not isinstance(header, bool | None):
+        raise TypeError(f"header must be True, False or None, not {header!r}")
+    if columns is not None and not _is_pair(columns):
+        raise ValueError(f"columns must be two names, or two positions from 0, not {columns!r}")
+    if id_type not in (None, int, str):
+        raise ValueError(f"id_type must be int, str or None, not {id_type!r}")
+    if os.path.isdir(path):
+        raise IsADirectoryError(f"{path} is a folder; name the edge list in it")
+    chunks = read_chunks(path)
+    for first in chunks:
+        if layout := find_layout(first, delimiter, header, columns, comments):
+            break
+    else:
+        raise FormatError(f"{path}: the file has no edges")
+    rest = itertools.chain([first.from_line(layout.first_line)], chunks)
+    if id_type is str or (id_type is None and layout.words):
+        src, dst, ids = _read_words(path, rest, layout)
+        # A header that was not recognised leaves two nodes that are in no other edge.
+        if layout.maybe_header and len(src) > 1 and min(src[1:].min(), dst[1:].min()) > 1:
+            raise header_or_edge(path, layout.first_line, ids[:2].tolist())
+        return src, dst, ids
+    try:
+        return _read_integers(path, rest, layout)
+    except _NeedsWords as error:
+        if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
+            raise FormatError(*error.args) from None
+    return read_edge_list(
+        path, delimiter=delimiter, header=header, columns=columns, id_type=str, comments=comments
+    )
+
+
+def _is_pair(columns: Any) -> bool:
+    if isinstance(columns, str) or np.shape(columns) != (2,):
+        return False
+    return all(
+        isinstance(c, str) or (isinstance(c, int | np.integer) and 0 <= c < 1e6) for c in columns
+    )
+
+
+def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
+    out = pool.empty((2, chunk.num_lines), np.int64)
+    if not chunk.text:
+        return out
+    delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
+    count, bad = parse_edges(
+        chunk.text, delimiter, layout.comments, layout.source, layout.target, words, out
+    )
+    if bad is None:
+        return out[:, :count]
+    field = chunk.text[bad[0] : bad[1]]
+    if not field:
+        separator = repr(layout.delimiter) if delimiter else "blanks"
+        raise chunk.error(
+            bad[0],
+            f"an id is missing. An edge needs one in column {layout.source + 1} and one in column "
+            f"{layout.target + 1}, with {separator} between columns.",
+        )
+    error = chunk.error(
+        bad[0],
+        f"the id {show(field)} is not a plain 64-bit integer, as the others are. "
+        "Pass id_type=str to read all ids as words.",
+    )
+    raise _NeedsWords(*error.args) if re.fullmatch(rb"-?\d+", field) else error
+
+
+def _join(path: Path, pieces: Iterator[tuple[float, Sequence[Ids]]]) -> list[Ids]:
+    ends = collect(pieces, math.inf)
+    if not len(ends[0]):
+        raise FormatError(f"{path}: the file has no edges")
+    return ends
+
+
+def _read_words(
+    path: Path, chunks: Iterator[Chunk], layout: EdgeLayout
+) -> tuple[Ids, Ids, NDArray[Any]]:
+    pool, numbers = Pool(), numbering.Numbering()
+
+    def pieces() -> Iterator[tuple[float, Sequence[Ids]]]:
+        for chunk, ids in parse_in_threads(lambda c: (c, _parse(c, layout, True, pool)), chunks):
+            numbers.add_words(chunk.text, ids)
+            yield chunk.progress, list(ids)
+
+    src, dst = _join(path, pieces())
+    try:
+        # Objects, since a fixed-width dtype would make every id as long as the longest.
+        return src, dst, np.array([word.replace('""', '"') for word in numbers.words()], object)
+    except UnicodeDecodeError as error:
+        raise FormatError(
+            f"{path}: the id {show(error.object)} is not UTF-8. Save the file as UTF-8."
+        ) from None
+
+
+def _read_integers(path: Path, chunks: Iterator[Chunk], layout: EdgeLayout) -> tuple[Ids, Ids, Ids]:
+    pool = Pool()
+    bounds: list[int] = []
+
+    def parse(chunk: Chunk) -> tuple[float, Sequence[Ids]]:
+        ids = _parse(chunk, layout, False, pool)
+        if ids.size:
+            bounds.extend((int(ids.min()), int(ids.max())))
+        return chunk.progress, list(ids)
+
+    src, dst = _join(path, parse_in_threads(parse, chunks))
+    return src, dst, _renumber(src, dst, min(bounds), max(bounds))
+
+
+def _renumber(src: Ids, dst: Ids, lowest: int, highest: int) -> Ids:
+    """Replace each id by its rank, in place, and return the distinct ids in order."""
+    threads = 2 if len(src) > 1 << 17 else 1
+    span = highest - lowest + 1
+    if span > 4 * len(src):  # Tables over the whole range would take more memory than the edges.
+        return _renumber_sparse([src, dst], threads)
+    seen = np.zeros(span, np.uint8)
+    run_all(lambda ids: numbering.mark(ids, lowest, seen), (src, dst), threads)
+    node_ids = np.flatnonzero(seen) + lowest
+    if lowest != 0 or len(node_ids) < span:
+        ranks = np.empty(span, np.int32 if len(node_ids) < 2**31 else np.int64)
+        ranks[node_ids - lowest] = np.arange(len(node_ids))
+        run_all(lambda ids: numbering.replace(ids, lowest, ranks), (src, dst), threads)
+    return node_ids
+
+
+def _renumber_sparse(ends: list[Ids], threads: int) -> Ids:
+    """Number the ids through a hash table for each thread, and then merge the numberings."""
+    hashed = [numbering.Numbering() for _ in range(threads)]
+    run_all(lambda end: hashed[end % threads].add_integers(ends[end]), (0, 1), threads)
+    found = [each.integers() for each in hashed]
+    node_ids, ranks = np.unique(np.concatenate(found), return_inverse=True)
+    tables = ranks, ranks[len(found[0]) :]
+    run_all(lambda end: numbering.replace(ends[end], 0, tables[end % threads]), (0, 1), threads)
+    return node_ids

@@ -1,0 +1,117 @@
+"""Which part of an image goes into a batch: resizing, padding, cropping and mirroring."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ndload._core.images.pixels import with_border
+from ndload.images.codec import resize, with_shorter_edge
+
+if TYPE_CHECKING:
+    from ndload.images.codec import Image
+
+Draw = Callable[[], float]  # Gives a uniform number in [0, 1).
+
+# MXNet's `inter_method`: OpenCV's five methods, and two ways to choose among them.
+LINEAR, CUBIC, AREA, OPENCV_METHODS, BY_DIRECTION, AT_RANDOM = 1, 2, 3, 5, 9, 10
+BOX_ATTEMPTS = 10
+
+
+class Geometry(NamedTuple):
+    """The settings. `areas` and `ratios` are the ranges of a random resized crop, if any."""
+
+    height: int
+    width: int
+    shorter_edge: int | None
+    pad: int
+    fill_value: int
+    rand_crop: bool
+    areas: tuple[float, float] | None
+    ratios: tuple[float, float]
+    mirror_chance: float
+    method: int
+
+    def validate(self) -> None:
+        """Raise ValueError, in the words of ImageRecordIter's arguments, for a bad setting."""
+        if self.method not in (*range(OPENCV_METHODS), BY_DIRECTION, AT_RANDOM):
+            raise ValueError(f"inter_method must be 0 to 4, 9 or 10, not {self.method!r}")
+        if self.areas and not 0 < self.areas[0] <= self.areas[1] <= 1:
+            raise ValueError(
+                f"min_random_area and max_random_area must be a range in (0, 1], not {self.areas}"
+            )
+        if self.areas and not 0 < self.ratios[0] <= self.ratios[1] < math.inf:
+            raise ValueError(
+                f"min_aspect_ratio and max_aspect_ratio must be a range above 0, not {self.ratios}"
+            )
+
+    def spare_scale(self, height: int, width: int) -> float:
+        """By how much an image can be made smaller and still need no enlarging."""
+        if self.shorter_edge:
+            return min(height, width) / self.shorter_edge
+        if not self.areas or self.pad:
+            return 1
+        area = self.areas[0] * height * width
+        least_height = min(height, width / self.ratios[0], math.sqrt(area / self.ratios[1]))
+        least_width = min(width, height * self.ratios[1], math.sqrt(area * self.ratios[0]))
+        return min(least_height / self.height, least_width / self.width)
+
+    def rescale(self, image: Image, draw: Draw) -> Image:
+        """Apply `shorter_edge`."""
+        assert self.shorter_edge
+        rows, columns, _ = image.shape
+        return self._resize(image, *with_shorter_edge(rows, columns, self.shorter_edge), draw)
+
+    def crop(self, image: Image, draw: Draw) -> tuple[Image, int, int, bool]:
+        """Return an image, the top and left of the part of it to use, and whether to mirror."""
+        mirror = draw() < self.mirror_chance
+        if self.pad:
+            image = with_border(image, self.pad, self.fill_value)
+        rows, columns, _ = image.shape
+        if self.areas:
+            box = image[_random_box(rows, columns, self.areas, self.ratios, draw)]
+            image = np.ascontiguousarray(self._resize(box, self.height, self.width, draw))
+            return image, 0, 0, mirror
+        if rows < self.height:
+            image = self._resize(image, self.height, columns * self.height // rows, draw)
+            rows, columns, _ = image.shape
+        if columns < self.width:
+            image = self._resize(image, rows * self.width // columns, self.width, draw)
+            rows, columns, _ = image.shape
+        down, across = rows - self.height, columns - self.width
+        if self.rand_crop:
+            return image, int(draw() * (down + 1)), int(draw() * (across + 1)), mirror
+        return image, down // 2, across // 2, mirror
+
+    def _resize(self, image: Image, height: int, width: int, draw: Draw) -> Image:
+        method = self.method
+        if method == AT_RANDOM:
+            method = int(draw() * OPENCV_METHODS)
+        elif method == BY_DIRECTION:
+            rows, columns, _ = image.shape
+            if height > rows and width > columns:
+                method = CUBIC
+            else:
+                method = AREA if height < rows and width < columns else LINEAR
+        return resize(image, height, width, method)
+
+
+def _random_box(
+    rows: int, columns: int, areas: tuple[float, float], ratios: tuple[float, float], draw: Draw
+) -> tuple[slice, slice]:
+    """A box of uniform area and log-uniform ratio of width to height, in a uniform place."""
+    for _ in range(BOX_ATTEMPTS):
+        area = rows * columns * (areas[0] + draw() * (areas[1] - areas[0]))
+        ratio = ratios[0] * (ratios[1] / ratios[0]) ** draw()
+        height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+        if 0 < height <= rows and 0 < width <= columns:
+            top, left = int(draw() * (rows - height + 1)), int(draw() * (columns - width + 1))
+            break
+    else:  # The largest central box whose ratio is in range.
+        height = max(1, min(rows, round(columns / ratios[0])))
+        width = max(1, min(columns, round(rows * ratios[1])))
+        top, left = (rows - height) // 2, (columns - width) // 2
+    return slice(top, top + height), slice(left, left + width)

@@ -1,0 +1,151 @@
+"""A RecordIO file of labelled images, as a data set."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._core.base.errors import FormatError
+from ndload._core.datasets.records import IRHeader
+from ndload.datasets.recordio.file import RecordFile
+from ndload.images.codec import Decoder
+from ndload.text.chunks import Path
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
+
+    from ndload.images.codec import Image
+
+LABEL_SCAN_STEP = 1 << 16
+
+
+class ImageRecords:
+    """A sequence of (RGB uint8 array, label), which any loader can use as a data set.
+
+    A label is a float32 or a float32 vector, or of `label_dtype` if that is given. A file in the
+    InsightFace layout yields only its images, each with its identity as an int64. `transform` is
+    applied to each image. `index` is as for `RecordFile`.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        index: Path | None = None,
+        *,
+        transform: Callable[[Image], Any] | None = None,
+        label_dtype: DTypeLike | None = None,
+    ) -> None:
+        self.records = RecordFile(path, index)
+        self.transform = transform
+        self._first_identity = _first_identity_key(self.records)
+        self.is_faces = self._first_identity is not None
+        self._positions = None
+        if self._first_identity is not None:
+            keys = self.records.keys
+            self._positions = np.flatnonzero((keys > 0) & (keys < self._first_identity))
+        if label_dtype is None:
+            label_dtype = np.int64 if self.is_faces else np.float32
+        self.label_dtype = np.dtype(label_dtype)
+        if self.label_dtype.kind not in "iuf":
+            raise TypeError(f"label_dtype must be an integer or a float, not {self.label_dtype}")
+
+    def __len__(self) -> int:
+        return len(self.records if self._positions is None else self._positions)
+
+    def __getitem__(self, sample: int) -> tuple[Any, Any]:
+        if not -len(self) <= operator.index(sample) < len(self):
+            raise IndexError(f"no image {sample}: {self.records.path} has {len(self)}")
+        position = self.positions(operator.index(sample))
+        header, body = self.records.unpack(position)
+        image = self.decode(position, body, Decoder(3)).copy()  # Aligned, as frameworks expect.
+        label = self.cast_labels(np.array([self.label_of(header)], np.float32), [position])[0]
+        return (self.transform(image) if self.transform else image), label
+
+    def __repr__(self) -> str:
+        return f"<ImageRecords {self.records.path!r}: {len(self)} images>"
+
+    def positions(self, samples: Any) -> Any:
+        """Return the position in `records` of a sample, or of each in an array."""
+        return samples if self._positions is None else self._positions[samples]
+
+    def decode(self, position: int, body: memoryview, decoder: Decoder) -> Image:
+        """Return the image in the body of one of `records`."""
+        try:
+            return decoder.decode(body)
+        except FormatError as error:
+            raise FormatError(f"{self.records.place(position)}: {error}") from None
+
+    def label_of(self, header: IRHeader) -> Any:
+        """Return the label in a header, which for a face is its identity alone."""
+        return header.label[0] if self.is_faces and header.flag else header.label
+
+    def cast_labels(self, labels: NDArray[Any], positions: Any) -> NDArray[Any]:
+        """Return these records' labels as `label_dtype`. Only a fraction may be rounded."""
+        if labels.dtype == self.label_dtype:
+            return labels
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = labels.astype(self.label_dtype)
+        changed = cast != labels
+        if self.label_dtype.kind == "f":
+            changed &= labels == np.floor(labels)
+        if changed.any():
+            row = np.argwhere(changed)[0, 0]
+            raise FormatError(
+                f"{self.records.place(positions[row])}: {self.label_dtype} cannot hold the label "
+                f"{labels[row].tolist()}; pass another label_dtype"
+            )
+        return cast
+
+    @cached_property
+    def num_classes(self) -> int | None:
+        """One more than the highest label, or None if the labels are not class numbers.
+
+        A face data set lists its identities. For any other, every record's header is read.
+        """
+        count, positions = 0, self.positions(np.arange(len(self)))
+        if self._first_identity is not None:
+            identities = np.flatnonzero(self.records.keys >= self._first_identity)
+            if count := len(identities):
+                # Identities can skip numbers, so look at the first image of each and at the last.
+                keys = self.records.keys[positions]
+                spans = (self.records.unpack(each)[0].label for each in identities.tolist())
+                firsts = np.array([np.ravel(span)[0] for span in spans], np.float64)
+                firsts = firsts[(firsts > 0) & (firsts < self._first_identity)].astype(np.int64)
+                positions = positions[np.isin(keys, np.append(firsts, keys.max(initial=0)))]
+        for start in range(0, len(positions), LABEL_SCAN_STEP):
+            run = positions[start : start + LABEL_SCAN_STEP]
+            headers = self.records.headers(run)
+            labels = headers["label"]
+            if not self.is_faces and (headers["flag"] > 1).any():
+                return None
+            for row in np.flatnonzero(headers["flag"]).tolist():
+                labels[row] = self.records.unpack(run[row])[0].label[0]
+            if not (np.isfinite(labels) & (labels >= 0) & (labels == np.floor(labels))).all():
+                return None
+            count = max(count, int(labels.max()) + 1)
+        return count
+
+
+def _first_identity_key(records: RecordFile) -> int | None:
+    """Return the key after the last image's, or None if the layout is not InsightFace's.
+
+    In that layout key 0 has no body, and the label [A, B]. Keys below A are images, and keys from
+    A on, also with no body, each give the range of one identity's images.
+    """
+    keys = records.keys
+    zeros = np.flatnonzero(keys == 0)
+    if not len(zeros):
+        return None
+    header, body = records.unpack(int(zeros[0]))
+    if len(body) or header.flag < 2 or not 1 <= header.label[0] <= header.label[1] < 2**62:
+        return None
+    stored = int(header.label[0])
+    # float32 rounds A above 2**24. The true A is the first key near it that has no body.
+    error = int(np.spacing(header.label[0])) // 2 if stored >= 2**24 else 0
+    near = np.flatnonzero((keys >= stored - error) & (keys < stored + error))
+    empty = [keys[each] for each in near.tolist() if not len(records.unpack(each)[1])]
+    return int(min(empty, default=stored + error))

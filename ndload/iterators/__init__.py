@@ -1,1 +1,0 @@
-"""Batches, the plans that order them, the engine that loads them, and each iterator."""

@@ -1,0 +1,190 @@
+"""MXNet's language-model iterator, and its vocabulary builder."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload.arrays.nested import is_arrow
+from ndload.arrays.ragged import Ragged
+from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
+from ndload.engine.desc import DataDesc, Descriptors
+from ndload.sequences.bucket_iter import BucketIter
+from ndload.sequences.padded import PaddedRows, holding, scalar
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.sequences.padded import PaddedStep
+
+
+class BucketSentenceIter(BucketIter):
+    """Bucketed batches of sentences, in which each token's label is the next token.
+
+    Args:
+        sentences: Lists or arrays of token ids, a `Ragged` or an Arrow list column.
+        batch_size: The most sentences in one rank's batch.
+        buckets: As in `BucketIter`.
+        invalid_label: Pads the data and the labels, and is the label of a sentence's last token.
+        data_name: The name of the tokens.
+        label_name: The name of the labels.
+        dtype: By default the tokens' own, or int64 if that cannot hold `invalid_label`.
+        layout: "NT" or "TN".
+        init_states: `(name, shape)` pairs or descriptors. Each adds an array of zeros to every
+            batch's data. Its axis of `batch_size` entries follows the batch's number of rows.
+        **options: `max_tokens`, `pad_to_multiple`, `too_long` and the options of `BucketIter`.
+    """
+
+    def __init__(
+        self,
+        sentences: Any,
+        batch_size: int | None = None,
+        buckets: Any = None,
+        invalid_label: int = -1,
+        data_name: str = DATA_NAME,
+        label_name: str = LABEL_NAME,
+        dtype: Any = None,
+        layout: str = "NT",
+        *,
+        init_states: Any = None,
+        **options: Any,
+    ) -> None:
+        if "pad_value" in options:
+            raise TypeError(f"{type(self).__name__} pads with invalid_label, not with pad_value")
+        tokens = Ragged.from_list(sentences)
+        if dtype is None:
+            dtype = holding(invalid_label, tokens.dtype)
+        else:
+            dtype = DataDesc(data_name, (), dtype).dtype
+            _check_fit(tokens.values, dtype)
+        if tokens is not sentences and not is_arrow(sentences):  # It is a copy already.
+            tokens.values = tokens.values.astype(_storage(tokens.values, dtype), copy=False)
+        padding = scalar(invalid_label, dtype, "invalid_label")
+        states = init_states.items() if isinstance(init_states, Mapping) else init_states or ()
+        self._states = [_state(each, batch_size) for each in states]
+        names = [data_name, label_name, *(state.name for state in self._states)]
+        if len(set(names)) < len(names):
+            raise ValueError(f"the data, the labels and init_states need distinct names: {names}")
+        super().__init__(
+            {data_name: PaddedRows(tokens, data_name, self._pool, padding, layout)},
+            {label_name: PaddedRows(tokens, label_name, self._pool, padding, layout, skip=1)},
+            batch_size,
+            buckets=None if isinstance(buckets, list | tuple) and not buckets else buckets,
+            **options,
+        )
+        self.data_name, self.label_name = data_name, label_name
+        self.invalid_label, self.dtype, self.layout = invalid_label, dtype, layout
+
+    def _pad(self, steps: list[PaddedStep], seeds: tuple[int, ...]) -> list[DataBatch]:
+        batches = super()._pad(steps, seeds)
+        for state in self._states:
+            for batch in batches:
+                batch.data.append(np.zeros(_shape(state, len(batch.index)), state.dtype))
+        return batches
+
+    def _describe_batch(self, rows: int | None, width: int | None) -> Descriptors:
+        data, label = super()._describe_batch(rows, width)
+        return data + [state._replace(shape=_shape(state, rows)) for state in self._states], label
+
+
+def _check_fit(values: NDArray[Any], dtype: np.dtype[Any]) -> None:
+    """Raise if `dtype` would turn a token id into another."""
+    if values.dtype == dtype or values.size == 0:
+        return
+    if values.dtype.kind not in "iu":
+        with np.errstate(all="ignore"):
+            changed = values.astype(dtype) != values
+        # Fractions may lose digits in a narrower float, but ids may not.
+        if dtype.kind not in "biu":
+            changed &= values == np.round(values)
+        if changed.any():
+            raise ValueError(f"dtype {dtype} cannot hold the token {values[changed][0]} exactly")
+        return
+    for token in (int(values.min()), int(values.max())):
+        # A float that also holds the next integer towards 0 holds all that are smaller.
+        ids = np.array([token, token - np.sign(token)], values.dtype)
+        with np.errstate(over="ignore"):
+            if ids.astype(dtype).tolist() != ids.tolist():
+                raise ValueError(f"dtype {dtype} cannot hold token ids up to {token} exactly")
+
+
+def _storage(values: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+    """Return the type to keep tokens in. Fetching rows is bound by memory, so narrow is quick."""
+    if dtype != np.int64 or values.dtype.kind not in "iu" or values.ndim > 1:
+        return dtype
+    bits = np.bitwise_or.reduce(values)  # Negative if any token is.
+    return np.uint16 if 0 <= bits < 2**16 else np.int32 if 0 <= bits < 2**31 else dtype
+
+
+def _state(entry: Any, batch_size: int | None) -> DataDesc:
+    """Return the descriptor of an initial state, with None on its batch axis if it has one."""
+    desc = entry if isinstance(entry, DataDesc) else DataDesc(*entry)
+    if desc.layout is not None:
+        axis = desc.batch_axis
+    elif None in desc.shape:
+        axis = desc.shape.index(None)
+    elif batch_size in desc.shape:
+        # (layers, batch, hidden) is the usual shape of three sizes.
+        usual = len(desc.shape) == 3 and desc.shape[1] == batch_size
+        axis = 1 if usual else desc.shape.index(batch_size)
+    else:
+        return desc
+    shape = [None if at == axis else size for at, size in enumerate(desc.shape)]
+    layout = "L" * axis + "N" + "C" * (len(shape) - axis - 1) if axis else None
+    return desc._replace(shape=shape, layout=desc.layout or layout)
+
+
+def _shape(state: DataDesc, rows: int | None) -> Any:
+    return [rows if size is None else size for size in state.shape]
+
+
+class _Growing(dict[Any, int]):
+    """A vocabulary that numbers each new token."""
+
+    def __init__(self, invalid_key: Hashable, invalid_label: int, start_label: int) -> None:
+        self[invalid_key] = self.invalid_label = invalid_label
+        self.next_label = start_label
+
+    def __missing__(self, token: Hashable) -> int:
+        label = self[token] = self.next_label + (self.next_label == self.invalid_label)
+        self.next_label = label + 1
+        return label
+
+
+def encode_sentences(
+    sentences: Iterable[Iterable[Hashable]],
+    vocab: Mapping[Any, int] | None = None,
+    invalid_label: int = -1,
+    invalid_key: Hashable = "\n",
+    start_label: int = 0,
+    unknown_token: Hashable | None = None,
+) -> tuple[list[list[int]], Mapping[Any, int]]:
+    """Return sentences of tokens as lists of ids, and the vocabulary.
+
+    Without `vocab`, a new one starts as `{invalid_key: invalid_label}` and numbers tokens by first
+    appearance from `start_label`, with `unknown_token` last if it is given. A given `vocab` is not
+    changed: a token that it lacks gets the id of `unknown_token`, or is an error without that.
+    """
+    if vocab is None:
+        growing = _Growing(invalid_key, invalid_label, start_label)
+        encoded = [list(map(growing.__getitem__, sentence)) for sentence in sentences]
+        if unknown_token is not None:
+            growing[unknown_token]
+        return encoded, dict(growing)
+    if unknown_token is not None:
+        if unknown_token not in vocab:
+            raise ValueError(f"unknown_token {unknown_token!r} is not in vocab; give it an id")
+        unknown = vocab[unknown_token]
+        return [[vocab.get(token, unknown) for token in each] for each in sentences], vocab
+    encoded, known = [], dict(vocab)  # A defaultdict would grow.
+    for number, sentence in enumerate(sentences):
+        try:
+            encoded.append([known[token] for token in sentence])
+        except KeyError as error:
+            raise ValueError(
+                f"sentence {number} has the token {error}, which is not in vocab. "
+                "Pass unknown_token to have such tokens replaced"
+            ) from None
+    return encoded, vocab

@@ -1,0 +1,115 @@
+"""Decides which pieces of which sequences share a row."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ndload._core.engine.grouping import group_by_length
+from ndload._core.sequences.packing import best_fit, drawn_fit, shuffle_runs
+from ndload.engine.plans.length import histogram, too_long_error
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Ints = NDArray[np.int64]
+
+TOO_LONG = ("split", "truncate", "drop", "error")
+# Lengths with fewer pieces than RARE are joined into classes of about CLASS_SIZE.
+RARE, CLASS_SIZE = 4, 8
+
+
+class Packing:
+    """Row r has the places from `row_starts[r]` to `row_starts[r + 1]`, each for a class of pieces.
+
+    Those are fixed, so all epochs have as many rows and are as full. What changes is which piece
+    of a class takes which of its places. A class is one length, or a few close ones that are rare.
+    """
+
+    def __init__(self, offsets: Ints, capacity: int, too_long: str) -> None:
+        if too_long not in TOO_LONG:
+            raise ValueError(f"too_long must be one of {TOO_LONG}, not {too_long!r}")
+        begins, lengths = offsets[:-1], np.diff(offsets)
+        self.num_too_long = int(np.count_nonzero(lengths > capacity))
+        if self.num_too_long:
+            begins, lengths = _shorten(begins, lengths, capacity, too_long)
+        distinct, _ = histogram(lengths)
+        distinct = distinct[distinct > 0]
+        # Empty sequences form the first group, and are left out.
+        members, starts = group_by_length(lengths, np.append(0, distinct))
+        self._begins = begins[members[starts[1] :]]
+        del members, lengths
+        starts = starts[1:-1] - starts[1]
+        self._distinct, self._counts = distinct, np.diff(starts)
+        self.num_tokens = int(distinct @ self._counts)
+        rows, self._classes = _fit_classes(distinct, starts, capacity)
+        self.num_rows = _count(rows)
+        self._places, row_starts = group_by_length(rows, np.arange(self.num_rows, dtype=np.int64))
+        self.row_starts = row_starts[:-1]
+
+    def pieces(self, seed: int | None) -> tuple[Ints, Ints]:
+        """Return where each place's piece begins in the values, and its length."""
+        order = np.arange(len(self._places), dtype=np.int64)
+        if seed is not None:
+            shuffle_runs(order, self._classes, seed)
+        order = order[self._places]
+        lengths = np.repeat(self._distinct, self._counts)[order]
+        return self._begins[order], lengths
+
+
+def _fit(lengths: Ints, starts: Ints, capacity: int) -> Ints:
+    """Return each piece's row."""
+    rows = best_fit(lengths, starts, capacity)
+    # Without short pieces to plug the gaps, a search for exact fits may do better.
+    if _count(rows) > _most_rows(lengths, starts, capacity):
+        rows = min(rows, drawn_fit(lengths, starts, capacity), key=_count)
+    return rows
+
+
+def _fit_classes(lengths: Ints, starts: Ints, capacity: int) -> tuple[Ints, Ints]:
+    """Return each piece's row, and where the classes start.
+
+    A piece that alone has its length would never leave its row. Where many are like that, close
+    lengths share places of the longest's size, as far as 0.5% more rows allow.
+    """
+    rows = _fit(lengths, starts, capacity)
+    counts = np.diff(starts) * (lengths < capacity)  # A piece that fills a row has no neighbours.
+    if 10 * counts[counts < RARE].sum() <= counts.sum():
+        return rows, starts
+    allowed = _count(rows) * 201 // 200
+    if _count(rows) <= (most := _most_rows(lengths, starts, capacity)):
+        allowed = min(allowed, most)
+    spread = lengths @ counts // counts.sum() // 16
+    while spread > 1:
+        ends = (np.diff(starts // CLASS_SIZE) > 0) | (np.diff(lengths // spread, append=-1) != 0)
+        classes = starts[np.append(True, ends)]
+        if _count(looser := _fit(lengths[ends], classes, capacity)) <= allowed:
+            return looser, classes
+        spread //= 2
+    return rows, starts
+
+
+def _most_rows(lengths: Ints, starts: Ints, capacity: int) -> int:
+    """Return the most rows that would be over 99% full, or the fewest that hold the tokens."""
+    tokens = int(lengths @ np.diff(starts))
+    return max((100 * tokens - 1) // (99 * capacity), -(-tokens // capacity))
+
+
+def _count(rows: Ints) -> int:
+    return int(rows.max(initial=-1)) + 1
+
+
+def _shorten(begins: Ints, lengths: Ints, capacity: int, too_long: str) -> tuple[Ints, Ints]:
+    if too_long == "error":
+        raise too_long_error(
+            lengths, capacity, f"length={capacity}", "'split', 'truncate' or 'drop'"
+        )
+    if too_long == "drop":
+        return begins, np.where(lengths > capacity, 0, lengths)
+    if too_long == "truncate":
+        return begins, np.minimum(lengths, capacity)
+    pieces = -(-lengths // capacity)
+    skipped = (np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)) * capacity
+    rest = np.repeat(lengths, pieces) - skipped
+    return np.repeat(begins, pieces) + skipped, np.minimum(rest, capacity)

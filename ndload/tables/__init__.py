@@ -1,0 +1,1 @@
+"""CSV, LibSVM and MNIST files, and their iterators."""

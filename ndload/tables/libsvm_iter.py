@@ -1,0 +1,111 @@
+"""Sparse batches from LibSVM files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload.tables.libsvm_file import read_libsvm
+from ndload.tables.parsed import (
+    ParsedIter,
+    Shape,
+    as_shape,
+    check_paired,
+    iterator_options,
+    split_path,
+)
+from ndload.text.chunks import Path
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Reader = Callable[[Path], tuple[Any, Any]]
+
+
+class LibSVMIter(ParsedIter):
+    """Batches of the rows of a LibSVM file, which is parsed once. The data are csr arrays.
+
+    Args:
+        data_libsvm: A file, plain or gzip, or a folder of them.
+        data_shape: `(columns,)`. By default, as many as the largest index needs.
+        batch_size: The number of rows in one rank's batch.
+        label_libsvm: A file whose entries make csr labels. By default a row's label is the number
+            that starts its line.
+        label_shape: `(columns,)` of `label_libsvm`.
+        zero_based: Whether the first column has index 0, and not 1.
+        drop_weights: Whether a line may start with `label:weight`, as an unlabelled one seems to.
+        dtype: float32 or float64, for data and labels. By default float32, but a number that
+            would lose digits before its point is an error.
+        memory_limit: A result of more bytes than this goes to a mapped temporary file.
+        round_batch: True means `last_batch_handle="pad"`, and False means "keep".
+        **options: `shuffle`, `seed`, `last_batch_handle`, `num_parts`, `part_index`,
+            `num_threads`, `data_name` and `label_name`.
+    """
+
+    def __init__(
+        self,
+        data_libsvm: Path,
+        data_shape: Shape | None = None,
+        batch_size: int = 1,
+        label_libsvm: Path | None = None,
+        label_shape: Shape | None = None,
+        *,
+        zero_based: bool = True,
+        drop_weights: bool = False,
+        dtype: DTypeLike | None = None,
+        memory_limit: int | None = None,
+        round_batch: bool | None = None,
+        **options: Any,
+    ) -> None:
+        options = iterator_options(self, round_batch, options)
+        data_width, label_width = (
+            _width("data_shape", data_shape),
+            _width("label_shape", label_shape),
+        )
+        if not isinstance(zero_based, bool | np.bool_):
+            raise TypeError(f"zero_based must be True or False, not {zero_based!r}")
+
+        def reader(path: Path | None, width: int | None) -> tuple[Path | None, Reader]:
+            file, mode = split_path(path, "indexing_mode")
+            if mode not in (None, "0", "1"):
+                raise ValueError(f"indexing_mode must be 0 or 1, not {mode!r}")
+            return file, partial(
+                read_libsvm,
+                width=width,
+                zero_based=zero_based if mode is None else mode == "0",
+                drop_weights=drop_weights,
+                dtype=dtype,
+                memory_limit=memory_limit,
+            )
+
+        data_file, read_data = reader(data_libsvm, data_width)
+        label_file, read_label = reader(label_libsvm, label_width)
+        if label_file is None and label_width not in (None, 1):
+            raise ValueError(f"label_shape={label_shape} needs label_libsvm")
+        parse = partial(_parse, read_data, read_label)
+        super().__init__(parse, (data_file, label_file), batch_size, **options)
+
+
+def _parse(
+    read_data: Reader, read_label: Reader, data_libsvm: Path, label_libsvm: Path | None
+) -> tuple[Any, Any]:
+    data, label = read_data(data_libsvm)
+    if label_libsvm is not None:
+        label, leading = read_label(label_libsvm)
+        if not label.nnz and leading.any():
+            raise ValueError(
+                f"{label_libsvm} has no index:value entries. In a label file, those are the "
+                "labels, and the number that starts a line is ignored."
+            )
+        check_paired(data_libsvm, data, label_libsvm, label)
+    return data, label
+
+
+def _width(name: str, shape: Shape | None) -> int | None:
+    extents = as_shape(name, shape)
+    if extents is not None and len(extents) != 1:
+        raise ValueError(f"{name} must be (columns,), not {shape}")
+    return extents[0] if extents else None

@@ -1,0 +1,110 @@
+"""Looks at the first lines of a table to find its delimiter and tell numbers from words."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from ndload._core.base.errors import FormatError
+from ndload._core.text.lines import is_comment
+from ndload.text.chunks import Chunk
+
+SAMPLE_LINES = 50
+SAMPLE_BYTES = 1 << 15
+BLANKS = " "  # As a delimiter: any run of spaces and tabs.
+DELIMITERS = "\t;|,"  # Rarest in text first, which settles ties.
+# A number in anyone's spelling, whether or not it can be read.
+NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|infinity)", re.I)
+
+
+class Row(NamedTuple):
+    line: int
+    fields: list[str]
+
+
+def is_number(field: str) -> bool:
+    return NUMBER.fullmatch(field) is not None
+
+
+def counts_columns(fields: list[str]) -> bool:
+    """Whether these are 0, 1, 2, ..., perhaps after an empty field, as in a data frame's header."""
+    numbers = fields[not fields[0] :]
+    return bool(numbers) and all(field == str(i) for i, field in enumerate(numbers))
+
+
+def decode(line: bytes) -> str:
+    return line.decode(errors="replace")
+
+
+def first_lines(chunk: Chunk, skip_comments: bool = False) -> list[tuple[int, str]]:
+    """The numbers and the text of the first lines that are not blank."""
+    found: list[tuple[int, str]] = []
+    size = 0
+    for number, line in enumerate(chunk.lines(), chunk.first_line):
+        if line.strip(b" \t\r\n,;") and not (skip_comments and is_comment(line)):
+            found.append((number, decode(line)))
+            size += len(line)
+            if len(found) == SAMPLE_LINES or (size > SAMPLE_BYTES and len(found) > 4):
+                break
+    return found
+
+
+def split(path: str, lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
+    """Yield the rows that are not blank, with their fields stripped."""
+    taken: list[int] = []  # The lines of the current row.
+    padded = False  # Whether any line has had blanks that may be within a field.
+    blanks = " \t".replace(delimiter, "")
+
+    def feed() -> Iterator[str]:
+        nonlocal padded
+        for number, line in lines:
+            taken.append(number)
+            padded = padded or blanks[0] in line or blanks[-1] in line or '"' in line
+            yield line.strip(" \t\r\n").replace("\t", " ") if delimiter == BLANKS else line
+
+    try:
+        for fields in csv.reader(feed(), delimiter=delimiter, skipinitialspace=delimiter == BLANKS):
+            quoted_empty = fields == [""]  # A lone "" is a missing value, not a blank row.
+            if padded:
+                fields = [field.strip(" \t") for field in fields]
+            if any(fields) or (quoted_empty and delimiter != BLANKS):
+                yield Row(taken[0], fields)
+            taken.clear()
+    except csv.Error as error:
+        raise FormatError(f"{path}, line {taken[0]}: {error}") from None
+
+
+def usual_width(rows: list[Row]) -> int:
+    """The commonest number of fields. Titles come first, so later rows win a tie."""
+    return Counter(len(row.fields) for row in reversed(rows)).most_common(1)[0][0]
+
+
+def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str:
+    """Check the delimiter given, or choose the one that best splits the lines into numbers."""
+    if delimiter is not None:
+        if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
+            raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}")
+        return delimiter
+    scores: dict[str, tuple[float, int]] = {}
+    text = "".join(line for _, line in lines)
+    candidates = [each for each in DELIMITERS + BLANKS if each in text]
+    if len(candidates) == 1 and all(candidates[0] in line.strip() for _, line in lines):
+        return candidates[0]
+    for candidate in candidates:
+        try:
+            every = list(split("", lines, candidate))
+        except FormatError:
+            continue
+        rows = [row for row in every if len(row.fields) > 1]
+        if not rows or 2 * len(rows) < len(every):
+            continue
+        last = [row.fields for row in rows[-min(8, (len(every) + 1) // 2) :]]  # Not the header.
+        # Spaces also occur within fields, so they beat another delimiter only between numbers.
+        if candidate == BLANKS and scores and not all(map(is_number, last[-1][:2])):
+            continue
+        fields = [field for row in last for field in [*filter(None, row)][:32]]
+        width = usual_width(rows)
+        regular = sum(len(row.fields) == width for row in rows)
+        scores[candidate] = (sum(map(is_number, fields)) / len(fields), regular)
+    return max(scores, key=scores.__getitem__, default=",")

@@ -1,0 +1,99 @@
+"""Joins the pieces of a parse into arrays: in memory or, if too large, in temporary files."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from ndload._base.mapped import map_open_file
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+SURELY_FITS = 1 << 22  # Up to here, finding the limit would be a good part of the work.
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def default_memory_limit() -> int:
+    """A quarter of the machine's or the container's memory, divided among the local ranks."""
+    memory = 8 << 30  # Windows has no sysconf.
+    if hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    for path in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError), open(path, "rb") as file:
+            memory = min(memory, int(file.read()))
+    return memory // 4 // max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+
+
+def collect(
+    pieces: Iterable[tuple[float, Sequence[NDArray[Any]]]], memory_limit: float | None
+) -> list[NDArray[Any]]:
+    """Concatenate the first array of every piece, the second of every piece, and so on.
+
+    Each piece comes with the share of the input that has been read, which predicts the final size.
+    If that is over `memory_limit` bytes, the results are read-only maps of temporary files.
+    """
+    if isinstance(memory_limit, str):
+        raise TypeError(f"memory_limit is a number of bytes, not {memory_limit!r}")
+    outputs: list[_Output] = []
+    nbytes = 0
+    with ExitStack() as files:
+        for progress, arrays in pieces:
+            outputs = outputs or [_Output(array) for array in arrays]
+            nbytes += sum(array.nbytes for array in arrays)
+            if memory_limit is None and nbytes > SURELY_FITS * progress:
+                memory_limit = default_memory_limit()
+            spills = memory_limit is not None and nbytes > memory_limit * progress
+            for output, array in zip(outputs, arrays, strict=True):
+                if spills and output.file is None:
+                    import tempfile
+
+                    output.move_to(files.enter_context(tempfile.TemporaryFile(prefix="ndload-")))
+                output.append(array, progress)
+        return [output.finish() for output in outputs]
+
+
+class _Output:
+    """One growing array."""
+
+    def __init__(self, like: NDArray[Any]) -> None:
+        self.array = np.empty((0, *like.shape[1:]), like.dtype)
+        self.size = 0
+        self.file: BinaryIO | None = None
+
+    def move_to(self, file: BinaryIO) -> None:
+        held, self.array = self.array[: self.size], self.array[:0].copy()
+        self.file, self.size = file, 0
+        self.append(held, 1)
+
+    def append(self, piece: NDArray[Any], progress: float) -> None:
+        stop = self.size + len(piece)
+        if self.file is not None:
+            try:
+                self.file.write(np.ascontiguousarray(piece).data)
+                self.file.flush()
+            except OSError as error:
+                error.add_note("Parsed data goes to a temporary file. TMPDIR chooses its folder.")
+                raise
+        else:
+            if stop > len(self.array):
+                # Growing copies, but spare rows are free: their pages are never touched.
+                rows = math.ceil(stop * min(1.25 / progress, 4096))
+                larger = np.empty((max(rows, stop), *piece.shape[1:]), piece.dtype)
+                larger[: self.size] = self.array[: self.size]
+                self.array = larger
+            self.array[self.size : stop] = piece
+        self.size = stop
+
+    def finish(self) -> NDArray[Any]:
+        shape = (self.size, *self.array.shape[1:])
+        if self.file is None or not self.file.tell():
+            self.array.resize(shape, refcheck=False)
+            return self.array
+        # The file has no name, so the system frees it with the map, even if the process is killed.
+        return map_open_file(self.file).view(self.array.dtype).reshape(shape)
