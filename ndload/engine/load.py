@@ -1,0 +1,53 @@
+"""What a load is: the part of an iterator that turns a step into a batch."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from ndload.engine.desc import Descriptors
+
+Batch = TypeVar("Batch", covariant=True)
+
+
+class Step(NamedTuple):
+    """One rank's share of one step of a plan."""
+
+    index: NDArray[np.int64]  # type: ignore[assignment]  # the sample numbers, filler last
+    seed: int  # for every random choice in the batch
+    pad: int = 0  # how many of the samples are filler
+    bucket_key: int | None = None  # the length to pad to, if the plan is by length
+    epoch: int = 0
+
+
+class Load(ABC, Generic[Batch]):
+    """Makes batches. It knows nothing of ranks, positions or threads, and it pickles.
+
+    A batch depends on its step alone. The engine then sets a `DataBatch`'s `index`, `seed`, `pad`
+    and `bucket_key` from the step.
+    """
+
+    #: Whether several threads may load at once, and spend enough time outside the GIL to gain.
+    thread_safe = False
+    #: About how large one batch is. The engine asks for small ones in groups; None, for one by one.
+    step_bytes: int | None = None
+
+    @abstractmethod
+    def batch(self, step: Step) -> Batch:
+        """Return the batch of one step, in new memory."""
+
+    def batches(self, steps: Sequence[Step]) -> list[Batch]:
+        """Return `batch` of each step. A load overrides this if it can share work among them."""
+        return [self.batch(step) for step in steps]
+
+    def describe(self) -> Descriptors | None:
+        """Return the descriptors of the data and the labels, or None to have a batch looked at."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        """Free buffers and handles. Further use makes them again."""
