@@ -49,5 +49,5 @@ class Load(ABC, Generic[Batch]):
         """Return the descriptors of the data and the labels, or None to have a batch looked at."""
         return None
 
-    def close(self) -> None:  # noqa: B027
+    def close(self) -> None:
         """Free buffers and handles. Further use makes them again."""
