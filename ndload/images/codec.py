@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
     Image = NDArray[np.uint8]
 
+Encoded = bytes | memoryview
+
 MAX_PIXELS = 1 << 27
 JPEG_END = b"\xff\xd9"
 FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"]
@@ -54,7 +56,7 @@ class Decoder:
         self._shrink = shrink
         self._scratch = np.empty(0, np.uint8)
 
-    def decode(self, data: bytes | memoryview) -> Image:
+    def decode(self, data: Encoded) -> Image:
         """Raises FormatError if `data` is not a whole image of at most MAX_PIXELS."""
         kind, height, width = identify(data)
         check_size(height, width)
@@ -71,7 +73,7 @@ class Decoder:
         image = _imdecode(data, mode | cv2.IMREAD_IGNORE_ORIENTATION, kind)
         return image[:, :, None] if self._grey else image
 
-    def _decode_jpeg(self, data: bytes | memoryview, height: int, width: int) -> Image:
+    def _decode_jpeg(self, data: Encoded, height: int, width: int) -> Image:
         if len(self._scratch) < height * width * 3:
             # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth
             # more time. Starting at an odd address avoids that.
@@ -106,7 +108,7 @@ def with_shorter_edge(height: int, width: int, edge: int) -> tuple[int, int]:
     return height * edge // shorter, width * edge // shorter
 
 
-def identify(data: bytes | memoryview) -> tuple[str, int, int]:
+def identify(data: Encoded) -> tuple[str, int, int]:
     """Return the format, height and width of an encoded image, without decoding it."""
     if found := image_size(data):
         return found
@@ -123,14 +125,14 @@ def identify(data: bytes | memoryview) -> tuple[str, int, int]:
         ) from None
 
 
-def decode_bgr(data: bytes | memoryview, flags: int) -> Image:
+def decode_bgr(data: Encoded, flags: int) -> Image:
     """OpenCV's `imdecode`, with the size checked first and an error in place of None."""
     kind, height, width = identify(data)
     check_size(height, width)
     return _imdecode(data, flags, kind)
 
 
-def _imdecode(data: bytes | memoryview, flags: int, kind: str) -> Image:
+def _imdecode(data: Encoded, flags: int, kind: str) -> Image:
     cv2 = opencv()
     try:
         image: Image | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags)

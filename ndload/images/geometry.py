@@ -14,6 +14,8 @@ from ndload.images.codec import resize, with_shorter_edge
 if TYPE_CHECKING:
     from ndload.images.codec import Image
 
+    Crop = tuple[Image, int, int, bool]  # An image, the part's top and left, and whether to mirror.
+
 Draw = Callable[[], float]  # Gives a uniform number in [0, 1).
 
 # MXNet's `inter_method`: OpenCV's five methods, and two ways to choose among them.
@@ -60,12 +62,13 @@ class Geometry(NamedTuple):
         return min(least_height / self.height, least_width / self.width)
 
     def rescale(self, image: Image, draw: Draw) -> Image:
-        """Apply `shorter_edge`."""
-        assert self.shorter_edge
+        """Apply `shorter_edge`, if it is set."""
+        if not self.shorter_edge:
+            return image
         rows, columns, _ = image.shape
         return self._resize(image, *with_shorter_edge(rows, columns, self.shorter_edge), draw)
 
-    def crop(self, image: Image, draw: Draw) -> tuple[Image, int, int, bool]:
+    def crop(self, image: Image, draw: Draw) -> Crop:
         """Return an image, the top and left of the part of it to use, and whether to mirror."""
         mirror = draw() < self.mirror_chance
         if self.pad:

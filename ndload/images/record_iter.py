@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +9,16 @@ import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.base.errors import FormatError
-from ndload._core.images.pixels import MAX_CROPS, Canvas
 from ndload.engine.batch import DataBatch
-from ndload.engine.desc import DataDesc, Descriptors
+from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter, releases_gil
+from ndload.engine.load import Step
 from ndload.engine.options import last_batch_option
-from ndload.images.codec import Decoder, check_size, identify
+from ndload.images.codec import check_size
 from ndload.images.geometry import Geometry
 from ndload.images.labels import Labels
+from ndload.images.pipeline import ImageLayout, Pipeline, Values
+from ndload.images.record_load import RecordLoad
 from ndload.images.records import ImageRecords
 from ndload.text.chunks import Path
 
@@ -27,10 +28,6 @@ if TYPE_CHECKING:
     from ndload.images.codec import Image
 
 MAX_PAD = 4096
-GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
-# Up to this size, threads spend longer passing the GIL than they save in decoding a JPEG.
-TINY_PIXELS = 40 * 40
-PROBES = 8  # How many images are looked at to tell.
 
 # MXNet's keywords that tune its own machinery, and mean nothing here.
 IGNORED = "verbose", "prefetch_buffer", "shuffle_chunk_size", "shuffle_chunk_seed", "device_id"
@@ -103,7 +100,7 @@ class ImageRecordIter(IndexedIter):
         std_b: float = 1.0,
         scale: float = 1.0,
         dtype: DTypeLike | None = None,
-        layout: str = "NCHW",
+        layout: ImageLayout = "NCHW",
         data_name: str = "data",
         label_name: str = "softmax_label",
         round_batch: bool | None = None,
@@ -123,16 +120,12 @@ class ImageRecordIter(IndexedIter):
             )
         channels, height, width = shape
         check_size(height, width)
-        if layout not in ("NCHW", "NHWC"):
-            raise ValueError(f"layout must be 'NCHW' or 'NHWC', not {layout!r}")
-        self._shape = shape if layout == "NCHW" else (height, width, channels)
-        self._layout, self._data_name, self._label_name = layout, data_name, label_name
 
         boxed = min_random_area not in (None, 1) or max_random_area != 1 or max_aspect_ratio
         if (boxed or min_aspect_ratio) and not random_resized_crop:
             raise ValueError("a random area or aspect ratio needs random_resized_crop=True")
         areas = 0.08 if min_random_area is None else min_random_area, max_random_area
-        self._geometry = Geometry(
+        geometry = Geometry(
             height=height,
             width=width,
             shorter_edge=None if resize in (None, 0, -1) else whole_number("resize", resize),
@@ -144,107 +137,45 @@ class ImageRecordIter(IndexedIter):
             mirror_chance=1 if mirror else 0.5 if rand_mirror else 0,
             method=inter_method,
         )
-        self._geometry.validate()
-        means, stds = (mean_r, mean_g, mean_b)[:channels], (std_r, std_g, std_b)[:channels]
-        self._dtype, self._channels = np.dtype(dtype or np.float32), channels
-        _check_values(means, stds, scale, self._dtype)
-        self._means, self._gains = list(means), [scale / std for std in stds]
-        self._shrink_on_load = shrink_on_load
-        self._seed_aug = whole_number("seed_aug", seed_aug or 0)
-        self._transform = transform
-        self._wants_rng = transform is not None and _has_rng_parameter(transform)
+        values = Values(
+            means=(mean_r, mean_g, mean_b)[:channels],
+            stds=(std_r, std_g, std_b)[:channels],
+            scale=scale,
+            dtype=np.dtype(dtype or np.float32),
+        )
+        pipeline = Pipeline(
+            geometry, values, layout, shrink_on_load=shrink_on_load, transform=transform
+        )
 
         self.images = ImageRecords(path_imgrec, path_imgidx or None, label_dtype=label_dtype)
         if not len(self.images):
             raise FormatError(f"{path_imgrec}: the file or its index has no images")
-        self._labels = Labels(self.images, path_imglist, label_width)
+        self._load = RecordLoad(
+            self.images,
+            Labels(self.images, path_imglist, label_width),
+            pipeline,
+            batch_size,
+            data_name=data_name,
+            label_name=label_name,
+            seed_aug=whole_number("seed_aug", seed_aug or 0),
+        )
         super().__init__(len(self.images), batch_size, **options)
 
     def _suits_threads(self) -> bool:
-        return self._transform is None and super()._suits_threads() and not self._has_tiny_jpegs()
-
-    def _has_tiny_jpegs(self) -> bool:
-        images = self.images
-        for sample in range(0, len(images), len(images) // PROBES + 1):
-            try:
-                kind, height, width = identify(images.records.unpack(images.positions(sample))[1])
-            except FormatError:  # The batch that holds it will say so.
-                return False
-            if kind != "JPEG" or max(height * width, math.prod(self._shape) // 3) > TINY_PIXELS:
-                return False
-        return True
+        return super()._suits_threads() and self._load.thread_safe
 
     def _describe(self) -> Descriptors:
-        rows = self.batch_size
-        data = DataDesc(self._data_name, (rows, *self._shape), self._dtype, self._layout)
-        label = DataDesc(self._label_name, (rows, *self._labels.shape), self.images.label_dtype)
-        return [data], [label]
+        return self._load.describe()
+
+    def close(self) -> None:
+        """End the threads and free the buffers. Further use starts them again."""
+        super().close()
+        self._load.close()
 
     @releases_gil
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
         """Return the batch of the images numbered `index`."""
-        images = self.images
-        samples = np.asarray(index).tolist()
-        if samples and not 0 <= min(samples) <= max(samples) < len(images):
-            raise IndexError(f"{images.records.path} has images 0 to {len(images) - 1} only")
-        positions = images.positions(samples).tolist() if images.is_faces else samples
-        images.records.request(positions)
-        data = self._pool.empty((len(index), *self._shape), self._dtype)
-        headers = self._fill(data, positions, int(seed) + (self._seed_aug << 64))
-        ids = np.array([header.id for header in headers], np.uint64)
-        labels = self._labels.take(headers, ids, positions)
-        fields = [DataDesc(self._data_name, data.shape, data.dtype, self._layout)]
-        return DataBatch([data], {self._label_name: labels}, provide_data=fields, ids=ids)
-
-    def _fill(self, data: NDArray[Any], positions: list[int], seed: int) -> list[Any]:
-        """Put the images of these records into `data`, and return their headers."""
-        import random  # Its random() is promised to stay the same in every Python version.
-
-        images, geometry = self.images, self._geometry
-        draw = random.Random(seed).random
-        extras = {"rng": np.random.default_rng(seed)} if self._wants_rng else {}
-        canvas = Canvas(data, self._means, self._gains, self._layout == "NCHW")
-        shrink = geometry.spare_scale if self._shrink_on_load else None
-        # Each call that gives up the GIL may have to wait for it afterwards, so small images go to
-        # the canvas in groups. Each in a group needs a decoder, whose memory it is in.
-        decoders = [Decoder(self._channels, shrink) for _ in positions[:MAX_CROPS]]
-        group: list[tuple[Image, int, int, bool]] = []
-        headers, group_bytes = [], 0
-        for position in positions:
-            header, body = images.records.unpack(position)
-            image = images.decode(position, body, decoders[len(group)])
-            headers.append(header)
-            group_bytes += image.size
-            try:
-                if geometry.shorter_edge:
-                    image = geometry.rescale(image, draw)
-                if self._transform is not None:
-                    image = self._transformed(image, extras)
-                group.append(geometry.crop(image, draw))
-            except FormatError as error:
-                raise FormatError(f"{images.records.place(position)}: {error}") from None
-            except Exception as error:
-                error.add_note(f"in the image of {images.records.place(position)}")
-                raise
-            if group_bytes > GROUP_BYTES or len(group) == MAX_CROPS:
-                canvas.add(group)
-                group, group_bytes = [], 0
-        canvas.add(group)
-        return headers
-
-    def _transformed(self, image: Image, extras: dict[str, Any]) -> Image:
-        assert self._transform is not None
-        # Both copies are needed: a transform may keep its argument, and may reuse its result.
-        result = self._transform(image.copy(), **extras)
-        image, channels = np.array(result, order="C"), self._channels
-        if image.ndim == 2:
-            image = image[:, :, None]
-        if image.dtype != np.uint8 or image.shape[2:] != (channels,) or not image.size:
-            raise ValueError(
-                f"transform must return a uint8 array of shape (height, width, {channels}), "
-                f"not {image.dtype} of shape {np.shape(result)}"
-            )
-        return image
+        return self._load.batch(Step(index, seed))
 
 
 def _without_mxnet_keywords(options: dict[str, Any]) -> dict[str, Any]:
@@ -261,23 +192,3 @@ def _ratios(low: float | None, high: float | None) -> tuple[float, float]:
     if high is None:
         return (3 / 4, 4 / 3) if low is None else (low, 1 / low if low else low)
     return (1 - high, 1 + high) if low is None else (low, high)  # As MXNet reads a lone maximum.
-
-
-def _check_values(
-    means: Sequence[float], stds: Sequence[float], scale: float, dtype: np.dtype[Any]
-) -> None:
-    if dtype not in (np.float32, np.uint8):
-        raise ValueError(f"dtype must be float32 or uint8, not {dtype}")
-    if dtype == np.uint8 and (any(means) or set(stds) != {1} or scale != 1):
-        raise ValueError("uint8 cannot hold normalised values; drop mean, std and scale")
-    if not all(stds) or not np.isfinite([*means, *stds, scale]).all():
-        raise ValueError("mean, std and scale must be finite, and std must not be 0")
-
-
-def _has_rng_parameter(transform: Callable[..., Any]) -> bool:
-    import inspect
-
-    try:
-        return "rng" in inspect.signature(transform).parameters
-    except ValueError:  # Some compiled functions have no signature.
-        return False

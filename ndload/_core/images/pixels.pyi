@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from typing import Any, final
 
 import numpy as np
@@ -8,7 +9,7 @@ MAX_CROPS: int
 @final
 class Canvas:
     def __new__(
-        cls, batch: NDArray[Any], means: list[float], gains: list[float], planar: bool
+        cls, batch: NDArray[Any], means: Sequence[float], gains: Sequence[float], planar: bool
     ) -> Canvas: ...
     def add(self, crops: list[tuple[NDArray[np.uint8], int, int, bool]]) -> None: ...
 

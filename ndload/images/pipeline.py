@@ -1,0 +1,154 @@
+"""From encoded images to one array: decoding, the user's transform, the crop and normalisation."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import random
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import numpy as np
+
+from ndload._core.base.errors import FormatError
+from ndload._core.base.pool import Pool
+from ndload._core.images.pixels import MAX_CROPS, Canvas
+from ndload.images.codec import Decoder, identify
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from ndload.images.codec import Encoded, Image
+    from ndload.images.geometry import Crop, Geometry
+
+ImageLayout = Literal["NCHW", "NHWC"]
+
+GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
+# Up to this size, threads spend longer passing the GIL than they save in decoding a JPEG.
+TINY_PIXELS = 40 * 40
+
+
+class Values(NamedTuple):
+    """How pixels become a batch's values: `(pixel - mean) / std * scale`, for each channel."""
+
+    means: tuple[float, ...]
+    stds: tuple[float, ...]
+    scale: float
+    dtype: np.dtype[np.generic]
+
+    def validate(self) -> None:
+        """Raise ValueError for a bad setting."""
+        means, stds, scale, dtype = self
+        if dtype not in (np.float32, np.uint8):
+            raise ValueError(f"dtype must be float32 or uint8, not {dtype}")
+        if dtype == np.uint8 and (any(means) or set(stds) != {1} or scale != 1):
+            raise ValueError("uint8 cannot hold normalised values; drop mean, std and scale")
+        if not all(stds) or not np.isfinite([*means, *stds, scale]).all():
+            raise ValueError("mean, std and scale must be finite, and std must not be 0")
+
+
+class Pipeline:
+    """Turns encoded images, wherever they are stored, into the array of a batch.
+
+    Threads can share one, unless its `transform` forbids that. `shape` is that of one image.
+    """
+
+    def __init__(
+        self,
+        geometry: Geometry,
+        values: Values,
+        layout: ImageLayout,
+        *,
+        shrink_on_load: bool = False,
+        transform: Callable[..., Image] | None = None,
+    ) -> None:
+        geometry.validate()
+        values.validate()
+        self._channels = len(values.means)
+        if layout == "NCHW":
+            self.shape = (self._channels, geometry.height, geometry.width)
+        elif layout == "NHWC":
+            self.shape = (geometry.height, geometry.width, self._channels)
+        else:
+            raise ValueError(f"layout must be 'NCHW' or 'NHWC', not {layout!r}")
+        self.layout, self.dtype = layout, values.dtype
+        self._geometry, self._transform = geometry, transform
+        self._means, self._gains = values.means, [values.scale / std for std in values.stds]
+        self._shrink = geometry.spare_scale if shrink_on_load else None
+        self._wants_rng = transform is not None and _has_rng_parameter(transform)
+        self._pool = Pool()
+
+    def suits_threads(self, examples: Iterable[Encoded]) -> bool:
+        """Whether threads are safe, and would gain on images like these."""
+        if self._transform is not None:  # A user's code may not be thread-safe.
+            return False
+        if math.prod(self.shape) > 3 * TINY_PIXELS:
+            return True
+        try:
+            found = map(identify, examples)
+            return any(
+                kind != "JPEG" or rows * columns > TINY_PIXELS for kind, rows, columns in found
+            )
+        except FormatError:  # The batch that holds the image will say so.
+            return True
+
+    def run(
+        self, images: Iterable[Encoded], count: int, seed: int, place: Callable[[int], str]
+    ) -> NDArray[np.generic]:
+        """Return the array of `count` images. `place(row)` names one of them in an error."""
+        geometry, transform = self._geometry, self._transform
+        if transform is not None and self._wants_rng:
+            transform = partial(transform, rng=np.random.default_rng(seed))
+        draw = random.Random(seed).random  # Python promises these numbers in every version.
+        batch = self._pool.empty((count, *self.shape), self.dtype)
+        canvas = Canvas(batch, self._means, self._gains, self.layout == "NCHW")
+        # Each call that gives up the GIL may have to wait for it afterwards, so small images go to
+        # the canvas in groups. Each in a group needs a decoder, whose memory it is in.
+        decoders = [Decoder(self._channels, self._shrink) for _ in range(min(count, MAX_CROPS))]
+        group: list[Crop] = []
+        group_bytes = 0
+        for row, encoded in enumerate(images):
+            try:
+                image = decoders[len(group)].decode(encoded)
+                group_bytes += image.size
+                image = geometry.rescale(image, draw)
+                if transform is not None:
+                    image = _transformed(image, transform)
+                group.append(geometry.crop(image, draw))
+            except FormatError as error:
+                raise FormatError(f"{place(row)}: {error}") from None
+            except Exception as error:
+                error.add_note(f"in the image of {place(row)}")
+                raise
+            if group_bytes > GROUP_BYTES or len(group) == MAX_CROPS:
+                canvas.add(group)
+                group, group_bytes = [], 0
+        canvas.add(group)
+        return batch
+
+    def close(self) -> None:
+        """Free the memory that is kept for later batches."""
+        self._pool.clear()
+
+
+def _transformed(image: Image, transform: Callable[[Image], Image]) -> Image:
+    channels = image.shape[2]
+    # Both copies are needed: a transform may keep its argument, and may reuse its result.
+    result = transform(image.copy())
+    image = np.array(result, order="C")
+    if image.ndim == 2:
+        image = image[:, :, None]
+    if image.dtype != np.uint8 or image.shape[2:] != (channels,) or not image.size:
+        raise ValueError(
+            f"transform must return a uint8 array of shape (height, width, {channels}), "
+            f"not {image.dtype} of shape {np.shape(result)}"
+        )
+    return image
+
+
+def _has_rng_parameter(transform: Callable[..., Image]) -> bool:
+    try:
+        return "rng" in inspect.signature(transform).parameters
+    except ValueError:  # Some compiled functions have no signature.
+        return False
