@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,45 +19,77 @@ if TYPE_CHECKING:
 
 
 class Labels:
-    """Labels of `width` values, by default as many as the first has. `shape` is that of one."""
+    """Labels of `width` values each. `shape` is that of one label.
 
-    def __init__(self, images: ImageRecords, list_path: Path | None, width: int | None) -> None:
-        self._images, self._list_path = images, list_path
+    The default width is the first label's. With a `pad_value` it is the longest's, and shorter
+    labels are filled up.
+    """
+
+    def __init__(
+        self,
+        images: ImageRecords,
+        list_path: Path | None,
+        width: int | None,
+        pad_value: float | None,
+    ) -> None:
+        self._images, self._list_path, self.pad_value = images, list_path, pad_value
         if list_path:
+            if pad_value is not None:
+                raise ValueError("label_pad_value pads the records' own labels, not a list's")
             ids, labels, _ = read_image_list(list_path)
             if width is not None and not 0 < width <= labels.shape[1]:
                 raise ValueError(f"label_width is {width}, but {list_path} has {labels.shape[1]}")
             order = np.argsort(ids)
             self._ids, self._listed = ids[order].astype(np.uint64), labels[order, :width]
             width = self._listed.shape[1]
+        elif width is None and pad_value is not None:
+            flags = images.records.headers(images.positions(np.arange(len(images))))["flag"]
+            width = int(self._lengths(flags).max())
         elif width is None:
             first, _ = images.records.unpack(images.positions(0))
             width = np.size(images.label_of(first))
         self._width = whole_number("label_width", width, 1)
-        self.shape = () if self._width == 1 else (self._width,)
+        self.shape = () if self._width == 1 and pad_value is None else (self._width,)
+
+    def lengths(self, headers: Sequence[IRHeader]) -> NDArray[np.int64]:
+        """Return the number of values in each header's label."""
+        return self._lengths(np.array([header.flag for header in headers], np.int64))
+
+    def _lengths(self, flags: NDArray[np.int64]) -> NDArray[np.int64]:
+        # A flag of 0 means one value. Of a face's label, only the identity is used.
+        return np.ones_like(flags) if self._images.is_faces else np.maximum(flags, 1)
 
     def take(
         self, headers: Sequence[IRHeader], ids: NDArray[np.uint64], positions: list[int]
-    ) -> NDArray[Any]:
+    ) -> NDArray[np.generic]:
         """Return the labels of the records at `positions`, which have these headers and ids."""
-        place = self._images.records.place
         if self._list_path:
-            rows = np.minimum(np.searchsorted(self._ids, ids), len(self._ids) - 1)
-            for row in np.flatnonzero(self._ids[rows] != ids).tolist():
-                raise FormatError(
-                    f"{place(positions[row])}: the record's id {ids[row]} is not in "
-                    f"{self._list_path}"
-                )
-            labels: NDArray[Any] = self._listed[rows]
+            labels = self._from_list(ids, positions)
         else:
-            for header, position in zip(headers, positions, strict=True):
-                width = 1 if self._images.is_faces else header.flag or 1
-                if width != self._width:
-                    raise FormatError(
-                        f"{place(position)}: the label has {width} values, "
-                        f"but label_width is {self._width}"
-                    )
-            scalars = self._width == 1
-            values = [each.label[0] if scalars and each.flag else each.label for each in headers]
-            labels = np.array(values, np.float32)
+            labels = self._from_headers(headers, positions)
         return self._images.cast_labels(labels, positions).reshape(len(ids), *self.shape)
+
+    def _from_list(self, ids: NDArray[np.uint64], positions: list[int]) -> NDArray[np.floating]:
+        rows = np.minimum(np.searchsorted(self._ids, ids), len(self._ids) - 1)
+        missing = self._ids[rows] != ids
+        if missing.any():
+            row = missing.argmax()
+            raise FormatError(
+                f"{self._images.records.place(positions[row])}: the record's id {ids[row]} is "
+                f"not in {self._list_path}"
+            )
+        return self._listed[rows]
+
+    def _from_headers(
+        self, headers: Sequence[IRHeader], positions: list[int]
+    ) -> NDArray[np.floating]:
+        labels = np.full((len(headers), self._width), self.pad_value or 0, np.float32)
+        for row, length in enumerate(self.lengths(headers).tolist()):
+            if length > self._width or (length < self._width and self.pad_value is None):
+                raise FormatError(
+                    f"{self._images.records.place(positions[row])}: the label has {length} "
+                    f"values, but label_width is {self._width}. To pad all labels to the "
+                    "longest, pass label_pad_value=-1 and no label_width."
+                )
+            labels[row, :length] = self._images.label_of(headers[row])
+        return labels

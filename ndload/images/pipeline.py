@@ -46,6 +46,12 @@ class Values(NamedTuple):
             raise ValueError("uint8 cannot hold normalised values; drop mean, std and scale")
         if not all(stds) or not np.isfinite([*means, *stds, scale]).all():
             raise ValueError("mean, std and scale must be finite, and std must not be 0")
+        if 0 < max(means) < 1:  # No photographs are so dark: these are means of pixel / 255.
+            raise ValueError(
+                f"the means {means} are on a scale of 0 to 1, but they are subtracted from pixels "
+                "of 0 to 255, before `scale` applies. Multiply each mean and std by 255, and "
+                "leave out scale"
+            )
 
 
 class Pipeline:

@@ -77,6 +77,7 @@ class ImageRecordIter(IndexedIter):
         path_imgidx: Path | None = None,
         path_imglist: Path | None = None,
         label_width: int | None = None,
+        label_pad_value: float | None = None,
         label_dtype: DTypeLike | None = None,
         resize: int | None = None,
         shrink_on_load: bool = False,
@@ -152,7 +153,7 @@ class ImageRecordIter(IndexedIter):
             raise FormatError(f"{path_imgrec}: the file or its index has no images")
         self._load = RecordLoad(
             self.images,
-            Labels(self.images, path_imglist, label_width),
+            Labels(self.images, path_imglist, label_width, label_pad_value),
             pipeline,
             batch_size,
             data_name=data_name,

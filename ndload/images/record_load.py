@@ -65,7 +65,10 @@ class RecordLoad(Load[DataBatch]):
         )
         ids = np.array([header.id for header in headers], np.uint64)
         labels = {self._label_name: self._labels.take(headers, ids, positions)}
-        return DataBatch([data], labels, provide_data=[self._data_desc(len(index))], ids=ids)
+        batch = DataBatch([data], labels, provide_data=[self._data_desc(len(index))], ids=ids)
+        if self._labels.pad_value is not None:
+            batch.lengths = {self._label_name: self._labels.lengths(headers)}
+        return batch
 
     def describe(self) -> Descriptors:
         """Return the descriptors of a full batch."""

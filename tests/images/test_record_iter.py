@@ -193,6 +193,30 @@ def test_labels(files, write_images, picture, tmp_path):
         next(ImageRecordIter(path, (3, 8, 8), 2, path_imglist=listing))
 
 
+def test_labels_of_different_lengths_are_padded_on_request(write_images, picture):
+    boxes = [list(range(length)) for length in (7, 12, 17)]
+    path = write_images([picture()] * 4, [*boxes, 5])
+    with pytest.raises(FormatError, match=r"key 1, .*12 values.*label_pad_value=-1"):
+        next(ImageRecordIter(path, (3, 8, 8), 2))
+    for given, width in (None, 17), (20, 20):
+        it = ImageRecordIter(path, (3, 8, 8), 2, label_pad_value=-1, label_width=given)
+        batches = list(it)
+        assert it.provide_label == batches[0].provide_label == batches[1].provide_label
+        rows = [row for batch in batches for row in batch.label[0].tolist()]
+        assert rows == [label + [-1] * (width - len(label)) for label in [*boxes, [5]]]
+        assert [batch.lengths["softmax_label"].tolist() for batch in batches] == [[7, 12], [17, 1]]
+    with pytest.raises(FormatError, match=r"key 2, .*17 values, but label_width is 12"):
+        list(ImageRecordIter(path, (3, 8, 8), 2, label_pad_value=-1, label_width=12))
+    check_iterator(lambda **more: ImageRecordIter(path, (3, 8, 8), 2, label_pad_value=0, **more))
+
+
+def test_the_advice_on_means_gives_torchvisions_values(write_images, picture):
+    grey = np.repeat(picture()[:, :, :1], 3, axis=2)
+    it = ImageRecordIter(write_images([grey]), (1, 8, 8), 1, mean_r=0.485 * 255, std_r=0.229 * 255)
+    expected = (grey[:, :, 0] / 255 - 0.485) / 0.229
+    np.testing.assert_allclose(next(it).data[0][0, 0], expected, atol=1e-5)
+
+
 def test_a_bad_image_reaches_the_loop(write, picture, encode):
     path = write([pack((0, 0, 0, 0), body) for body in (encode(picture(1, 9000)), b"junk")])
     it = ImageRecordIter(path, (3, 1, 1), 1, num_threads=2)
@@ -213,6 +237,10 @@ def test_a_bad_image_reaches_the_loop(write, picture, encode):
         ({"dtype": "uint8", "mean_r": 1}, "uint8"),
         ({"dtype": "int8"}, "dtype"),
         ({"std_g": 0}, "std"),
+        ({"mean_r": 0.485, "std_r": 0.229, "scale": 1 / 255}, "scale of 0 to 1.*by 255"),
+        ({"mean_r": 0.5, "mean_g": 0.5, "mean_b": 0.5, "std_r": 0.5}, "scale of 0 to 1"),
+        ({"data_shape": (1, 4, 4), "mean_r": 0.1307, "std_r": 0.3081}, "scale of 0 to 1"),
+        ({"label_pad_value": -1, "path_imglist": "a.lst"}, "not a list's"),
         ({"layout": "CHW"}, "layout"),
         ({"inter_method": 7}, "inter_method"),
         ({"min_random_area": 0.5}, "needs random_resized_crop"),
