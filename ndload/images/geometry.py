@@ -20,7 +20,7 @@ Draw = Callable[[], float]  # Gives a uniform number in [0, 1).
 
 # MXNet's `inter_method`: OpenCV's five methods, and two ways to choose among them.
 LINEAR, CUBIC, AREA, OPENCV_METHODS, BY_DIRECTION, AT_RANDOM = 1, 2, 3, 5, 9, 10
-BOX_ATTEMPTS = 10
+BOX_ATTEMPTS = 10  # As in MXNet and torchvision.
 
 
 class Geometry(NamedTuple):
@@ -34,7 +34,8 @@ class Geometry(NamedTuple):
     rand_crop: bool
     areas: tuple[float, float] | None
     ratios: tuple[float, float]
-    mirror_chance: float
+    mirror: bool
+    rand_mirror: bool
     method: int
 
     def validate(self) -> None:
@@ -56,6 +57,7 @@ class Geometry(NamedTuple):
             return min(height, width) / self.shorter_edge
         if not self.areas or self.pad:
             return 1
+        # The smallest box that can be drawn must still be as large as the crop.
         area = self.areas[0] * height * width
         least_height = min(height, width / self.ratios[0], math.sqrt(area / self.ratios[1]))
         least_width = min(width, height * self.ratios[1], math.sqrt(area * self.ratios[0]))
@@ -70,7 +72,8 @@ class Geometry(NamedTuple):
 
     def crop(self, image: Image, draw: Draw) -> Crop:
         """Return an image, the top and left of the part of it to use, and whether to mirror."""
-        mirror = draw() < self.mirror_chance
+        heads = draw() < 0.5  # Always drawn, so that mirroring does not change the crops.
+        mirror = self.mirror or (self.rand_mirror and heads)
         if self.pad:
             image = with_border(image, self.pad, self.fill_value)
         rows, columns, _ = image.shape
@@ -105,7 +108,10 @@ class Geometry(NamedTuple):
 def _random_box(
     rows: int, columns: int, areas: tuple[float, float], ratios: tuple[float, float], draw: Draw
 ) -> tuple[slice, slice]:
-    """A box of uniform area and log-uniform ratio of width to height, in a uniform place."""
+    """A box of uniform area and log-uniform ratio of width to height, in a uniform place.
+
+    This is Inception's crop (Szegedy et al., 2015), by rejection sampling.
+    """
     for _ in range(BOX_ATTEMPTS):
         area = rows * columns * (areas[0] + draw() * (areas[1] - areas[0]))
         ratio = ratios[0] * (ratios[1] / ratios[0]) ** draw()

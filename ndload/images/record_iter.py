@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from ndload.images.codec import Image
 
 MAX_PAD = 4096
+# The ranges of the random resized crop in Szegedy et al., "Going Deeper with Convolutions".
+LEAST_AREA = 0.08
+RATIOS = (3 / 4, 4 / 3)
 
 # MXNet's keywords that tune its own machinery, and mean nothing here.
 IGNORED = "verbose", "prefetch_buffer", "shuffle_chunk_size", "shuffle_chunk_seed", "device_id"
@@ -48,24 +52,72 @@ LACKING = {
 class ImageRecordIter(IndexedIter):
     """Decodes, crops and normalises the images of a .rec file into batches.
 
-    Each image goes through `resize`, `transform`, `pad`, the crop and the mirror, and becomes
-    `(pixel - mean) / std * scale`, in RGB order. `batch.ids` holds the records' ids.
+    Each image is turned upright, goes through `resize`, `transform`, `pad`, the crop and the
+    mirror, and becomes `(pixel - mean) / std * scale`, in RGB order. `batch.index` holds positions
+    in `images`, the `ImageRecords` that is read, and `batch.ids` holds the records' ids.
 
     Args:
-        path_imgrec: The file, read as `ImageRecords` reads it.
+        path_imgrec: The file.
         data_shape: (channels, height, width) in either layout, with 3 channels or 1.
-        path_imgidx: Its index. By default the one beside it, or one rebuilt in memory.
+        batch_size: The most images in one rank's batch.
+        path_imgidx: The index. By default the one beside the file, or one rebuilt in memory.
         path_imglist: A .lst file whose labels replace the records', matched by id.
-        label_width: The length of vector labels. By default, that of the first.
+        label_width: The length of vector labels. By default that of the first or, with
+            `label_pad_value`, of the longest.
+        label_pad_value: Fills up labels that are shorter than `label_width`.
+            `batch.lengths[label_name]` then holds their real lengths.
+        label_dtype: The labels' dtype. By default float32, or int64 for a face data set.
         resize: Scale each image so that its shorter edge has this length.
         shrink_on_load: Let the JPEG decoder do part of a large reduction. Faster, and smoother.
+        inter_method: How to resize: 0 nearest, 1 bilinear, 2 cubic, 3 area, 4 Lanczos, 9 cubic to
+            enlarge and area to reduce, 10 any of the first five at random.
         transform: Takes and returns an HWC uint8 image, of any size. If it has a parameter `rng`,
-            that gets a NumPy generator which follows the batch's seed.
-        rand_crop: Crop at a random place, not at the centre.
+            that gets a NumPy generator which follows the batch's seed. It runs in the caller,
+            unless `num_threads` is given.
+        pad: The width in pixels of a border that is added before the crop.
+        fill_value: The border's shade, from 0 to 255.
+        rand_crop: Crop at a random place, not at the centre. An image that is too small is
+            enlarged first.
         random_resized_crop: Crop a box of random area and aspect ratio, and resize it.
-        dtype: float32, or uint8 for plain pixels.
-        layout: "NCHW" or "NHWC".
+        min_random_area: The box's least share of the image's area. By default 0.08.
+        max_random_area: Its greatest share.
+        min_aspect_ratio: The box's least width over height. By default 3/4.
+        max_aspect_ratio: Its greatest. By default 4/3. An m given alone means 1 - m to 1 + m.
+        mirror: Flip every image left and right.
+        rand_mirror: Flip each image with a chance of one half.
+        mean_r: What is subtracted from red, or from grey, on the pixels' scale of 0 to 255.
+        mean_g: The same for green.
+        mean_b: The same for blue.
+        std_r: What red, or grey, is then divided by.
+        std_g: The same for green.
+        std_b: The same for blue.
+        scale: What every value is multiplied by, last of all.
+        dtype: float32, which is the default, or uint8 for plain pixels.
+        layout: "NCHW" for channels first, or "NHWC" for channels last.
+        data_name: The name of the images in a batch.
+        label_name: The name of the labels.
+        round_batch: MXNet's way to say `last_batch_handle`: True is "pad", and False "keep".
+        seed_aug: Gives other random crops and flips, with the same order of images.
+        preprocess_threads: MXNet's name for `num_threads`.
         **options: The options of every iterator.
+
+    Raises:
+        FormatError: The file has no images or is damaged. A bad image or label raises when its
+            batch is reached, with the record's key and offset.
+        TypeError: A keyword asks for one of MXNet's augmentations that ndload lacks.
+        ValueError: A setting is out of range, or conflicts with another.
+
+    Example:
+        >>> import numpy as np
+        >>> from ndload import ImageRecordIter, recordio
+        >>> photo = np.zeros((48, 64, 3), np.uint8)
+        >>> with recordio.MXIndexedRecordIO("photos.idx", "photos.rec", "w") as writer:
+        ...     for key in range(4):
+        ...         writer.write_idx(key, recordio.pack_img((0, key % 2, key, 0), photo))
+        >>> it = ImageRecordIter("photos.rec", (3, 32, 32), 4, rand_crop=True, scale=1 / 255)
+        >>> pixels, labels = next(it)
+        >>> pixels.shape, labels.tolist()
+        ((4, 3, 32, 32), [0.0, 1.0, 0.0, 1.0])
     """
 
     def __init__(
@@ -81,7 +133,7 @@ class ImageRecordIter(IndexedIter):
         label_dtype: DTypeLike | None = None,
         resize: int | None = None,
         shrink_on_load: bool = False,
-        inter_method: int = 1,
+        inter_method: Literal[0, 1, 2, 3, 4, 9, 10] = 1,
         transform: Callable[..., Image] | None = None,
         pad: int = 0,
         fill_value: int = 255,
@@ -122,10 +174,10 @@ class ImageRecordIter(IndexedIter):
         channels, height, width = shape
         check_size(height, width)
 
-        boxed = min_random_area not in (None, 1) or max_random_area != 1 or max_aspect_ratio
-        if (boxed or min_aspect_ratio) and not random_resized_crop:
+        has_area = min_random_area not in (None, 1) or max_random_area != 1
+        if (has_area or min_aspect_ratio or max_aspect_ratio) and not random_resized_crop:
             raise ValueError("a random area or aspect ratio needs random_resized_crop=True")
-        areas = 0.08 if min_random_area is None else min_random_area, max_random_area
+        areas = (LEAST_AREA if min_random_area is None else min_random_area, max_random_area)
         geometry = Geometry(
             height=height,
             width=width,
@@ -135,7 +187,8 @@ class ImageRecordIter(IndexedIter):
             rand_crop=rand_crop,
             areas=areas if random_resized_crop else None,
             ratios=_ratios(min_aspect_ratio, max_aspect_ratio),
-            mirror_chance=1 if mirror else 0.5 if rand_mirror else 0,
+            mirror=mirror,
+            rand_mirror=rand_mirror,
             method=inter_method,
         )
         values = Values(
@@ -190,6 +243,9 @@ def _without_mxnet_keywords(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _ratios(low: float | None, high: float | None) -> tuple[float, float]:
-    if high is None:
-        return (3 / 4, 4 / 3) if low is None else (low, 1 / low if low else low)
-    return (1 - high, 1 + high) if low is None else (low, high)  # As MXNet reads a lone maximum.
+    """Return the range of aspect ratios, of which the user may have given either end."""
+    if high is not None:
+        return (1 - high, 1 + high) if low is None else (low, high)  # As MXNet reads a lone end.
+    if low is None:
+        return RATIOS
+    return low, 1 / low if low else math.inf
