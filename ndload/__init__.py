@@ -8,6 +8,7 @@ from ndload._base.arrays import ArrayInfo, RowSparse
 from ndload._core.base.errors import FormatError
 from ndload.arrays.ndarray_iter import NDArrayIter
 from ndload.arrays.ragged import Ragged
+from ndload.arrays.source import Source
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Layout
 from ndload.engine.indexed import IndexedIter
@@ -58,6 +59,7 @@ __all__ = [
     "Ragged",
     "ResizeIter",
     "RowSparse",
+    "Source",
     "Subgraph",
     "contrib",
     "encode_sentences",

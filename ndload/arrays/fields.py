@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ndload.arrays.source import Source
 from ndload.engine.desc import default_names
 
 
@@ -17,9 +18,13 @@ def named(arrays: Any, default_name: str) -> dict[str, Any]:
     if isinstance(arrays, Mapping):
         return dict(arrays)
     # A list of numbers, or of lists of numbers, is one array.
-    if isinstance(arrays, list | tuple) and all(getattr(item, "shape", ()) for item in arrays):
+    if isinstance(arrays, list | tuple) and all(map(_has_rows, arrays)):
         return dict(zip(default_names(default_name, len(arrays)), arrays, strict=True))
     return {default_name: arrays}
+
+
+def _has_rows(value: object) -> bool:
+    return isinstance(value, Source) or bool(getattr(value, "shape", ()))
 
 
 def by_name(argument: str, value: Any, names: Mapping[str, Any]) -> dict[str, Any]:

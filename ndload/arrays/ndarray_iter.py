@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from ndload.arrays.array_sources import DenseSource
+from ndload.arrays.field import Field
 from ndload.arrays.fields import by_name, common_length, joined, named
-from ndload.arrays.rows import Rows, prepared
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.indexed import IndexedIter, releases_gil
@@ -55,13 +56,11 @@ class NDArrayIter(IndexedIter):
     ) -> None:
         advice = LIST_ADVICE if isinstance(data, list | tuple) else AXIS_ADVICE
         data, label = named(data, data_name), named(label, label_name)
-        arrays = {name: prepared(array, name) for name, array in joined(data, label).items()}
-        layouts = _layouts(layout, {name: array.shape for name, array in arrays.items()})
+        arrays = joined(data, label)
         dtypes = by_name("dtype", dtype, arrays)
-        rows = [
-            Rows(array, name, self._pool, DataDesc.get_batch_axis(layouts[name]), dtypes[name])
-            for name, array in arrays.items()
-        ]
+        rows = [Field(arrays[name], name, self._pool, dtype=dtypes[name]) for name in arrays]
+        layouts = _layouts(layout, {each.name: each.shape for each in rows})
+        rows = [each.along(DataDesc.get_batch_axis(layouts[each.name])) for each in rows]
         self.num_data = common_length(rows, advice)
         super().__init__(
             self.num_data,
@@ -73,9 +72,9 @@ class NDArrayIter(IndexedIter):
         self._rows, self._num_inputs = rows, len(data)
         descs = [each.describe(self.batch_size, layouts[each.name]) for each in rows]
         self._descs = descs[: len(data)], descs[len(data) :]
-        sliceable = all(each.takes_blocks for each in rows)
+        sliceable = all(isinstance(each.source, DenseSource) for each in rows)
         if sliceable and type(self).load is NDArrayIter.load:
-            row_bytes = sum(each.row_bytes for each in rows) + 8
+            row_bytes = sum(each.row_bytes or 0 for each in rows) + 8
             self._load_in_groups(GROUP_BYTES // row_bytes // batch_size)
 
     @releases_gil
@@ -90,10 +89,16 @@ class NDArrayIter(IndexedIter):
         if block is None:
             return super()._load_steps(numbers)
         count, split = len(block), self._num_inputs
-        fields = [rows.take(block) for rows in self._rows]
+        indices = tuple(index.copy() for index in block)
+        fields = [rows.take_many(indices) for rows in self._rows]
         seeds = run.seeds(numbers[:count])
         batches = batches_from(
-            count, self._descs, data=fields[:split], label=fields[split:], index=block, seed=seeds
+            count,
+            self._descs,
+            data=fields[:split],
+            label=fields[split:],
+            index=indices,
+            seed=seeds,
         )
         return batches + super()._load_steps(numbers[count:])
 
@@ -106,10 +111,10 @@ class NDArrayIter(IndexedIter):
         return list(self._descs[0]), list(self._descs[1])
 
     def _suits_threads(self) -> bool:
-        return super()._suits_threads() and all(rows.releases_gil for rows in self._rows)
+        return super()._suits_threads() and all(rows.thread_safe for rows in self._rows)
 
 
-def _layouts(layout: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, str | None]:
+def _layouts(layout: Any, shapes: dict[str, tuple[int | None, ...]]) -> dict[str, str | None]:
     """Give each array its layout. One string serves arrays of other ranks as far as it can."""
     layouts = by_name("layout", layout, shapes)
     if isinstance(layout, str) and any(len(shape) == len(layout) for shape in shapes.values()):

@@ -14,19 +14,22 @@ from ndload._base.mapped import by_path
 from ndload._core.arrays.flatten import join_spans
 from ndload._core.base.errors import FormatError
 from ndload.arrays.nested import flatten, holds_numbers, offsets_of
+from ndload.arrays.source import Source
 from ndload.files import load_save
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class Ragged:
+class Ragged(Source):
     """Sequences stored end to end: sequence i is `values[offsets[i]:offsets[i + 1]]`.
 
     `values` may have trailing dimensions, such as the features of an audio frame, and may be a
     memory map. It is not copied if it is contiguous. `offsets` run from 0 to `len(values)`, and
     are kept read-only, since iterators plan by them.
     """
+
+    thread_safe = True
 
     def __init__(self, values: Any, offsets: Any) -> None:
         values, offsets = as_array(values), as_array(offsets)
@@ -68,7 +71,7 @@ class Ragged:
         load_save.save(target, {"offsets": self.offsets, "values": self.values})
 
     @property
-    def lengths(self) -> NDArray[np.int64]:
+    def lengths(self) -> NDArray[np.int64]:  # type: ignore[override]
         """The length of each sequence, in a new array."""
         return np.diff(self.offsets)
 
@@ -79,6 +82,11 @@ class Ragged:
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
+
+    def take(self, index: NDArray[np.int64]) -> Ragged:
+        """Return the sequences numbered `index` in a new Ragged."""
+        starts, ends = self.offsets[:-1][index], self.offsets[1:][index]
+        return Ragged(join_spans(self.values, starts, ends), offsets_of(ends - starts))
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return (self.values[start:end] for start, end in pairwise(self.offsets))
@@ -96,8 +104,9 @@ class Ragged:
             start, end, _ = key.indices(len(self))
             offsets = offsets[start : max(start, end) + 1]
             return Ragged(self.values[offsets[0] : offsets[-1]], offsets - offsets[0])
-        starts, ends = (np.ascontiguousarray(each[key]) for each in (offsets[:-1], offsets[1:]))
-        return Ragged(join_spans(self.values, starts, ends), offsets_of(ends - starts))
+        if isinstance(key, slice):
+            key = np.arange(*key.indices(len(self)))
+        return self.take(key)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), by_path((self.values, self.offsets))

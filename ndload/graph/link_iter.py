@@ -9,7 +9,7 @@ import numpy as np
 from ndload._base.arguments import whole_number
 from ndload._base.arrays import as_array, is_sparse
 from ndload._core.engine.shuffle import derive
-from ndload.arrays.rows import Rows
+from ndload.arrays.field import Field
 from ndload.engine.batch import LABEL_NAME, DataBatch
 from ndload.engine.indexed import releases_gil
 from ndload.graph.base import PLAIN
@@ -104,7 +104,7 @@ class LinkIter(SampledIter):
         if is_sparse(labels):
             raise TypeError("the labels of pairs must be dense; see toarray()")
         ones = np.broadcast_to(np.float32(1), self.num_samples)
-        self._label_rows = Rows(ones if labels is None else labels, LABEL_NAME, self._pool)
+        self._label_rows = Field(ones if labels is None else labels, LABEL_NAME, self._pool)
         if len(self._label_rows) != self.num_samples:
             raise ValueError(f"there are {len(self._label_rows)} labels for {len(self._src)} pairs")
         self._set_labels([self._label_rows.describe(int(batch_size) * (1 + self.num_negatives))])

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload.arrays.field import Field
 from ndload.arrays.fields import named
-from ndload.arrays.rows import Rows
 from ndload.engine.batch import DATA_NAME, DataBatch
 from ndload.engine.indexed import IndexedIter
 from ndload.graph.base import PLAIN, BaseGraph
@@ -60,7 +60,7 @@ class SampledIter(IndexedIter):
             for rows in self._per_node(arrays, find_type(kind, graph._sizes), kind or DATA_NAME)
         ]
         self._edge_rows = [
-            (relation, Rows(array, name, self._pool))
+            (relation, Field(array, name, self._pool))
             for relation, arrays in edge_groups.items()
             for name, array in _named(
                 arrays, "__".join(relation).strip("_"), EDGE_DATA_NAME
@@ -73,10 +73,10 @@ class SampledIter(IndexedIter):
                 )
         self._data_descs = [rows.describe(None) for _, rows in self._node_rows + self._edge_rows]
 
-    def _per_node(self, arrays: Any, kind: str, name: str) -> list[Rows]:
+    def _per_node(self, arrays: Any, kind: str, name: str) -> list[Field]:
         """Return arrays that have a row for each node of a type."""
         found = _named(arrays, kind if name == kind else "", name)
-        all_rows = [Rows(array, name, self._pool) for name, array in found.items()]
+        all_rows = [Field(array, name, self._pool) for name, array in found.items()]
         for rows in all_rows:
             if len(rows) < self.graph._sizes[kind]:
                 raise ValueError(

@@ -14,7 +14,7 @@ from torch_geometric.loader.utils import index_select
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from ndload._base.arrays import as_array
-from ndload.arrays.rows import Rows
+from ndload.arrays.field import Field
 from ndload.graph.base import PLAIN
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.pyg.graphs import stores
@@ -82,7 +82,7 @@ class Attributes:
         self._seen = _contents(data)
         self._values = [list(store.values()) for store in data.stores]  # Keeps their ids taken.
         # By node type or relation and by name: rows that a kernel can gather, and all others.
-        self._rows: dict[tuple[Any, str], Rows] = {}
+        self._rows: dict[tuple[Any, str], Field] = {}
         self._others: dict[tuple[Any, str], tuple[Any, int]] = {}
         self._viewed: list[Any] = []  # the tensors behind `_rows`
         node_stores, edge_stores = stores(data)
@@ -99,7 +99,7 @@ class Attributes:
                     if _in_memory(value):
                         array = as_array(value)
                         self._viewed += [value] * torch.is_tensor(value)
-                        self._rows[key, name] = Rows(array, name, pool, axis % array.ndim)
+                        self._rows[key, name] = Field(array, name, pool, axis % array.ndim)
                     else:
                         self._others[key, name] = value, axis
         self._addresses = list(map(torch.Tensor.data_ptr, self._viewed))

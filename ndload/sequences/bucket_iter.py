@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload.arrays.field import Field
 from ndload.arrays.fields import by_name, common_length, joined
 from ndload.arrays.nested import is_arrow, is_arrow_list
 from ndload.arrays.ragged import Ragged
-from ndload.arrays.rows import Rows
+from ndload.arrays.source import Source
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.indexed import releases_gil
@@ -91,7 +92,7 @@ class BucketIter(PaddingIter):
         )
         self._descs = self._describe()
         if type(self).load is BucketIter.load and self._suits_threads():
-            size = sum(math.prod(each.shape) * each.dtype.itemsize for each in self._fields)
+            size = sum(_size(each) for each in self._fields)
             batch_bytes = size // max(self._plan.steps_in(0) * self._options.num_parts, 1) + 1
             if batch_bytes <= SMALL_BATCH_BYTES:
                 self._load_in_groups(GROUP_BYTES // batch_bytes)
@@ -164,11 +165,11 @@ class BucketIter(PaddingIter):
 
     def _field(
         self, name: str, source: Any, pad_value: Any, layout: str | None
-    ) -> PaddedRows | Rows:
+    ) -> PaddedRows | Field:
         if isinstance(source, PaddedRows):
             return source
         if not _holds_sequences(source):
-            return Rows(source, name, self._pool)
+            return Field(source, name, self._pool)
         try:
             ragged = Ragged.from_list(source)
         except (TypeError, ValueError) as error:
@@ -189,9 +190,15 @@ class BucketIter(PaddingIter):
         return [source.lengths for source in self._sequences()]
 
     def _suits_threads(self) -> bool:
-        others = [field for field in self._fields if isinstance(field, Rows)]
-        in_kernels = super()._suits_threads() and all(rows.releases_gil for rows in others)
+        others = [field for field in self._fields if isinstance(field, Field)]
+        in_kernels = super()._suits_threads() and all(rows.thread_safe for rows in others)
         return in_kernels and self._steps_at_once == 1
+
+
+def _size(field: PaddedRows | Field) -> int:
+    if isinstance(field, Field):
+        return len(field) * (field.row_bytes or 0)
+    return math.prod(field.shape) * field.dtype.itemsize
 
 
 def _longest(sources: list[Ragged]) -> NDArray[np.int64]:
@@ -207,7 +214,7 @@ def _named(fields: Any, default_name: str) -> dict[str, Any]:
 
 
 def _is_stream(source: Any) -> bool:
-    stored = isinstance(source, list | str | bytes | Ragged) or hasattr(source, "shape")
+    stored = isinstance(source, list | str | bytes | Source) or hasattr(source, "shape")
     iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
     return iterable and not stored and not is_arrow(source)
 

@@ -10,8 +10,8 @@ from typing import Any
 from ndload._base.arguments import whole_number
 from ndload._base.mapped import Stamp
 from ndload._core.base.errors import FormatError
+from ndload.arrays.field import Field
 from ndload.arrays.ndarray_iter import NDArrayIter
-from ndload.arrays.rows import Rows
 from ndload.engine.options import check_options, last_batch_option
 from ndload.text.chunks import Path, check_path, list_files
 
@@ -57,7 +57,7 @@ class ParsedIter(NDArrayIter):
                 f"{type(self).__name__} was pickled; make a new one"
             )
         self._rows = [
-            Rows(array, name, self._pool, axis, dtype)
+            Field(array, name, self._pool, axis, dtype)
             for array, (name, axis, dtype) in zip(self._parse(*self._paths), fields, strict=True)
         ]
 

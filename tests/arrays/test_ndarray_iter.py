@@ -12,7 +12,7 @@ import zarr
 import ndload
 from ndload import DataDesc, NDArrayIter, ResizeIter
 from ndload._core.base.pool import Pool
-from ndload.arrays.rows import Rows
+from ndload.arrays.field import Field
 from ndload.testing import check_iterator
 
 X = np.arange(30, dtype=np.float32).reshape(10, 3)
@@ -86,11 +86,11 @@ def test_any_dtype_stride_and_axis_matches_numpy(dtype):
             array = np.broadcast_to(array, (rng.integers(0, 3), *array.shape))
         axis = int(rng.choice(np.flatnonzero(array.shape)))
         index = rng.integers(0, array.shape[axis], rng.choice([0, 1, 5, 530, 1100]))
-        taken = Rows(array, "x", Pool(), axis).take(index)
+        taken = Field(array, "x", Pool(), axis).take(index)
         assert taken.dtype == array.dtype and taken.flags.c_contiguous
         assert np.array_equal(taken, array.take(index, axis))
         block = np.stack([index, np.arange(len(index)) % array.shape[axis], index[::-1]])
-        for batch, own in zip(Rows(array, "x", Pool(), axis).take(block), block, strict=True):
+        for batch, own in zip(Field(array, "x", Pool(), axis).take_many(block), block, strict=True):
             assert batch.flags.c_contiguous and np.array_equal(batch, array.take(own, axis))
 
 
@@ -100,14 +100,14 @@ def test_rows_of_any_width_in_order_and_nearly_so(width):
     for swapped in ([], [3, 4], [511, 512], [1098, 1099]):
         index = np.arange(50, 1150)
         index[swapped] = index[swapped[::-1]]
-        assert np.array_equal(Rows(source, "x", Pool()).take(index), source[index])
+        assert np.array_equal(Field(source, "x", Pool()).take(index), source[index])
 
 
-def test_text_that_cannot_be_converted_fails_in_its_own_batch():
-    it, seen = NDArrayIter(np.array(["1", "2", "3", "four"]), dtype=float), []
+def test_text_that_cannot_be_converted_is_refused_at_once():
+    it = NDArrayIter(np.array(["1", "2", "3"]), dtype=float)
+    assert [batch["data"].item() for batch in it] == [1, 2, 3]
     with pytest.raises(ValueError, match="four"):
-        seen.extend(batch["data"].item() for batch in it)
-    assert seen == [1, 2, 3]
+        NDArrayIter(np.array(["1", "2", "3", "four"]), dtype=float)
 
 
 def test_names_follow_a_batch_that_is_edited():
@@ -123,7 +123,7 @@ def test_a_large_batch_from_an_unaligned_source(width):
     raw = np.random.default_rng(0).integers(0, 256, 1 + 500 * width * 4, np.uint8)
     source = raw[1:].view(np.int32).reshape(500, width)
     index = np.arange(70_000) * 7 % 500
-    assert np.array_equal(Rows(source, "x", Pool()).take(index), source[index])
+    assert np.array_equal(Field(source, "x", Pool()).take(index), source[index])
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,8 @@
 """Copies chosen rows out of an array of any dtype, strides and alignment."""
 
 cimport cython
-from cpython.buffer cimport (
-    PyBUF_C_CONTIGUOUS,
-    PyBUF_STRIDES,
-    PyBUF_WRITABLE,
-    PyBuffer_Release,
-    PyObject_GetBuffer,
-)
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
@@ -15,11 +10,14 @@ from libc.string cimport memcpy
 from ndload._core.base.intrinsics cimport end_streaming, prefetch, stream_copy
 from ndload._core.base.pool cimport Pool
 
+import math
+
 import numpy as np
 
 cdef enum:
     MAX_RANK = 64  # NumPy's own limit
     LINE = 64
+    PAGE = 4096
     BLOCK = 512  # rows checked and copied at a time
     AHEAD = 32  # the most rows requested before they are needed
     AHEAD_BYTES = 6144
@@ -36,6 +34,13 @@ cdef object INT64 = np.dtype(np.int64)
 
 cdef struct Loop:
     Py_ssize_t extent, source_step, out_step
+
+
+cdef struct Job:
+    # One batch: `count` int64 row numbers, which may be unaligned, and `size` bytes to fill.
+    const char *index
+    char *out
+    Py_ssize_t count, size
 
 
 cdef struct Copy:
@@ -144,16 +149,18 @@ cdef void _arrange(Copy *copy, const Py_buffer *source, int axis, Py_ssize_t cou
             copy.loops[inner], copy.loops[inner - 1] = copy.loops[inner - 1], copy.loops[inner]
 
 
-cdef Py_ssize_t _gather(const Py_buffer *source, int axis, const char *index, Py_ssize_t count,
-                        char *out, Py_ssize_t size, bint crowded) noexcept nogil:
-    """Write `size` bytes. Return -1, or the position of the first index that is out of range."""
+cdef int _gather(const Py_buffer *source, int axis, const Job *job, bint streaming,
+                 int64_t *bad_row) noexcept nogil:
+    """Fill one batch and return 0, or note the first row that is out of range and return -1."""
+    cdef Py_ssize_t count = job.count
+    cdef char *out = job.out
     cdef Copy copy
     cdef Py_ssize_t block, start, i, known, gaps, onward = 0
     cdef int64_t row
     _arrange(&copy, source, axis, count)
     cdef Loop *rows = &copy.loops[copy.row_depth]
     cdef Py_ssize_t step = rows.source_step, num_rows = source.shape[axis]
-    copy.streaming = crowded and size >= STREAM_FROM and (copy.run | <Py_ssize_t>out) % 16 == 0
+    copy.streaming = streaming and (copy.run | <Py_ssize_t>out) % 16 == 0
     if copy.row_depth:
         onward = copy.loops[copy.row_depth - 1].source_step
     for block in range((count + BLOCK - 1) // BLOCK):
@@ -161,13 +168,14 @@ cdef Py_ssize_t _gather(const Py_buffer *source, int axis, const char *index, Py
         known, gaps = min(<Py_ssize_t>(BLOCK + AHEAD), count - start), 0
         for i in range(known):
             # Read once: another thread may write to the caller's array.
-            memcpy(&row, index + (start + i) * sizeof(row), sizeof(row))
+            memcpy(&row, job.index + (start + i) * sizeof(row), sizeof(row))
             if not 0 <= row < num_rows:
-                return start + i
+                bad_row[0] = row
+                return -1
             copy.offsets[i] = row * step
             gaps |= (row - i) * step ^ copy.offsets[0]
         rows.extent = min(<Py_ssize_t>BLOCK, known)
-        if size == 0:
+        if job.size == 0:
             continue
         if gaps == 0 and copy.depth == 1 and step == copy.run and not copy.streaming:
             memcpy(out + start * step, <char *>source.buf + copy.offsets[0], rows.extent * step)
@@ -178,20 +186,16 @@ cdef Py_ssize_t _gather(const Py_buffer *source, int axis, const char *index, Py
         _walk(&copy, 0, <const char *>source.buf, out + start * rows.out_step)
     if copy.streaming:
         end_streaming()
-    return -1
+    return 0
 
 
-cdef Py_ssize_t _gather_each(const Py_buffer *source, int axis, const Py_buffer *index,
-                             const Py_buffer *out, bint crowded) noexcept nogil:
-    """Along axis 0, the batches of a matrix of indices are one long batch."""
-    cdef Py_ssize_t i, bad, times = index.shape[0] if index.ndim == 2 and axis else 1
-    for i in range(times):
-        bad = _gather(source, axis, <char *>index.buf + index.len // times * i,
-                      index.len // times // 8, <char *>out.buf + out.len // times * i,
-                      out.len // times, crowded)
-        if bad >= 0:
-            return index.len // times // 8 * i + bad
-    return -1
+cdef int _gather_all(const Py_buffer *source, int axis, const Job *jobs, Py_ssize_t num_jobs,
+                     bint streaming, int64_t *bad_row) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(num_jobs):
+        if _gather(source, axis, &jobs[i], streaming, bad_row) < 0:
+            return -1
+    return 0
 
 
 @cython.final
@@ -200,6 +204,7 @@ cdef class DenseRows:
 
     cdef Py_buffer source
     cdef int axis
+    cdef Py_ssize_t row_bytes
     cdef str name
     cdef tuple before, after
     cdef object dtype
@@ -212,36 +217,64 @@ cdef class DenseRows:
         PyObject_GetBuffer(array, &self.source, PyBUF_STRIDES)
         self.axis, self.name, self.pool, self.dtype = axis, name, pool, array.dtype
         self.before, self.after = array.shape[:axis], array.shape[axis + 1:]
+        self.row_bytes = array.itemsize * math.prod(self.before + self.after)
 
     def __dealloc__(self):
         PyBuffer_Release(&self.source)
 
-    def take(self, index):
-        """Return a new C-order array of the rows that `index` names.
+    def take_many(self, indices):
+        """Return, for each vector of row numbers, a new C-order array of those rows.
 
-        A matrix of indices gives such an array for each of its rows, stacked.
+        All are allocated first and then filled together: a thread that took the GIL back after
+        each small batch would spend its time waiting for it.
         """
-        cdef Py_buffer rows, out
-        cdef Py_ssize_t bad
-        index = as_indices(index, INT64)
-        shape = index.shape
-        if len(shape) > 2:
-            raise ValueError(f"index must be a vector or a matrix, not of shape {shape}")
-        shape = shape[:len(shape) - 1] + self.before + shape[len(shape) - 1:] + self.after
-        result = self.pool.empty(shape, self.dtype)
-        cdef bint crowded = self.pool.leased_bytes >= CACHE_BYTES
-        PyObject_GetBuffer(index, &rows, PyBUF_C_CONTIGUOUS)
-        PyObject_GetBuffer(result, &out, PyBUF_WRITABLE)
-        if out.len < HOLD_GIL_BELOW:
-            bad = _gather_each(&self.source, self.axis, &rows, &out, crowded)
+        cdef list vectors = [as_indices(index, INT64) for index in indices], batches = []
+        cdef Py_ssize_t i, total = 0, num_jobs = len(vectors)
+        cdef int64_t bad_row = 0
+        cdef int status
+        cdef bint streaming
+        cdef Job *jobs = <Job *>PyMem_Malloc(num_jobs * sizeof(Job))
+        if jobs == NULL:
+            raise MemoryError
+        try:
+            for i in range(num_jobs):
+                batches.append(self._prepare(vectors[i], &jobs[i], num_jobs > 1))
+                total += jobs[i].size
+            streaming = total >= STREAM_FROM and self.pool.leased_bytes >= CACHE_BYTES
+            if total < HOLD_GIL_BELOW:
+                status = _gather_all(&self.source, self.axis, jobs, num_jobs, streaming, &bad_row)
+            else:
+                with nogil:
+                    status = _gather_all(
+                        &self.source, self.axis, jobs, num_jobs, streaming, &bad_row
+                    )
+        finally:
+            PyMem_Free(jobs)
+        if status < 0:
+            raise no_such_row(self.name, bad_row, self.source.shape[self.axis])
+        return batches
+
+    cdef _prepare(self, index, Job *job, bint in_group):
+        """Return an empty batch. `job` points into it and into `index`, so keep both alive."""
+        cdef Py_buffer view
+        PyObject_GetBuffer(index, &view, PyBUF_C_CONTIGUOUS)
+        job.index, job.count = <const char *>view.buf, view.len // sizeof(int64_t)
+        cdef int rank = view.ndim
+        PyBuffer_Release(&view)
+        if rank != 1:
+            raise ValueError(f"index must be a vector, not of shape {index.shape}")
+        cdef tuple shape = self.before + (job.count,) + self.after
+        job.size = job.count * self.row_bytes
+        # When a whole group is freed, malloc returns its pages to the system, and faulting them in
+        # again takes several times as long as the copy. The pool keeps them.
+        if in_group and job.size >= PAGE:
+            batch = self.pool.lease(shape, self.dtype, job.size)
         else:
-            with nogil:
-                bad = _gather_each(&self.source, self.axis, &rows, &out, crowded)
-        PyBuffer_Release(&out)
-        PyBuffer_Release(&rows)
-        if bad >= 0:
-            raise no_such_row(self.name, index.flat[bad], self.source.shape[self.axis])
-        return result
+            batch = self.pool.empty(shape, self.dtype)
+        PyObject_GetBuffer(batch, &view, PyBUF_C_CONTIGUOUS)
+        job.out = <char *>view.buf
+        PyBuffer_Release(&view)
+        return batch
 
 
 def no_such_row(name, row, num_rows):

@@ -12,6 +12,8 @@ import numpy as np
 cdef enum:
     SMALL = 1 << 16  # Below this many bytes, malloc recycles well by itself.
     ALIGNMENT = 64
+    # Idle memory is kept up to ENOUGH_IDLE_BYTES, and beyond that only in a few blocks.
+    ENOUGH_IDLE_BYTES = 16 << 20
     MAX_IDLE_BLOCKS = 32
     MAX_IDLE_BYTES = 1 << 30
 
@@ -69,6 +71,10 @@ cdef class Pool:
             nbytes *= int(extent)
         if nbytes < SMALL or dtype.hasobject:
             return ndarray(shape, dtype)
+        return self.lease(shape, dtype, nbytes)
+
+    cdef lease(self, tuple shape, dtype, Py_ssize_t nbytes):
+        """Return an array of `nbytes` in a block, however small. It must hold no objects."""
         cdef _Lease lease = _Lease.__new__(_Lease)
         lease.pool = self
         # The spare eighth lets a block serve the next request where sizes vary a little.
@@ -98,7 +104,7 @@ cdef class Pool:
             self.idle.append(block)
             self.idle_bytes += (<_Block>block).size
             self.leased_bytes -= (<_Block>block).size
-            while len(self.idle) > MAX_IDLE_BLOCKS or (
+            while (self.idle_bytes > ENOUGH_IDLE_BYTES and len(self.idle) > MAX_IDLE_BLOCKS) or (
                 self.idle_bytes > MAX_IDLE_BYTES and len(self.idle) > 2
             ):
                 self.idle_bytes -= (<_Block>self.idle[0]).size

@@ -1,0 +1,66 @@
+"""What a source is: the rows of one field, by number."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Self
+
+from ndload._base.mapped import by_path
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Source(ABC):
+    """Rows that are read by number. Iterators take one wherever they take an array or a `Ragged`.
+
+    A subclass writes `__len__` and `take`, and need not call this class's `__init__`. Iterators
+    find its shape and dtype by taking one row. Memory-mapped arrays among its attributes are
+    pickled by path.
+
+    Attributes:
+        thread_safe: Whether several threads may call `take` at once. If so, iterators read ahead
+            on threads, which pays when `take` waits for a disk or works outside the GIL.
+        lengths: If the rows are sequences, the length of each. Iterators can then plan by length
+            without reading the sequences.
+
+    Example:
+        >>> import ndload
+        >>> class Squares(ndload.Source):
+        ...     def __len__(self):
+        ...         return 5
+        ...
+        ...     def take(self, index):
+        ...         return index**2
+        >>> [batch["data"].tolist() for batch in ndload.NDArrayIter(Squares(), batch_size=3)]
+        [[0, 1, 4], [9, 16]]
+    """
+
+    thread_safe: bool = False
+    lengths: NDArray[np.int64] | None = None
+
+    @abstractmethod
+    def __len__(self) -> int:
+        """Return the number of rows."""
+
+    @abstractmethod
+    def take(self, index: NDArray[np.int64]) -> Any:
+        """Read some rows.
+
+        Args:
+            index: A vector of row numbers, in any order and perhaps with repeats.
+
+        Returns:
+            A row for each number, in new memory: an array or CPU tensor with the rows along its
+            first axis, a `Ragged`, a SciPy csr array or a list.
+        """
+
+    def __getstate__(self) -> object:
+        return by_path(super().__getstate__())
+
+    def __copy__(self) -> Self:
+        # The default would go through `__getstate__`, whose stand-ins only unpickling resolves.
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
