@@ -12,8 +12,9 @@ from ndload._base.mapped import by_path
 from ndload._core.arrays.csr import Csr, take
 from ndload._core.graph import csr_build
 from ndload._core.graph.finder import EdgeFinder
+from ndload._core.graph.reverses import already_listed
 from ndload.graph.checks import INT64, as_ids, as_vector, check_range
-from ndload.graph.times import as_times, check_known, exact_ticks
+from ndload.graph.times import as_times, check_known, exact_ticks, to_ticks
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -96,6 +97,8 @@ class Edges:
             edge_times = as_times(edge_times, "edge_times", len(src))
             check_known(edge_times, "edge_times")
         indptr, indices, order = csr_build.group_edges(src, dst, *shape, undirected)
+        if undirected:
+            indptr, indices, order = _drop_repeats(indptr, indices, order, weights, edge_times)
         # Edges that came in CSR order need no ids of their own.
         ids = None if not undirected and first_fall(order) is None else order
         return cls(indptr, indices, ids, reorder(weights, order), reorder(edge_times, order))
@@ -165,6 +168,25 @@ class Edges:
         if self.edge_ids is None:
             return positions
         return functools.partial(take, self.edge_ids, positions, INT64)
+
+
+def _drop_repeats(
+    indptr: NDArray[Any],
+    indices: NDArray[Any],
+    places: NDArray[Any],
+    weights: NDArray[Any] | None,
+    edge_times: NDArray[Any] | None,
+) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+    """Return what `group_edges` made, less the added reverses that the lists had already."""
+    order = np.maximum(places, ~places)  # The reverse of edge i has the place ~i.
+    weight_keys, time_keys = (
+        None if values is None else reorder(to_ticks(values, values.dtype), order)
+        for values in (weights, edge_times)
+    )
+    csr = Csr(indptr, indices, len(indptr) - 1)
+    repeats = already_listed(csr, places, weight_keys, time_keys)
+    indptr -= np.searchsorted(np.flatnonzero(repeats), indptr)
+    return indptr, indices[~repeats], order[~repeats]
 
 
 def first_fall(values: NDArray[Any]) -> int | None:

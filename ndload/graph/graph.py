@@ -71,8 +71,9 @@ class Graph(BaseGraph):
     ) -> Self:
         """Build a graph in which messages flow from `src[i]` to `dst[i]`, as in PyG and DGL.
 
-        Edge i has id i. `undirected` adds the reverse of each edge but a self-loop, under the
-        same id. `num_nodes` defaults to the length of `node_times`, or the largest id plus one.
+        Edge i has id i. `undirected` adds the reverse of each edge under the same id, unless the
+        lists have it already, with the same weight and time. `num_nodes` defaults to the length of
+        `node_times`, or the largest id plus one.
         """
         sources = as_ids(src, "src")
         targets = as_ids(dst, "dst", len(sources))

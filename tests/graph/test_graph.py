@@ -52,14 +52,39 @@ def test_undirected_edges_share_an_id_and_loops_are_not_doubled():
     assert graph.weights.tolist() == [3, 5, 3, 4, 5]
 
 
-def test_undirected_against_scipy():
-    src, dst = random_edges(np.random.default_rng(0), 40_000, 40_000, 200_000)
-    graph = Graph.from_edges(src, dst, num_nodes=40_000, undirected=True)
-    found = scipy.sparse.csr_array((graph.edge_ids + 1, graph.indices, graph.indptr), (40_000,) * 2)
-    one_way = scipy.sparse.csr_array((np.arange(200_000) + 1, (dst, src)), found.shape)
-    difference = (found - one_way - one_way.T).tocoo()
-    assert (difference.row == difference.col).all()
-    assert np.array_equal(found.diagonal(), one_way.diagonal())
+def test_mutual_edges_are_not_doubled():
+    graph = Graph.from_edges([0, 1, 1], [1, 0, 2], undirected=True)
+    assert graph.indptr.tolist() == [0, 1, 3, 4]
+    assert graph.indices.tolist() == [1, 0, 2, 1]
+    assert graph.edge_ids.tolist() == [1, 0, 2, 2]
+
+
+@pytest.mark.parametrize(("size", "count"), [(1, 0), (6, 60), (3, 9000), (600, 40_000)])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("time_type", [None, "i4", "f4", "datetime64[D]"])
+def test_a_reverse_is_added_unless_it_is_listed(size, count, weighted, time_type):
+    rng = np.random.default_rng(0)
+    src, dst = rng.integers(size, size=(2, count))
+    weights = rng.choice([0.0, -0.0, 1.5], count) if weighted else None
+    times = rng.integers(count // size**2 + 2, size=count).astype(time_type) if time_type else None
+    traits = [values.tolist() for values in (weights, times) if values is not None]
+    edges = list(zip(src.tolist(), dst.tolist(), *traits, strict=True))
+    listed = set(edges)
+    expected = [(u, v, i) for i, (u, v, *_) in enumerate(edges)]
+    expected += [(v, u, i) for i, (u, v, *rest) in enumerate(edges) if (v, u, *rest) not in listed]
+
+    options = {"num_nodes": size, "weights": weights, "edge_times": times}
+    graph = Graph.from_edges(src, dst, undirected=True, **options)
+    targets = np.repeat(np.arange(size), np.diff(graph.indptr))
+    found = np.column_stack([graph.indices, targets, graph.edge_ids]).tolist()
+    assert sorted(map(tuple, found)) == sorted(expected)
+    assert weights is None or np.array_equal(graph.weights, weights[graph.edge_ids])
+    assert times is None or np.array_equal(graph.edge_times, times[graph.edge_ids])
+
+
+def test_undirected_cora_has_its_published_size(real_data):
+    src, dst, _ = ndload.read_edge_list(next(real_data.rglob("cora.cites")))
+    assert Graph.from_edges(src, dst, undirected=True).num_edges == 10_556
 
 
 def test_edges_in_csr_order_need_no_ids():

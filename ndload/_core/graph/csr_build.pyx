@@ -53,24 +53,25 @@ cdef int count_buckets(EdgeList edges, int64_t *counts) except -1 nogil:
 cdef int fill_buckets(EdgeList edges, int64_t *cursors, int64_t size, uint16_t *rows, id_t *indices,
                       id_t *edge_ids) except -1 nogil:
     """Stops early, or leaves the cursors wrong, if the lists have changed since the count."""
-    cdef int64_t i, _, source, target, position, mask = (1 << edges.shift) - 1
+    cdef int64_t i, _, edge_id, source, target, position, mask = (1 << edges.shift) - 1
     for i in range(edges.dst.size):
         source = end_at(edges.src, i, edges.num_sources, "src")
         target = end_at(edges.dst, i, edges.num_targets, "dst")
-        for _ in range(2):
+        edge_id = i
+        for _ in range(2):  # The edge, and perhaps its reverse.
             position = cursors[target >> edges.shift]
             cursors[target >> edges.shift] += 1
             if position >= size:
                 return 0
             rows[position] = <uint16_t>(target & mask)
             indices[position] = <id_t>source
-            edge_ids[position] = <id_t>i
+            edge_ids[position] = <id_t>edge_id
             prefetch(rows + position + 32)
             prefetch(indices + position + 16)
             prefetch(edge_ids + position + 16)
             if not edges.undirected or source == target:
                 break
-            source, target = target, source
+            source, target, edge_id = target, source, ~i
     return 0
 
 
@@ -123,7 +124,8 @@ cdef tuple build(EdgeList edges, id_t[::1] pointers, indptr):
 def group_edges(src, dst, int64_t num_sources, int64_t num_targets, bint undirected):
     """Return `indptr`, `indices` and each edge's place in the lists, which keep their order.
 
-    They are int32 where that is enough.
+    They are int32 where that is enough. `undirected` adds the reverse of each edge i but a
+    self-loop, and gives its place as `~i`.
     """
     if num_targets < 0 or (undirected and num_sources != num_targets):
         raise ValueError(f"a graph cannot have {num_sources} sources and {num_targets} targets")
