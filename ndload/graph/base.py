@@ -27,6 +27,8 @@ if TYPE_CHECKING:
     Ids = NDArray[np.int64]
 
 PLAIN = ("", "", "")
+# A graph outlives its loops, so it keeps only enough spare memory for a few large samples.
+MAX_IDLE_BYTES = 1 << 28
 
 
 class BaseGraph:
@@ -61,9 +63,14 @@ class BaseGraph:
                 else:
                     edges.prepare(sizes[source], self._node_times.get(source), self._clock)
         self._type_numbers = numbers = {kind: number for number, kind in enumerate(sizes)}
-        self._pool = Pool()
+        self._pool = Pool(MAX_IDLE_BYTES, min_idle_blocks=0)
         links = [(numbers[key[0]], numbers[key[2]], edges.csr) for key, edges in relations.items()]
         self._samplers = Workspaces(NeighborSampler, (*sizes.values(),), (*links,), self._pool)
+
+    def _free_buffers(self) -> None:
+        """Free the samplers' scratch and the recycled memory. Further use makes them again."""
+        self._samplers.clear()
+        self._pool.clear()
 
     def _last_visible(
         self, times: ArrayLike | None, count: int, *, before: bool = False

@@ -122,7 +122,7 @@ class SampledIter(IndexedIter):
     def close(self) -> None:
         """End the threads and free the buffers. Further use starts them again."""
         super().close()
-        self.graph._pool.clear()
+        self.graph._free_buffers()
 
 
 def _named(arrays: Any, group: str, default: str) -> dict[str, Any]:

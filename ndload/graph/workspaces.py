@@ -11,16 +11,23 @@ if TYPE_CHECKING:
 class Workspaces:
     """Makes a `kernel(*arguments)` for each thread that is calling at the same time."""
 
-    def __init__(self, kernel: Callable[..., Any], *arguments: Any) -> None:
+    def __init__(self, kernel: Callable[..., Any], *arguments: object) -> None:
         self._kernel, self._arguments = kernel, arguments
         self._idle: list[Any] = []
 
-    def run(self, *arguments: Any) -> Any:
+    def run(self, *arguments: object) -> Any:
+        """Call `run` of a kernel that no other thread is using."""
+        idle = self._idle
         try:
-            kernel = self._idle.pop()
+            kernel = idle.pop()  # Atomic, unlike a test followed by a pop.
         except IndexError:
             kernel = None
-        kernel = kernel or self._kernel(*self._arguments)
+        if kernel is None:
+            kernel = self._kernel(*self._arguments)
         result = kernel.run(*arguments)
-        self._idle.append(kernel)  # One that raised is dropped, with whatever state it was left in.
+        idle.append(kernel)  # One that raised is dropped, with whatever state it was left in.
         return result
+
+    def clear(self) -> None:
+        """Drop the idle kernels now, and the running ones when they return."""
+        self._idle = []

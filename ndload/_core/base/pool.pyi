@@ -1,8 +1,9 @@
-from typing import Any, final
+from typing import Any, Self, final
 
 from numpy.typing import DTypeLike, NDArray
 
 @final
 class Pool:
+    def __new__(cls, max_idle_bytes: int = ..., min_idle_blocks: int = ...) -> Self: ...
     def empty(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]: ...
     def clear(self) -> None: ...
