@@ -16,6 +16,7 @@ from ndload.engine.protocol import DataIter
 from ndload.engine.wrappers.prefetching import PrefetchingIter
 from ndload.engine.wrappers.resize import ResizeIter
 from ndload.files.load_save import inspect, load, load_frombuffer, load_params, save, save_tobuffer
+from ndload.graph.batches import LinkBatch, NeighborBatch
 from ndload.graph.edge_list import read_edge_list
 from ndload.graph.graph import Graph
 from ndload.graph.hetero import HeteroGraph, HeteroSubgraph
@@ -50,9 +51,11 @@ __all__ = [
     "IndexedIter",
     "Layout",
     "LibSVMIter",
+    "LinkBatch",
     "LinkIter",
     "MNISTIter",
     "NDArrayIter",
+    "NeighborBatch",
     "NeighborIter",
     "PackedIter",
     "PrefetchingIter",

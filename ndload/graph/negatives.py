@@ -42,6 +42,17 @@ class Negatives:
             self.by_age = np.argsort(ticks, kind="stable")
             self.births = ticks[self.by_age].astype(np.int64)
         self.all_free: Ids | None = None
+        self.sources_by_age: tuple[Ids, Ids] | None = None
+        if graph._clock is not None and relation[0] in graph._node_times:
+            ticks = to_ticks(graph._node_times[relation[0]], graph._clock).astype(np.int64)
+            self.sources_by_age = np.argsort(ticks, kind="stable"), np.sort(ticks)
+
+    def draw_sources(self, count: int, limits: Ids | None, seed: int) -> Ids:
+        """Return sources that are uniform among the nodes that exist by their limits."""
+        if self.sources_by_age is None or limits is None:
+            return integers_below(np.full(count, self.num_sources, np.int64), seed)
+        nodes, births = self.sources_by_age
+        return nodes[integers_below(births.searchsorted(limits, "right"), seed)]
 
     def draw(self, src: Ids, limits: Ids | None, seed: int) -> tuple[Ids, Ids]:
         """Return a negative pair for each source.

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from ndload.engine.batch import LABEL_NAME, DataBatch
-from ndload.engine.indexed import releases_gil
+from ndload.engine.indexed import IndexedIter, releases_gil
+from ndload.engine.load import Step
 from ndload.graph.checks import as_nodes
 from ndload.graph.hetero import HeteroGraph
-from ndload.graph.sampled import SampledIter, check_graph
+from ndload.graph.node_load import NodeLoad
+from ndload.graph.sampled import Sampling, check_graph
 
 if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from ndload.engine.desc import Descriptors
     from ndload.graph.base import Ids
+    from ndload.graph.batches import NeighborBatch
     from ndload.graph.graph import Graph
+    from ndload.graph.sampled import Fanouts, Strategy
+
+    Nodes = ArrayLike | tuple[str, ArrayLike | None] | Mapping[str, ArrayLike | None] | None
 
 
-class NeighborIter(SampledIter):
+class NeighborIter(IndexedIter):
     """Batches of seed nodes, each with a sampled subgraph and its features.
 
     `batch.subgraph` begins with the seeds, which are `nodes[batch.index]`. `batch.data` holds the
@@ -40,17 +48,17 @@ class NeighborIter(SampledIter):
     def __init__(
         self,
         graph: Graph | HeteroGraph,
-        nodes: Any,
-        fanouts: Any,
+        nodes: Nodes,
+        fanouts: Fanouts,
         batch_size: int,
         *,
-        features: Any = None,
-        labels: Any = None,
-        edge_features: Any = None,
+        features: object = None,
+        labels: object = None,
+        edge_features: object = None,
         replace: bool = False,
         disjoint: bool = False,
-        times: Any = None,
-        strategy: str = "uniform",
+        times: ArrayLike | None = None,
+        strategy: Strategy = "uniform",
         **options: Any,
     ) -> None:
         check_graph(graph)
@@ -58,27 +66,42 @@ class NeighborIter(SampledIter):
             seeds = graph._seeds((nodes, None) if isinstance(nodes, str) else nodes)
             if len(seeds) != 1:
                 raise ValueError(f"NeighborIter takes seeds of one type, not of {list(seeds)}")
-            ((kind, self._seeds),) = seeds.items()
+            ((kind, ids),) = seeds.items()
             if isinstance(labels, Mapping) and labels.keys() & graph._sizes.keys():
                 labels = _for_type(labels, kind, "labels")
             if isinstance(times, Mapping):
                 times = _for_type(times, kind, "times")
         else:
-            kind, self._seeds = "", as_nodes(nodes, graph.num_nodes)
-        super().__init__(len(self._seeds), batch_size, **options)
-        self._set_up(graph, fanouts, features, edge_features, replace, disjoint, strategy)
-        self._set_times(times, before=False)
-        self._type_number = graph._type_numbers[kind]
-        self._label_rows = self._per_node(labels, kind, LABEL_NAME)
-        self._set_labels([rows.describe(self.batch_size) for rows in self._label_rows])
+            kind, ids = "", as_nodes(cast("ArrayLike", nodes), graph.num_nodes)
+        self.graph = graph
+        self._load = NodeLoad(
+            graph,
+            kind,
+            ids,
+            Sampling(fanouts, replace, disjoint, strategy),
+            batch_size,
+            features=features,
+            edge_features=edge_features,
+            labels=labels,
+            times=times,
+        )
+        super().__init__(self._load.num_samples, batch_size, **options)
 
     @releases_gil
-    def load(self, index: Ids, seed: int) -> DataBatch:
+    def load(self, index: Ids, seed: int) -> NeighborBatch:
         """Sample around the seeds that `index` names."""
-        seeds = self._seeds[index]
-        limits = None if self._limits is None else self._limits[index]
-        labels = [rows.take(seeds) for rows in self._label_rows]
-        return self._sample_batch(index, ((self._type_number, seeds),), seed, limits, labels)
+        return self._load.batch(Step(index, seed))
+
+    def close(self) -> None:
+        """End the threads and free the buffers. Further use starts them again."""
+        super().close()
+        self._load.close()
+
+    def _suits_threads(self) -> bool:
+        return super()._suits_threads() and self._load.thread_safe
+
+    def _describe(self) -> Descriptors:
+        return self._load.describe()
 
 
 def _for_type(values: Mapping[str, Any], kind: str, name: str) -> Any:

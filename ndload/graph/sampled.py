@@ -1,31 +1,52 @@
-"""What the iterators over sampled subgraphs share."""
+"""What the loads of nodes and of links share: sampling around seeds, and gathering features."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from ndload._base.arguments import whole_number
+from ndload._core.base.pool import Pool
 from ndload.arrays.field import Field
 from ndload.arrays.fields import named
-from ndload.engine.batch import DATA_NAME, DataBatch
-from ndload.engine.indexed import IndexedIter
+from ndload.engine.batch import DATA_NAME
+from ndload.engine.load import Load
 from ndload.graph.base import PLAIN, BaseGraph
+from ndload.graph.batches import NeighborBatch
 from ndload.graph.names import as_mapping, by_relation, find_type
+from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.graph.times import as_times
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from numpy.typing import ArrayLike
+
     from ndload.engine.desc import DataDesc, Descriptors
-    from ndload.graph.base import Ids
+    from ndload.graph.base import Ids, Relation
+
+    Fanouts = Sequence[int] | Mapping[Any, Sequence[int]]
+
+Strategy = Literal["uniform", "last", "recent"]
+Batch = TypeVar("Batch", bound=NeighborBatch)
 
 EDGE_DATA_NAME = "edge_data"
+ID_BYTES_PER_EDGE = 32  # Its two ends, its id, and the id of the node that it reaches.
 
 
-def check_graph(graph: Any) -> None:
+class Sampling(NamedTuple):
+    """The arguments of `sample_neighbors` that all batches share, as the user gave them."""
+
+    fanouts: Fanouts
+    replace: bool = False
+    disjoint: bool = False
+    strategy: Strategy = "uniform"
+
+
+def check_graph(graph: object) -> None:
     if not isinstance(graph, BaseGraph):
         raise TypeError(
             f"graph must be a Graph or a HeteroGraph, not a {type(graph).__name__}; "
@@ -33,99 +54,107 @@ def check_graph(graph: Any) -> None:
         )
 
 
-class SampledIter(IndexedIter):
-    """Samples around a batch's seeds, and gathers the features of what it finds."""
+class SampledLoad(Load[Batch]):
+    """Holds a graph, how to sample it, its features, and a time for each of `num_samples`."""
 
-    _label_descs: list[DataDesc]
-
-    def _set_up(
+    def __init__(
         self,
         graph: BaseGraph,
-        fanouts: Any,
-        features: Any,
-        edge_features: Any,
-        replace: bool,
-        disjoint: bool,
-        strategy: str,
+        num_samples: int,
+        sampling: Sampling,
+        batch_size: int,
+        features: object,
+        edge_features: object,
+        times: ArrayLike | None,
     ) -> None:
-        self.graph = graph
-        self._settings = graph._settings(fanouts, replace, disjoint, strategy)
-        node_groups, edge_groups = {"": features}, {PLAIN: edge_features}
+        self.graph, self.num_samples = graph, num_samples
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self.settings = graph._settings(*sampling)
+        self.times = None if times is None else as_times(times, "times", num_samples).copy()
+        self.pool = Pool()
+        self.thread_safe = True  # until a field is not
+        self._node_fields: list[tuple[str, Field]] = []
+        self._edge_fields: list[tuple[Relation, Field]] = []
         if graph._is_typed():
-            node_groups = dict(as_mapping(features, "features"))
+            node_groups = as_mapping(features, "features")
             edge_groups = by_relation(edge_features, "edge_features", graph._relations)
-        self._node_rows = [
-            (kind, rows)
-            for kind, arrays in node_groups.items()
-            for rows in self._per_node(arrays, find_type(kind, graph._sizes), kind or DATA_NAME)
-        ]
-        self._edge_rows = [
-            (relation, Field(array, name, self._pool))
-            for relation, arrays in edge_groups.items()
-            for name, array in _named(
-                arrays, "__".join(relation).strip("_"), EDGE_DATA_NAME
-            ).items()
-        ]
-        for relation, rows in self._edge_rows:
-            if len(rows) < (needed := graph._relations[relation].id_limit()):
-                raise ValueError(
-                    f"{rows.name!r} has {len(rows)} rows, but edge ids run up to {needed - 1}"
-                )
-        self._data_descs = [rows.describe(None) for _, rows in self._node_rows + self._edge_rows]
+        else:
+            node_groups, edge_groups = {"": features}, {PLAIN: edge_features}
+        for kind, arrays in node_groups.items():
+            for name, array in _named(arrays, find_type(kind, graph._sizes), DATA_NAME).items():
+                self._node_fields.append((kind, self._per_node(array, name, kind)))
+        for relation, arrays in edge_groups.items():
+            group = "" if relation == PLAIN else "__".join(relation)
+            for name, array in _named(arrays, group, EDGE_DATA_NAME).items():
+                self._edge_fields.append((relation, self._per_edge(array, name, relation)))
+        self._data_descs = [rows.describe(None) for _, rows in self._node_fields]
+        self._data_descs += [rows.describe(None) for _, rows in self._edge_fields]
+        self._label_descs: list[DataDesc] = []
 
-    def _per_node(self, arrays: Any, kind: str, name: str) -> list[Field]:
-        """Return arrays that have a row for each node of a type."""
-        found = _named(arrays, kind if name == kind else "", name)
-        all_rows = [Field(array, name, self._pool) for name, array in found.items()]
-        for rows in all_rows:
-            if len(rows) < self.graph._sizes[kind]:
-                raise ValueError(
-                    f"{rows.name!r} has {len(rows)} rows, but needs one for each of the graph's "
-                    f"{self.graph._sizes[kind]} {kind + ' ' * bool(kind)}nodes"
-                )
-        return all_rows
+    def describe(self) -> Descriptors:
+        return list(self._data_descs), list(self._label_descs)
 
-    def _set_times(self, times: Any, *, before: bool) -> None:
-        self._limits = self.graph._last_visible(times, self.num_samples, before=before)
-        self._times = None if times is None else as_times(times, "times", self.num_samples).copy()
+    def close(self) -> None:
+        self.pool.clear()
+        self.graph._free_buffers()
 
-    def _set_labels(self, descs: list[DataDesc]) -> None:
+    def estimate_bytes(self, num_seeds: int, feature_bytes: int = 0) -> int | None:
+        """Return about the most that a batch takes, or None if a fanout of -1 leaves that open."""
+        fanouts, width = self.settings.fanouts, max(len(self.graph._relations), 1)
+        if -1 in fanouts:
+            return None
+        num_edges = frontier = num_seeds
+        for start in range(0, len(fanouts), width):
+            frontier *= sum(fanouts[start : start + width])
+            num_edges += frontier
+        feature_bytes += sum(rows.row_bytes or 0 for _, rows in self._node_fields)
+        feature_bytes += sum(rows.row_bytes or 0 for _, rows in self._edge_fields)
+        return num_edges * (ID_BYTES_PER_EDGE + feature_bytes)
+
+    def _field(self, array: object, name: str) -> Field:
+        field = Field(array, name, self.pool)
+        self.thread_safe &= field.thread_safe
+        return field
+
+    def _per_node(self, array: object, name: str, kind: str) -> Field:
+        rows, needed = self._field(array, name), self.graph._sizes[kind]
+        if len(rows) < needed:
+            nodes = f"{kind} nodes" if kind else "nodes"
+            raise ValueError(
+                f"{name!r} has {len(rows)} rows, but needs one for each of the graph's "
+                f"{needed} {nodes}"
+            )
+        return rows
+
+    def _per_edge(self, array: object, name: str, relation: Relation) -> Field:
+        rows, needed = self._field(array, name), self.graph._relations[relation].id_limit()
+        if len(rows) < needed:
+            raise ValueError(f"{name!r} has {len(rows)} rows, but edge ids run up to {needed - 1}")
+        return rows
+
+    def _declare_labels(self, descs: list[DataDesc]) -> None:
         self._label_descs = descs
         names = Counter(desc.name for desc in self._data_descs + descs)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two of the features and labels are named {repeated[0]!r}")
 
-    def _sample_batch(
-        self,
-        index: Ids,
-        seeds: Sequence[tuple[int, Ids]],
-        seed: int,
-        limits: Ids | None,
-        labels: list[Any],
-        hidden: Sequence[tuple[int, Ids, Ids]] = (),
-    ) -> DataBatch:
-        subgraph = self.graph._sample(seeds, self._settings, seed, limits, hidden)
-        nodes = subgraph.nodes
-        data = [rows.take(nodes[kind] if kind else nodes) for kind, rows in self._node_rows]
-        for relation, rows in self._edge_rows:
-            data.append(
-                rows.take(subgraph.edge_ids[relation] if relation[0] else subgraph.edge_ids)
-            )
-        batch = DataBatch(data, labels, 0, None, None, self._data_descs, self._label_descs)
+    def _gather(
+        self, kind: type[Batch], subgraph: Subgraph | HeteroSubgraph, labels: list[Any], index: Ids
+    ) -> Batch:
+        """Return a batch of the subgraph and its features."""
+        if isinstance(subgraph, Subgraph):
+            data = [rows.take(subgraph.nodes) for _, rows in self._node_fields]
+            data += [rows.take(subgraph.edge_ids) for _, rows in self._edge_fields]
+        else:
+            data = [rows.take(subgraph.nodes[key]) for key, rows in self._node_fields]
+            data += [rows.take(subgraph.edge_ids[key]) for key, rows in self._edge_fields]
+        batch = kind(data, labels, provide_data=self._data_descs, provide_label=self._label_descs)
         batch.subgraph = subgraph
-        batch.times = None if self._times is None else np.take(self._times, index)
+        batch.times = None if self.times is None else np.take(self.times, index)
         return batch
 
-    def _describe(self) -> Descriptors:
-        return list(self._data_descs), list(self._label_descs)
 
-    def close(self) -> None:
-        """End the threads and free the buffers. Further use starts them again."""
-        super().close()
-        self.graph._free_buffers()
-
-
-def _named(arrays: Any, group: str, default: str) -> dict[str, Any]:
+def _named(arrays: object, group: str, default: str) -> dict[str, Any]:
     """Name the arrays of a node type or relation after it, if it has a name."""
     if group and isinstance(arrays, Mapping):
         return {f"{group}.{name}": array for name, array in arrays.items()}

@@ -78,7 +78,7 @@ class Attributes:
     """Selects a batch's rows from each attribute that `data` has for its nodes or its edges."""
 
     def __init__(self, data: Any, pool: Pool) -> None:
-        self._data = data
+        self._data, self._pool = data, pool
         self._seen = _contents(data)
         self._values = [list(store.values()) for store in data.stores]  # Keeps their ids taken.
         # By node type or relation and by name: rows that a kernel can gather, and all others.
@@ -103,6 +103,10 @@ class Attributes:
                     else:
                         self._others[key, name] = value, axis
         self._addresses = list(map(torch.Tensor.data_ptr, self._viewed))
+        self.row_bytes = sum(rows.row_bytes or 0 for rows in self._rows.values())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Attributes, (self._data, self._pool)  # A copy has other ids and addresses.
 
     def is_current(self) -> bool:
         """Whether `data` still holds the same objects. Scripts do change `loader.data`."""

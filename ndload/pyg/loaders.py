@@ -14,9 +14,13 @@ from ndload.engine.desc import Descriptors
 from ndload.engine.options import Options
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
+from ndload.graph.link_load import LinkLoad
 from ndload.graph.names import find_type
+from ndload.graph.node_load import NodeLoad
+from ndload.graph.sampled import Sampling, Strategy
 from ndload.pyg import graphs
-from ndload.pyg.iterators import Links, Nodes, PygIter, TorchSeed
+from ndload.pyg.iterators import PygIter, TorchSeed
+from ndload.pyg.loads import Links, Nodes, PygLoad
 from ndload.torch.trainers import TrainerIter
 
 Transform = Callable[[Any], Any]
@@ -87,21 +91,14 @@ class _Arguments:
 class _Loader(TrainerIter):
     _inner: PygIter
 
-    def __init__(self, inner: PygIter, data: Any, given: _Arguments) -> None:
-        inner.configure(
-            data,
-            given.input_id,
-            given.subgraph_type,
-            given.transform,
-            given.pin_memory,
-            given.torch_seed,
-        )
+    def __init__(self, load: PygLoad, given: _Arguments) -> None:
+        inner = PygIter(load, given.transform, given.pin_memory, given.torch_seed, **given.options)
         super().__init__(inner, (inner.finish,))
 
     @property
     def data(self) -> Any:
         """The graph. Later batches follow changes to its attributes, but not to its edges."""
-        return self._inner.data
+        return self._inner._load.data
 
     @property
     def transform(self) -> Transform | None:
@@ -152,7 +149,7 @@ class NeighborLoader(_Loader):
         input_time: Any = None,
         replace: bool = False,
         disjoint: bool = False,
-        temporal_strategy: str = "uniform",
+        temporal_strategy: Strategy = "uniform",
         time_attr: str | None = None,
         weight_attr: str | None = None,
         **arguments: Any,
@@ -171,19 +168,11 @@ class NeighborLoader(_Loader):
             if kind not in graph._node_times:
                 raise ValueError(f"the input nodes have no {time_attr!r}, so pass input_time")
             times = graph._node_times[kind][seeds]
-        inner = Nodes(
-            graph,
-            (kind, seeds) if kind else seeds,
-            graphs.fanouts(num_neighbors, data, graph),
-            batch_size,
-            replace=replace,
-            disjoint=disjoint,
-            times=times,
-            strategy=temporal_strategy,
-            has_input_time=input_time is not None,
-            **given.options,
-        )
-        super().__init__(inner, data, given)
+        fanouts = graphs.fanouts(num_neighbors, data, graph)
+        sampling = Sampling(fanouts, replace, disjoint, temporal_strategy)
+        sampler = NodeLoad(graph, kind, seeds, sampling, batch_size, times=times)
+        load = Nodes(sampler, data, given.input_id, given.subgraph_type, input_time is not None)
+        super().__init__(load, given)
         self.input_nodes, self.input_time = input_nodes, input_time
 
 
@@ -207,7 +196,7 @@ class LinkNeighborLoader(_Loader):
         shuffle: bool = False,
         replace: bool = False,
         disjoint: bool = False,
-        temporal_strategy: str = "uniform",
+        temporal_strategy: Strategy = "uniform",
         neg_sampling: Any = None,
         neg_sampling_ratio: float | None = None,
         time_attr: str | None = None,
@@ -225,25 +214,24 @@ class LinkNeighborLoader(_Loader):
         self.neg_sampling = negatives = NegativeSampling.cast(neg_sampling)
         relation, pairs = _typed_pairs(data, edge_label_index)
         graph = graphs.build(data, time_attr, weight_attr, relation)
-        inner = Links(
+        fanouts = graphs.fanouts(num_neighbors, data, graph)
+        sampler = LinkLoad(
             graph,
-            *pairs,
-            graphs.fanouts(num_neighbors, data, graph),
+            pairs,
+            Sampling(fanouts, replace, disjoint, temporal_strategy),
             batch_size,
+            relation=relation,
             amount=0 if negatives is None else negatives.amount,
-            triplet=negatives is not None and negatives.is_triplet(),
+            mode="triplet" if negatives is not None and negatives.is_triplet() else "pair",
+            known_edges=known_edges,
+            hide_targets=hide_targets,
+            reverse_relations=reverse_relations,
             labels=_labels(edge_label, negatives),
             times=None if edge_label_time is None else graphs.on_host(edge_label_time),
-            replace=replace,
-            disjoint=disjoint,
-            strategy=temporal_strategy,
-            hide_targets=hide_targets,
-            known_edges=known_edges,
-            relation=relation,
-            reverse_relations=reverse_relations,
-            **given.options,
+            sees_present=True,  # PyG's scripts subtract 1 from the times to hide the present.
         )
-        super().__init__(inner, data, given)
+        load = Links(sampler, data, given.input_id, given.subgraph_type, edge_label is not None)
+        super().__init__(load, given)
         self.edge_label_index = edge_label_index
 
 

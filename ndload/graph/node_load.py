@@ -1,0 +1,51 @@
+"""The load that samples around seed nodes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from ndload.arrays.fields import named
+from ndload.engine.batch import LABEL_NAME
+from ndload.graph.batches import NeighborBatch
+from ndload.graph.sampled import SampledLoad, Sampling
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from ndload.engine.load import Step
+    from ndload.graph.base import BaseGraph, Ids
+
+
+class NodeLoad(SampledLoad[NeighborBatch]):
+    """Sample i is the node `seeds[i]`, of the type `kind`. The rest is as for `NeighborIter`."""
+
+    def __init__(
+        self,
+        graph: BaseGraph,
+        kind: str,
+        seeds: Ids,
+        sampling: Sampling,
+        batch_size: int,
+        *,
+        features: object = None,
+        edge_features: object = None,
+        labels: object = None,
+        times: ArrayLike | None = None,
+    ) -> None:
+        super().__init__(graph, len(seeds), sampling, batch_size, features, edge_features, times)
+        self.kind, self.seeds = kind, seeds
+        self.num_seeds = self.batch_size
+        self.step_bytes = self.estimate_bytes(self.num_seeds)
+        self._limits = graph._last_visible(times, len(seeds))
+        self._labels = [
+            self._per_node(array, name, kind) for name, array in named(labels, LABEL_NAME).items()
+        ]
+        self._declare_labels([rows.describe(self.batch_size) for rows in self._labels])
+
+    def batch(self, step: Step) -> NeighborBatch:
+        seeds = self.seeds[step.index]
+        limits = None if self._limits is None else self._limits[step.index]
+        typed_seeds = [(self.graph._type_numbers[self.kind], seeds)]
+        subgraph = self.graph._sample(typed_seeds, self.settings, step.seed, limits)
+        labels = [rows.take(seeds) for rows in self._labels]
+        return self._gather(NeighborBatch, subgraph, labels, step.index)

@@ -1,0 +1,162 @@
+"""Loads that rearrange a batch of nodes or of links into the fields of PyG's batch."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload.engine.batch import DataBatch
+from ndload.engine.load import Load
+from ndload.graph.base import PLAIN
+from ndload.graph.graph import Graph
+from ndload.pyg.batches import Attributes, Fields, add_reverses, fields_of, ids_in, set_edges
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from torch_geometric.data import Data, HeteroData
+
+    from ndload.engine.desc import Descriptors
+    from ndload.engine.load import Step
+    from ndload.graph.base import Ids, Relation
+    from ndload.graph.link_load import LinkLoad
+    from ndload.graph.node_load import NodeLoad
+
+
+class PygBatch(DataBatch):
+    """What `Attributes.assemble` needs to make PyG's batch."""
+
+    attributes: Attributes
+    fields: Fields
+    ids: dict[str | Relation, Ids | None]
+
+
+class PygLoad(Load[PygBatch]):
+    """Adds the attributes of `data` to what `sampler` loads.
+
+    `input_key` is the node type or the relation of the samples.
+    """
+
+    thread_safe = True
+
+    def __init__(
+        self,
+        sampler: NodeLoad | LinkLoad,
+        input_key: str | Relation,
+        data: Data | HeteroData,
+        input_id: NDArray[Any] | None,
+        subgraph_type: str,
+    ) -> None:
+        is_plain = isinstance(sampler.graph, Graph) and not sampler.settings.disjoint
+        if subgraph_type == "induced" and not is_plain:
+            raise ValueError(
+                "subgraph_type='induced' is not supported with HeteroData, times or disjoint=True"
+            )
+        if input_id is not None and len(input_id) != sampler.num_samples:
+            raise ValueError(f"input_id has {len(input_id)} entries, not {sampler.num_samples}")
+        self.sampler, self.input_key, self.data = sampler, input_key, data
+        self._input_id, self._subgraph_type = input_id, subgraph_type
+        self.refresh()
+        self.step_bytes = sampler.estimate_bytes(sampler.num_seeds, self.attributes.row_bytes)
+
+    def refresh(self) -> None:
+        """Look at the attributes of `data` anew. Batches that were loaded ahead are then stale."""
+        self.attributes = Attributes(self.data, self.sampler.pool)
+
+    def describe(self) -> Descriptors:
+        return [], []
+
+    def close(self) -> None:
+        self.sampler.close()
+
+    def _complete(self, fields: Fields, index: Ids, hidden: Ids | None = None) -> PygBatch:
+        """Return the batch of `fields`. `hidden` holds pairs that an induced one must not link."""
+        if self._subgraph_type == "bidirectional":
+            add_reverses(fields)
+        elif self._subgraph_type == "induced":
+            self._induce(fields, hidden)
+        input_id = index.copy() if self._input_id is None else self._input_id[index]
+        fields[self.input_key]["input_id"] = input_id
+        attributes, ids = self.attributes, ids_in(fields)
+        attributes.gather(fields, ids)
+        return PygBatch([], [], attributes=attributes, fields=fields, ids=ids)
+
+    def _induce(self, fields: Fields, hidden: Ids | None) -> None:
+        """Replace the sampled edges by all that run between the sampled nodes."""
+        assert isinstance(self.sampler.graph, Graph)
+        induced = self.sampler.graph.subgraph(fields[""]["n_id"])
+        edge_index, ids = induced.edge_index, induced.edge_ids
+        if hidden is not None:
+
+            def unordered(pairs: Ids) -> Ids:
+                keys: Ids = pairs.min(0) * induced.num_nodes + pairs.max(0)
+                return keys
+
+            kept = ~np.isin(unordered(edge_index), unordered(hidden))
+            edge_index, ids = edge_index.compress(kept, 1), ids[kept]
+        set_edges(fields, {PLAIN: (edge_index, ids)})
+
+
+class Nodes(PygLoad):
+    """The fields of `NeighborLoader`. `has_input_time` puts the seeds' times among them."""
+
+    sampler: NodeLoad
+
+    def __init__(
+        self,
+        sampler: NodeLoad,
+        data: Data | HeteroData,
+        input_id: NDArray[Any] | None,
+        subgraph_type: str,
+        has_input_time: bool,
+    ) -> None:
+        super().__init__(sampler, sampler.kind, data, input_id, subgraph_type)
+        self._has_input_time = has_input_time
+
+    def batch(self, step: Step) -> PygBatch:
+        sampled = self.sampler.batch(step)
+        fields = fields_of(sampled.subgraph)
+        times = sampled.times if self._has_input_time else None
+        fields[self.input_key] |= {"seed_time": times, "batch_size": len(step.index)}
+        return self._complete(fields, step.index)
+
+
+class Links(PygLoad):
+    """The fields of `LinkNeighborLoader`. `has_labels` says that the user gave `edge_label`."""
+
+    sampler: LinkLoad
+
+    def __init__(
+        self,
+        sampler: LinkLoad,
+        data: Data | HeteroData,
+        input_id: NDArray[Any] | None,
+        subgraph_type: str,
+        has_labels: bool,
+    ) -> None:
+        super().__init__(sampler, sampler.relation, data, input_id, subgraph_type)
+        self._has_labels = has_labels or sampler.amount > 0
+
+    def batch(self, step: Step) -> PygBatch:
+        sampler, size = self.sampler, len(step.index)
+        sampled = sampler.batch(step)
+        fields = fields_of(sampled.subgraph)
+        if sampler.settings.disjoint:  # PyG numbers a node by its sample, not by its seed.
+            for kind in sampler.graph._sizes:
+                fields[kind]["batch"] %= size
+        pairs, times, own = sampled.pairs, sampled.times, fields[sampler.relation]
+        if sampler.mode == "triplet":
+            source_type, _, target_type = sampler.relation
+            negatives = np.ascontiguousarray(pairs[1, size:].reshape(-1, size).T)
+            fields[source_type] |= {"src_index": pairs[0, :size], "seed_time": times}
+            fields[target_type] |= {
+                "dst_pos_index": pairs[1, :size],
+                "dst_neg_index": negatives[:, 0] if sampler.amount == 1 else negatives,
+                "seed_time": times,
+            }
+            own |= {"edge_label_index": None, "edge_label_time": None}
+        else:
+            own["edge_label_index"] = pairs
+            own["edge_label"] = sampled.label[0] if self._has_labels else None
+            own["edge_label_time"] = None if times is None else np.resize(times, pairs.shape[1])
+        return self._complete(fields, step.index, pairs[:, :size] if sampler.hide_targets else None)
