@@ -1,5 +1,7 @@
 """`ndload pack`: a folder of class folders, or a .lst file, to a .rec file and its index."""
 
+from __future__ import annotations
+
 import argparse
 import json
 import os
@@ -100,9 +102,9 @@ def _record(item: Item, decoder: codec.Decoder, arguments: argparse.Namespace) -
             raise FormatError(f"the file is above the limit of {MAX_FILE_BYTES} bytes")
         with open(item.path, "rb", buffering=0) as file:
             data = file.read()
-        shape = decoder.decode(data).shape
-        if arguments.resize and min(shape[:2]) != arguments.resize:
-            data = _resized(data, arguments.resize, arguments.quality)
+        image = decoder.decode(data)
+        if arguments.resize:
+            data = _resized(image, arguments.resize, arguments.quality)
         return pack((0, item.label, item.key, 0), data)
     except FormatError as error:
         if arguments.skip_bad:
@@ -112,13 +114,12 @@ def _record(item: Item, decoder: codec.Decoder, arguments: argparse.Namespace) -
         raise ValueError(f"{item.path}: {error}") from None
 
 
-def _resized(data: bytes, edge: int, quality: int) -> bytes:
+def _resized(image: codec.Image, edge: int, quality: int) -> bytes:
     cv2 = codec.opencv()
-    image = codec.decode_bgr(data, cv2.IMREAD_COLOR)  # Upright, since its EXIF tag will be lost.
     rows, columns, _ = image.shape
     method = cv2.INTER_AREA if edge < min(rows, columns) else cv2.INTER_CUBIC
     image = codec.resize(image, *codec.with_shorter_edge(rows, columns, edge), method)
-    return codec.encode_bgr(image, quality, ".jpg")
+    return codec.encode_bgr(cv2.cvtColor(image, cv2.COLOR_RGB2BGR), quality, ".jpg")
 
 
 def _read_list(path: str, root: str) -> list[Item]:

@@ -25,7 +25,8 @@ from ndload.datasets.recordio.index import (
 from ndload.datasets.recordio.lists import index_line, read_index
 from ndload.datasets.recordio.lists import is_records as is_records
 from ndload.datasets.recordio.writer import unfinished_mark
-from ndload.images.codec import Decoder, identify
+from ndload.images.codec import Decoder
+from ndload.images.headers import read_header
 from ndload.images.records import ImageRecords
 
 SAMPLES = 16  # How many records are looked at to tell what a file holds.
@@ -154,6 +155,6 @@ def _image_kinds(records: RecordFile) -> list[str]:
     kinds = set()
     for position in range(0, len(records), len(records) // SAMPLES + 1):
         with suppress(FormatError, ImportError):  # Plain records must not need the extra.
-            kind, height, width = identify(records.unpack(position)[1])
+            kind, height, width, _ = read_header(records.unpack(position)[1])
             kinds.add(f"{kind} {width}x{height}")
     return sorted(kinds)

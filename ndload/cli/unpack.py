@@ -11,7 +11,7 @@ import numpy as np
 
 from ndload._core.base.errors import FormatError
 from ndload.cli import output
-from ndload.images.codec import identify
+from ndload.images.headers import read_header
 from ndload.images.records import ImageRecords
 
 UNFINISHED, LIST = "UNFINISHED", "images.lst"
@@ -62,7 +62,7 @@ def _write_images(images: ImageRecords, folder: str) -> None:
             position = images.positions(sample)
             header, body = records.unpack(position)
             try:
-                extension = identify(body)[0].lower().replace("jpeg", "jpg")
+                extension = read_header(body).kind.lower().replace("jpeg", "jpg")
             except FormatError as error:
                 raise FormatError(f"{records.place(position)}: {error}") from None
             labels = np.ravel(np.float32(images.label_of(header)))

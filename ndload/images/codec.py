@@ -1,12 +1,12 @@
 """Decoding and encoding images.
 
 simplejpeg decodes JPEG: it writes into memory of our choice, and reports damage that OpenCV paints
-grey. OpenCV does the rest. Both release the GIL. Pillow only reads the size of the rarer formats.
+grey. OpenCV does the rest. Both release the GIL.
 """
 
 from __future__ import annotations
 
-import io
+import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -17,21 +17,27 @@ import numpy as np
 from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader, unpack
-from ndload._core.images.image_size import image_size
 from ndload.datasets.recordio.writer import pack
+from ndload.images.headers import (
+    JPEG_END,
+    Encoded,
+    ImageHeader,
+    check_size,
+    has_every_scan,
+    read_header,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Image = NDArray[np.uint8]
 
-Encoded = bytes | memoryview
-
-MAX_PIXELS = 1 << 27
-JPEG_END = b"\xff\xd9"
-FORMATS = ["JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"]
 # The libjpeg messages which mean that pixels are lost. Its others are about harmless oddities.
 DAMAGED = "(?i)premature end|bad huffman|bad arithmetic|instead of RST"
+# EXIF's orientations 5 to 8 are undone by swapping rows and columns, and these by then flipping.
+# In OpenCV's terms, 1 flips left and right, 0 top and bottom, and -1 both.
+TRANSPOSED = {5, 6, 7, 8}
+FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}
 
 
 @cache
@@ -46,7 +52,7 @@ def _simplejpeg() -> Any:
 
 
 class Decoder:
-    """Decodes images to HWC uint8, in RGB or grey. Each result may overwrite the one before.
+    """Decodes images to upright HWC uint8, in RGB or grey. A result may overwrite the last.
 
     `shrink(height, width)` says by how much a JPEG of that size may be made smaller.
     """
@@ -58,39 +64,47 @@ class Decoder:
 
     def decode(self, data: Encoded) -> Image:
         """Raises FormatError if `data` is not a whole image of at most MAX_PIXELS."""
-        kind, height, width = identify(data)
-        check_size(height, width)
-        if kind == "JPEG":
+        header = read_header(data)
+        check_size(header.height, header.width)
+        if header.kind == "JPEG":
             try:
-                return self._decode_jpeg(data, height, width)
+                return _upright(self._decode_jpeg(data, header), header.orientation)
             except (ValueError, KeyError) as error:  # KeyError: an unusual subsampling.
+                if not has_every_scan(data):
+                    raise FormatError("the image is cut short: it lacks its last scans") from None
                 if "end of JPEG file" in str(error) and data[-2:] != JPEG_END:
-                    return self.decode(bytes(data) + JPEG_END)  # Only the end mark may be missing.
+                    return self.decode(bytes(data) + JPEG_END)  # Only the end mark is missing.
                 if re.search(DAMAGED, str(error)):
                     raise FormatError(f"the image is damaged or cut short ({error})") from None
         cv2 = opencv()
         mode = cv2.IMREAD_GRAYSCALE if self._grey else cv2.IMREAD_COLOR_RGB
-        image = _imdecode(data, mode | cv2.IMREAD_IGNORE_ORIENTATION, kind)
-        return image[:, :, None] if self._grey else image
+        return np.atleast_3d(_imdecode(data, mode, header.kind))
 
-    def _decode_jpeg(self, data: Encoded, height: int, width: int) -> Image:
+    def _decode_jpeg(self, data: Encoded, header: ImageHeader) -> Image:
+        _, height, width, orientation = header
         if len(self._scratch) < height * width * 3:
             # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth
             # more time. Starting at an odd address avoids that.
             self._scratch = np.empty(height * width * 3 + 1, np.uint8)[1:]
         least = {}
-        if self._shrink and (allowed := self._shrink(height, width)) >= 2:
+        upright_size = (width, height) if orientation in TRANSPOSED else (height, width)
+        if self._shrink and (allowed := self._shrink(*upright_size)) >= 2:
             factor = next(each for each in (8, 4, 2) if each <= allowed)  # The fast ones.
-            least = {"min_height": -(-height // factor), "min_width": -(-width // factor)}
+            least = {
+                "min_height": math.ceil(height / factor),
+                "min_width": math.ceil(width / factor),
+            }
         colours = "GRAY" if self._grey else "RGB"
         image: Image = _simplejpeg().decode_jpeg(data, colours, buffer=self._scratch, **least)
         return image
 
 
-def check_size(height: int, width: int) -> None:
-    """Refuse an image that would take too much memory."""
-    if height * width > MAX_PIXELS:
-        raise FormatError(f"an image of {width}x{height} is above the limit of {MAX_PIXELS} pixels")
+def _upright(image: Image, orientation: int) -> Image:
+    if orientation in TRANSPOSED:
+        image = np.atleast_3d(opencv().transpose(image))
+    if orientation in FLIPS:
+        image = np.atleast_3d(opencv().flip(image, FLIPS[orientation]))
+    return image
 
 
 def resize(image: Image, height: int, width: int, method: int) -> Image:
@@ -106,30 +120,6 @@ def with_shorter_edge(height: int, width: int, edge: int) -> tuple[int, int]:
     """Scale a size so that its shorter edge is `edge`."""
     shorter = min(height, width)
     return height * edge // shorter, width * edge // shorter
-
-
-def identify(data: Encoded) -> tuple[str, int, int]:
-    """Return the format, height and width of an encoded image, without decoding it."""
-    if found := image_size(data):
-        return found
-    pillow = require("PIL.Image", "images")
-    try:
-        with pillow.open(io.BytesIO(data), formats=FORMATS) as image:
-            return image.format, image.height, image.width
-    except pillow.DecompressionBombError:
-        raise FormatError(f"the image is above the limit of {MAX_PIXELS} pixels") from None
-    except (OSError, ValueError):
-        raise FormatError(
-            f"the {len(data)} bytes that start with {bytes(data[:8])!r} are not an image "
-            f"in any of these formats: {', '.join(FORMATS)}"
-        ) from None
-
-
-def decode_bgr(data: Encoded, flags: int) -> Image:
-    """OpenCV's `imdecode`, with the size checked first and an error in place of None."""
-    kind, height, width = identify(data)
-    check_size(height, width)
-    return _imdecode(data, flags, kind)
 
 
 def _imdecode(data: Encoded, flags: int, kind: str) -> Image:
@@ -180,4 +170,6 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Image]:
     `iscolor` is -1 for the channels as stored, 0 for grey and 1 for colour.
     """
     header, body = unpack(memoryview(s))
-    return header, decode_bgr(body, iscolor)
+    kind, height, width, _ = read_header(body)
+    check_size(height, width)
+    return header, _imdecode(body, iscolor, kind)

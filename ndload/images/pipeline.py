@@ -14,12 +14,13 @@ import numpy as np
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.images.pixels import MAX_CROPS, Canvas
-from ndload.images.codec import Decoder, identify
+from ndload.images.codec import Decoder
+from ndload.images.headers import Encoded, read_header
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ndload.images.codec import Encoded, Image
+    from ndload.images.codec import Image
     from ndload.images.geometry import Crop, Geometry
 
 ImageLayout = Literal["NCHW", "NHWC"]
@@ -92,9 +93,9 @@ class Pipeline:
         if math.prod(self.shape) > 3 * TINY_PIXELS:
             return True
         try:
-            found = map(identify, examples)
             return any(
-                kind != "JPEG" or rows * columns > TINY_PIXELS for kind, rows, columns in found
+                header.kind != "JPEG" or header.height * header.width > TINY_PIXELS
+                for header in map(read_header, examples)
             )
         except FormatError:  # The batch that holds the image will say so.
             return True

@@ -15,8 +15,8 @@ from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter, releases_gil
 from ndload.engine.load import Step
 from ndload.engine.options import last_batch_option
-from ndload.images.codec import check_size
 from ndload.images.geometry import Geometry
+from ndload.images.headers import check_size
 from ndload.images.labels import Labels
 from ndload.images.pipeline import ImageLayout, Pipeline, Values
 from ndload.images.record_load import RecordLoad

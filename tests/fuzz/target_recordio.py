@@ -7,7 +7,7 @@ import numpy as np
 
 from ndload import FormatError, recordio
 from ndload._core.datasets.records import Reader, frame
-from ndload._core.images.image_size import image_size
+from ndload.images.headers import read_header
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "recordio"
 WORDS = [b"\x0a\x23\xd7\xce", *(bytes([0, 0, 0, flag << 5]) for flag in range(8))]
@@ -33,7 +33,7 @@ def run(data, path):
     for record in records:
         assert Reader(exact(frame(exact(record))), "copy").read(0)[0] == record
         with suppress(FormatError):
-            image_size(recordio.unpack(exact(record).data)[1])
+            read_header(recordio.unpack(exact(record).data)[1])
     images = recordio.ImageRecords(path)
     assert len(images) <= len(records)
     assert images.num_classes is None or images.num_classes >= 0

@@ -1,0 +1,117 @@
+"""What an encoded image says about itself, read without decoding it.
+
+JPEG and PNG are read here, so that listing and unpacking them needs no image library. Pillow reads
+the rarer formats.
+"""
+
+import io
+import re
+import struct
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from ndload._base.extras import require
+from ndload._core.base.errors import FormatError
+
+Encoded = bytes | memoryview
+
+MAX_PIXELS = 1 << 27
+PILLOW_FORMATS = ["PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"]
+PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"  # The width and the height follow.
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+# A JPEG segment is 0xFF, a marker, a length and the content. Like libjpeg, this search passes over
+# padding, stray bytes and coded pixels, in which 0xFF is followed by 0 or by 0xD0 to 0xD7.
+SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]..", re.DOTALL)
+FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # One marker for each way of coding.
+END, SCAN, EXIF = 0xD9, 0xDA, 0xE1
+ORIENTATION_TAG = 0x0112
+
+
+class ImageHeader(NamedTuple):
+    """An image's format, and its size as stored."""
+
+    kind: str
+    height: int
+    width: int
+    orientation: int = 1  # As EXIF numbers it, where 1 is upright. It is read for JPEG only.
+
+
+def read_header(data: Encoded) -> ImageHeader:
+    """Return the header of an encoded image. Raises FormatError if `data` is not one."""
+    with suppress(struct.error):  # The header is cut short, and is refused below.
+        if data[:2] == JPEG_START and (header := _jpeg_header(data)):
+            return header
+        if data[: len(PNG_START)] == PNG_START:
+            width, height = struct.unpack_from(">II", data, len(PNG_START))
+            return ImageHeader("PNG", height, width)
+    pillow = require("PIL.Image", "images")
+    try:
+        with pillow.open(io.BytesIO(data), formats=PILLOW_FORMATS) as image:
+            return ImageHeader(image.format, image.height, image.width)
+    except pillow.DecompressionBombError:
+        raise FormatError(f"the image is above the limit of {MAX_PIXELS} pixels") from None
+    except (OSError, ValueError):
+        raise FormatError(
+            f"the {len(data)} bytes that start with {bytes(data[:8])!r} are not an image "
+            f"in any of these formats: JPEG, {', '.join(PILLOW_FORMATS)}"
+        ) from None
+
+
+def check_size(height: int, width: int) -> None:
+    """Refuse an image that would take too much memory."""
+    if height * width > MAX_PIXELS:
+        raise FormatError(f"an image of {width}x{height} is above the limit of {MAX_PIXELS} pixels")
+
+
+def has_every_scan(jpeg: Encoded) -> bool:
+    """Whether a JPEG's scans go on to the last bit of all 64 coefficients of every channel.
+
+    A progressive JPEG is stored in several scans, and still decodes, blurred, from the first few.
+    """
+    missing = 0
+    for marker, content in _segments(jpeg):
+        if marker in FRAMES and len(content) >= 6:
+            missing = 64 * content[5]  # That byte is the number of channels.
+        elif marker == SCAN and len(content) >= 6:
+            channels, (first, last, bits) = content[0], content[-3:]
+            lowest_bit = bits & 0x0F
+            if lowest_bit == 0:
+                missing -= channels * (last - first + 1)
+    return missing <= 0
+
+
+def _jpeg_header(jpeg: Encoded) -> ImageHeader | None:
+    orientation = None
+    for marker, content in _segments(jpeg):
+        if marker in FRAMES:
+            height, width = struct.unpack_from(">xHH", content)
+            return ImageHeader("JPEG", height, width, orientation or 1)
+        if marker == EXIF and content[:6] == b"Exif\0\0":
+            orientation = orientation or _orientation(content[6:])
+    return None
+
+
+def _segments(jpeg: Encoded) -> Iterator[tuple[int, Encoded]]:
+    """Yield the marker and the content of each segment."""
+    end = len(JPEG_START)
+    while found := SEGMENT.search(jpeg, end):
+        _, marker, high, low = found[0]
+        if marker == END:
+            return
+        start = found.end()
+        end = start + 256 * high + low - 2  # The length counts its own two bytes.
+        yield marker, jpeg[start:end]
+
+
+def _orientation(exif: Encoded) -> int | None:
+    """Look the tag up in EXIF's first table. Pillow would warn of each fault that cameras make."""
+    order = "<" if exif[:2] == b"II" else ">"
+    with suppress(struct.error):
+        (table,) = struct.unpack_from(order + "4xI", exif)
+        (entries,) = struct.unpack_from(order + "H", exif, table)
+        for entry in range(entries):  # 12 bytes each: the tag, a type, a count and the value.
+            tag, value = struct.unpack_from(order + "H6xH", exif, table + 2 + 12 * entry)
+            if tag == ORIENTATION_TAG and 1 <= value <= 8:
+                return int(value)
+    return None
