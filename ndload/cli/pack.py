@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import json
 import os
 import signal
 import stat
-from collections.abc import Iterator
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -15,6 +13,9 @@ from ndload._base.atomic import atomic_write
 from ndload._base.threads import parse_in_threads
 from ndload._core.base.errors import FormatError
 from ndload.cli import output
+from ndload.cli.unpack import CLASSES
+from ndload.datasets import class_folders
+from ndload.datasets.class_folders import Classes
 from ndload.datasets.recordio.index import default_index_path
 from ndload.datasets.recordio.lists import read_image_list
 from ndload.datasets.recordio.writer import RecordWriter, pack
@@ -43,6 +44,9 @@ def add_command(commands: Any) -> None:
     parser.add_argument("source", metavar="SOURCE", help="a folder of class folders, or a .lst")
     parser.add_argument("target", metavar="OUT.rec")
     parser.add_argument("--root", help="where a .lst's paths start (default: its own folder)")
+    parser.add_argument(
+        "--classes", metavar="PATH", help="number classes as this .classes.json or folder does"
+    )
     parser.add_argument("--resize", type=int, metavar="N", help="scale the shorter edge to N")
     parser.add_argument("--quality", type=int, default=95, help="of resized JPEGs (default: 95)")
     parser.add_argument("--skip-bad", action="store_true", help="leave out undecodable images")
@@ -55,9 +59,12 @@ def _pack(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{target}: the file to write must end in .rec")
     if not 1 <= arguments.quality <= 100 or (arguments.resize is not None and arguments.resize < 1):
         raise ValueError("--quality must be from 1 to 100, and --resize at least 1")
-    classes = None
+    classes, classes_path = None, target[: -len(".rec")] + ".classes.json"
     if os.path.isdir(source):
-        classes, items = _list_folder(source)
+        classes = _number_classes(source, arguments.classes, classes_path)
+        items = _list_folder(source, classes)
+    elif arguments.classes:
+        raise ValueError(f"--classes is for a folder, and {source} is not one")
     else:
         items = _read_list(source, arguments.root or os.path.dirname(source))
 
@@ -71,8 +78,8 @@ def _pack(arguments: argparse.Namespace) -> None:
         for number in INTERRUPTS:  # Restored last, when the files are in place.
             stack.callback(signal.signal, number, signal.getsignal(number))
         if classes is not None:
-            names = stack.enter_context(atomic_write(target[:-4] + ".classes.json"))
-            names.write(json.dumps(classes, indent=0).encode() + b"\n")
+            names = stack.enter_context(atomic_write(classes_path))
+            names.write(class_folders.classes_json(classes))
         writer = stack.enter_context(RecordWriter(target, default_index_path(target)))
         bar = stack.enter_context(output.progress("packing", len(items), " images"))
         for prepared in parse_in_threads(prepare, tasks):
@@ -134,12 +141,32 @@ def _read_list(path: str, root: str) -> list[Item]:
     return items
 
 
-def _list_folder(folder: str) -> tuple[list[str], list[Item]]:
-    """Number the class folders by name, and the images in them by class and path."""
-    classes: list[str] = []
+def _number_classes(folder: str, given: str | None, classes_path: str) -> Classes:
+    """Return class numbers that agree with those of the folder's other splits."""
+    if given:
+        return class_folders.read_classes(given)
+    if os.path.isfile(unpacked := os.path.join(folder, CLASSES)):
+        return class_folders.read_classes(unpacked)
+    classes, splits = class_folders.find_classes(folder)
+    if splits:
+        output.say(f"classes are numbered together with those of {', '.join(splits)}")
+        return classes
+    # The other splits' folders are elsewhere, but they may have been packed beside this one.
+    for path in class_folders.other_splits(classes_path):
+        for name, number in class_folders.read_classes(path).items():
+            if classes.get(name, number) != number:
+                raise ValueError(
+                    f"{name!r} would be class {classes[name]}, but is class {number} in {path}. "
+                    f"Pass --classes {path} to agree with it, or --classes {folder} to differ."
+                )
+    return classes
+
+
+def _list_folder(folder: str, classes: Classes) -> list[Item]:
+    """Number the images by the name of their class, and then by path."""
     items: list[Item] = []
     others = []
-    for entry in _entries(folder):
+    for entry in class_folders.entries(folder):
         if not entry.is_dir():
             if entry.name.lower().endswith(EXTENSIONS):
                 raise ValueError(
@@ -147,28 +174,17 @@ def _list_folder(folder: str) -> tuple[list[str], list[Item]]:
                     "or pack a .lst file."
                 )
             continue
-        for path in _files(entry.path, frozenset([os.path.realpath(folder)])):
-            if path.lower().endswith(EXTENSIONS):
-                items.append(Item(len(items), len(classes), path))
-            else:
+        for path in class_folders.files_below(entry.path, frozenset([os.path.realpath(folder)])):
+            if not path.lower().endswith(EXTENSIONS):
                 others.append(path)
-        classes.append(entry.name)
+            elif entry.name in classes:
+                items.append(Item(len(items), classes[entry.name], path))
+            else:
+                raise ValueError(
+                    f"{entry.path} is not among the given classes; pass --classes a list with it"
+                )
     if not items:
         raise ValueError(f"{folder} has no class folders with images ({', '.join(EXTENSIONS)})")
     if others:
         output.say(f"left out {output.count(len(others), 'file')} of other types, like {others[0]}")
-    return classes, items
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]]:
-    """What a folder holds, by name, less hidden files and the debris of macOS archives."""
-    shown = (each for each in os.scandir(folder) if not each.name.startswith((".", "__MACOSX")))
-    return sorted(shown, key=lambda each: each.name)
-
-
-def _files(folder: str, parents: frozenset[str]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in parents:
-        raise ValueError(f"{folder} is a link to a folder that holds it")
-    for entry in _entries(folder):
-        yield from _files(entry.path, parents | {real}) if entry.is_dir() else [entry.path]
+    return items

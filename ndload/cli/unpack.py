@@ -11,10 +11,11 @@ import numpy as np
 
 from ndload._core.base.errors import FormatError
 from ndload.cli import output
+from ndload.datasets.class_folders import Classes, classes_json
 from ndload.images.headers import read_header
 from ndload.images.records import ImageRecords
 
-UNFINISHED, LIST = "UNFINISHED", "images.lst"
+UNFINISHED, LIST, CLASSES = "UNFINISHED", "images.lst", "images.classes.json"
 
 
 def add_command(commands: Any) -> None:
@@ -53,7 +54,8 @@ def _write_images(images: ImageRecords, folder: str) -> None:
     records, keys = images.records, images.records.keys
     numbered = keys.dtype != object and keys.min(initial=0) >= 0
     numbered = numbered and len(np.unique(keys)) == len(keys)
-    classes, made = images.num_classes, {""}
+    num_classes = images.num_classes
+    classes: Classes = {}
     with (
         open(os.path.join(folder, LIST), "x", encoding="ascii", newline="\n") as listing,
         output.progress("unpacking", len(images), " images") as bar,
@@ -66,11 +68,12 @@ def _write_images(images: ImageRecords, folder: str) -> None:
             except FormatError as error:
                 raise FormatError(f"{records.place(position)}: {error}") from None
             labels = np.ravel(np.float32(images.label_of(header)))
-            # Padded, so that the folders sort in the order of their labels.
-            group = f"{int(labels[0]):0{len(str(classes - 1))}}" if classes else ""
-            if group not in made:
-                os.mkdir(os.path.join(folder, group))
-                made.add(group)
+            group = ""
+            if num_classes:  # Padded, so that the folders sort in the order of their labels.
+                group = str(int(labels[0])).zfill(len(str(num_classes - 1)))
+                if group not in classes:
+                    os.mkdir(os.path.join(folder, group))
+                    classes[group] = int(group)
             number = stem = keys[position] if numbered else sample
             if not numbered:  # A key can be any text, so only its harmless letters are used.
                 stem = f"{sample}-{re.sub('[^A-Za-z0-9-]', '_', str(keys[position])[-100:])}"
@@ -79,3 +82,6 @@ def _write_images(images: ImageRecords, folder: str) -> None:
                 file.write(body)
             print(number, *labels.tolist(), name, sep="\t", file=listing)
             bar.update()
+    if num_classes and len(classes) < num_classes:  # Numbering the folders would close the gaps.
+        with open(os.path.join(folder, CLASSES), "xb") as file:
+            file.write(classes_json(dict(sorted(classes.items()))))

@@ -48,6 +48,72 @@ def test_pack_a_folder(run, photos, picture):
     assert ImageRecords("a.rec")[0][0].shape == (4, 6, 3)
 
 
+@pytest.fixture
+def split(tmp_path, picture, encode):
+    """Makes a folder with one image of each of these classes."""
+
+    def split(folder, classes):
+        for name in classes.split():
+            (tmp_path / folder / name).mkdir(parents=True)
+            (tmp_path / folder / name / "a.png").write_bytes(encode(picture()))
+
+    return split
+
+
+def labels_of(path):
+    return [label for _, label in ImageRecords(path)]
+
+
+@pytest.mark.parametrize(
+    "names", ["train val test", "Training Validation Testing", "x_train2017 x_valid2017 x_dev2017"]
+)
+def test_splits_agree_on_class_numbers(run, split, names):
+    folders = [f"data/{name}/" for name in names.split()]
+    for folder, classes in zip(folders, ["bee cat dog", "dog", "ant bee"], strict=True):
+        split(folder, classes)
+    for folder, expected in zip(folders, [[1, 2, 3], [3], [0, 1]], strict=True):
+        assert "numbered together" in run("pack", folder, "a.rec")
+        assert labels_of("a.rec") == expected
+        assert json.loads(Path("a.classes.json").read_text()) == ["ant", "bee", "cat", "dog"]
+
+
+def test_other_folders_add_no_classes(run, split):
+    split("train", "kite lion")
+    split("test", "images")
+    for folder in "photos", "other_val", "contest":
+        split(folder, "ant kite")
+    run("pack", "train", "a.rec")
+    assert labels_of("a.rec") == [0, 1]
+
+
+def test_splits_that_lie_apart_must_be_given_their_classes(run, split):
+    split("one", "ant bee cat")
+    split("two", "ant cat")
+    run("pack", "one", "train.rec")
+    assert "'cat' would be class 1, but is class 2" in run("pack", "two", "val.rec", status=1)
+    Path("torchvision.json").write_text('{"cat": 7, "ant": 3}', encoding="utf-8-sig")
+    expected = {"train.classes.json": [0, 2], "one": [0, 2], "two": [0, 1]}
+    for classes, labels in (expected | {"torchvision.json": [3, 7]}).items():
+        run("pack", "two", "val.rec", "--classes", classes)
+        run("pack", "two", "again.rec", "--classes", "val.classes.json")
+        assert labels_of("val.rec") == labels_of("again.rec") == labels
+    assert "bee is not among" in run("pack", "one", "a.rec", "--classes", "two", status=1)
+
+
+@pytest.mark.parametrize(
+    "text", ["cat\ndog", '["cat", "cat"]', "[0]", '{"0": "cat"}', "[" * 10**5], ids=len
+)
+def test_a_file_of_classes_that_cannot_be_read(run, photos, text):
+    Path("names.json").write_text(text)
+    assert '["cat", "dog"]' in run("pack", photos, "a.rec", "--classes", "names.json", status=1)
+
+
+def test_unpacked_folders_keep_their_numbers(run, write_images, picture):
+    run("unpack", write_images([picture()] * 3, [2, 2, 10]), "out")
+    run("pack", "out", "again.rec")
+    assert labels_of("again.rec") == [2, 2, 10]
+
+
 def test_pack_a_list(run, photos):
     (photos / "a.lst").write_text("9\t1.5\t2\tdog/c.png\n4\t0\t3\tcat\\a.PNG\n")
     run("pack", photos / "a.lst", "a.rec")
@@ -86,7 +152,7 @@ def test_unpack_then_pack_gives_the_same_file(run, write_images, picture, labels
     path = write_images([picture(seed=i) for i in range(3)], labels)
     run("unpack", path, "out")
     names = ["03/0.png", "03/2.png", "10/1.png"] if 10 in labels else ["0.png", "1.png", "2.png"]
-    assert tree("out") == [*names, "images.lst"]
+    assert [name for name in tree("out") if not name.endswith(".json")] == [*names, "images.lst"]
     run("pack", "out/images.lst", "again.rec")
     assert Path("again.rec").read_bytes() == path.read_bytes()
     assert "not empty" in run("unpack", path, "out", status=1)

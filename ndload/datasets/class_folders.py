@@ -1,0 +1,86 @@
+"""Folders of class folders: their files, and class numbers on which all splits agree."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+
+from ndload._core.base.errors import FormatError
+
+Classes = dict[str, int]  # The number of each class, by its name.
+
+# The word by which the names of two splits differ: "train" and "val", or "x_train" and "x_test".
+SPLIT_WORD = re.compile(
+    r"(?<![a-z])(train(ing)?|val(id|idation)?|dev|test(ing)?|eval(uation)?|holdout)(set)?(?![a-z])",
+    re.IGNORECASE,
+)
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    """Return what a folder holds, by name, less hidden files and the debris of macOS archives."""
+    shown = (each for each in os.scandir(folder) if not each.name.startswith((".", "__MACOSX")))
+    return sorted(shown, key=lambda each: each.name)
+
+
+def files_below(folder: str, parents: frozenset[str]) -> Iterator[str]:
+    """Yield the files in a folder at any depth. `parents` are the real paths of those above it."""
+    real = os.path.realpath(folder)
+    if real in parents:
+        raise ValueError(f"{folder} is a link to a folder that holds it")
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from files_below(entry.path, parents | {real})
+        else:
+            yield entry.path
+
+
+def other_splits(path: str) -> list[str]:
+    """Return the paths beside `path` whose names differ from its name in the split's word alone."""
+    parent, name = os.path.split(os.path.abspath(path))
+    if not SPLIT_WORD.search(name):
+        return []
+    pattern = SPLIT_WORD.sub("*", name)
+    others = (each for each in entries(parent) if each.name != name)
+    return [each.path for each in others if SPLIT_WORD.sub("*", each.name) == pattern]
+
+
+def find_classes(folder: str) -> tuple[Classes, list[str]]:
+    """Number by name the classes of a folder and of the splits beside it. Return those too.
+
+    A split counts only if shared classes link it to the folder: test/images/ is not a class.
+    """
+    names, linked = _class_names(folder), []
+    splits = {path: _class_names(path) for path in other_splits(folder) if os.path.isdir(path)}
+    while path := next((each for each in splits if splits[each] & names), None):
+        names |= splits.pop(path)
+        linked.append(path)
+    return {name: number for number, name in enumerate(sorted(names))}, linked
+
+
+def read_classes(path: str) -> Classes:
+    """Read a JSON list of names or object of names and numbers, or number a folder's classes."""
+    if os.path.isdir(path):
+        return find_classes(path)[0]
+    with open(path, "rb") as file:
+        try:
+            given = json.load(file)
+        except (ValueError, RecursionError) as error:
+            raise FormatError(f'{path} is not JSON such as ["cat", "dog"]: {error}') from None
+    if isinstance(given, list) and all(type(name) is str for name in given):
+        if len(set(given)) == len(given):
+            return {name: number for number, name in enumerate(given)}
+    elif isinstance(given, dict) and all(type(n) is int and n >= 0 for n in given.values()):
+        return given
+    raise FormatError(
+        f'{path} must name each class once, as in ["cat", "dog"] or {{"cat": 0, "dog": 1}}'
+    )
+
+
+def classes_json(classes: Classes) -> bytes:
+    """Return the text that `read_classes` reads: a list, unless the numbers have gaps or ties."""
+    in_order = list(classes.values()) == list(range(len(classes)))
+    return json.dumps(list(classes) if in_order else classes, indent=0).encode() + b"\n"
+
+
+def _class_names(folder: str) -> set[str]:
+    return {entry.name for entry in entries(folder) if entry.is_dir()}
