@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._base.arguments import whole_number
+from ndload._base.casts import cast
 from ndload._core.graph.finder import EdgeFinder
 from ndload._core.graph.mxnet_sampler import compact
 from ndload.files.sparse import Sparse, index_flaw, layout_flaw, make_csr
@@ -242,9 +243,7 @@ def _truncated(values: ArrayLike, name: str) -> Ids:
     """Return ids as int64. MXNet's arrays are float32 by default, and it truncates them."""
     array = as_vector(values, name)
     if array.dtype.kind == "f":
-        if not (fits := np.abs(array) < np.float64(2**63)).all():
-            raise ValueError(f"{name}[{fits.argmin()}] is {array[fits.argmin()]}, not a vertex id")
-        return array.astype(np.int64)
+        return cast(np.trunc(array), np.int64, name)
     return np.require(as_ids(array, name), np.int64, "A")
 
 

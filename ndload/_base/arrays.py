@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import operator
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
+
+from ndload._base.casts import check_cast, check_integers, limits_of
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -81,8 +84,23 @@ def is_sparse(value: object) -> TypeGuard[Any]:
     return module is not None and bool(module.issparse(value))
 
 
-def as_array(value: Any) -> NDArray[Any]:
-    """Return an array-like, pandas object or CPU tensor as a NumPy array, a view if possible."""
+def is_dataset(value: Any) -> bool:
+    """Whether NumPy would read `value` item by item, until an IndexError that may never come."""
+    if isinstance(value, Sequence | Mapping) or not hasattr(value, "__getitem__"):
+        return False
+    exports = ("__array__", "__array_interface__", "__dlpack__", "asnumpy", "dtype")
+    if any(hasattr(value, each) for each in exports):
+        return False
+    with suppress(TypeError), memoryview(value):
+        return False
+    return True
+
+
+def as_array(value: Any, name: str = "the input") -> NDArray[Any]:
+    """Return an array-like, a table or a CPU tensor as a NumPy array, a view if possible.
+
+    Raises ValueError if an integer would be rounded to the dtype of the floats or nulls beside it.
+    """
     if type(value) is np.ndarray:
         array = value
     elif (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
@@ -92,28 +110,59 @@ def as_array(value: Any) -> NDArray[Any]:
         array = tensor.numpy()
     elif isinstance(value, RowSparse) or is_sparse(value):
         raise TypeError(f"expected a dense array, not a {type(value).__name__}; try .toarray()")
-    elif (masked := sys.modules.get("numpy.ma")) and masked.is_masked(value):
-        raise ValueError("the mask of a masked array would be lost; try .filled()")
+    elif (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+        if masked.is_masked(value):
+            raise ValueError("the mask of a masked array would be lost; try .filled()")
+        array = np.asarray(value)
     elif hasattr(type(value), "asnumpy"):  # MXNet
         array = value.asnumpy()
     elif hasattr(value, "__dlpack__") and not hasattr(value, "__array__"):
         array = np.from_dlpack(value)
+    elif is_dataset(value):
+        raise TypeError(f"{name} is a {type(value).__name__}, not an array or a list")
     else:
         array = np.asarray(value)
-        if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
-            _refuse_rounding(value, array)
+        if array.dtype.hasobject and (columns := _columns(value)):
+            array = _numbers_from(columns, array)
+        check_mixed(value, array, array.dtype, name)
     # MXNet shows bfloat16 as a structure with one field.
     return array.view(bfloat16()) if array.dtype.names == ("bfloat16",) else array
 
 
-def _refuse_rounding(frame: Any, array: NDArray[Any]) -> None:
-    """Raise if an integer column changed when it took the dtype of a float column beside it."""
-    for i, (name, dtype) in enumerate(frame.dtypes.items()):
-        if array.dtype.kind == "f" and dtype.kind in "iu":
-            column = np.asarray(frame.iloc[:, i])
-            with np.errstate(invalid="ignore"):
-                if (array[:, i].astype(column.dtype) != column).any():
-                    raise ValueError(
-                        f"column {name!r} has integers that {array.dtype}, the dtype common to "
-                        "the columns, would round; give that column as an array of its own"
-                    )
+def check_mixed(value: Any, array: NDArray[Any], dtype: np.dtype[Any], name: str) -> None:
+    """Raise if `dtype` would round an integer of a list, column or table that became `array`.
+
+    NumPy makes integers floats when floats or nulls are beside them, so `array` cannot tell.
+    """
+    limits = limits_of(np.empty(0, dtype).real.dtype)
+    has_own_dtype = isinstance(getattr(value, "dtype", None), np.dtype)
+    if array.dtype.kind not in "fc" or limits is None or has_own_dtype:
+        return
+    if columns := _columns(value):
+        for label, column in columns:
+            own, place = np.asarray(column), f"column {label!r} of {name}"
+            if own.dtype.kind in "iu":
+                check_cast(own, dtype, place)
+            check_mixed(column, own, dtype, place)
+    elif (np.abs(array) >= np.float64(limits.highest_whole)).any():
+        for method in ("to_pylist", "tolist", "to_list"):  # A column's own keeps its integers.
+            if hasattr(value, method):
+                value = getattr(value, method)()
+        check_integers(np.array(value, object), array, dtype, name)
+
+
+def _columns(value: Any) -> list[tuple[object, Any]]:
+    """Return the named columns of a pandas or Arrow table. Anything else has none."""
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
+        return list(value.items())
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Table | arrow.RecordBatch):
+        return list(zip(value.column_names, value.columns, strict=True))
+    return []
+
+
+def _numbers_from(columns: list[tuple[object, Any]], objects: NDArray[Any]) -> NDArray[Any]:
+    """pandas gives objects for bool or nullable columns beside others, even if all are numbers."""
+    arrays = [np.asarray(column) for _, column in columns]
+    if all(array.dtype.kind in "biufc" for array in arrays):
+        return np.column_stack(arrays)
+    return objects

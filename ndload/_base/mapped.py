@@ -41,6 +41,14 @@ def map_open_file(file: BinaryIO) -> NDArray[np.uint8]:
     return np.frombuffer(_map(file), np.uint8)
 
 
+def is_mapped(array: NDArray[Any]) -> bool:
+    """Whether `array` views a mapped file, so that reading it may mean reading the disk."""
+    owner: object = array
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return isinstance(owner, mmap.mmap)
+
+
 def by_path(value: Any) -> Any:
     """Return `value` ready to be pickled without the contents of the files that it maps.
 

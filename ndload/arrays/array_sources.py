@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.arrays import RowSparse, as_array, is_sparse
+from ndload._base.arrays import RowSparse, as_array, is_dataset, is_sparse
 from ndload._base.mapped import by_path
 from ndload._core.arrays.csr import Csr
 from ndload._core.arrays.gather import DenseRows, no_such_row
@@ -49,8 +49,13 @@ def check_index(index: NDArray[np.int64], name: str, num_rows: int) -> None:
 
 
 def _as_rows(value: object, name: str) -> NDArray[Any]:
+    if is_dataset(value):
+        raise TypeError(
+            f"{name!r} is a {type(value).__name__}, which gives one sample at a time and is not an "
+            "array. Subclass ndload.Source to read it a batch at a time, or pass its arrays"
+        )
     try:
-        array = as_array(value)
+        array = as_array(value, repr(name))
     except (TypeError, ValueError) as error:
         error.add_note(f"while reading {name!r} as one array. BucketIter takes uneven sequences")
         raise

@@ -4,12 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.arrays import as_array, is_sparse
-from ndload.arrays.array_sources import ArraySource, DenseSource, as_source, check_index
+from ndload._base.arrays import as_array, check_mixed, is_sparse
+from ndload._base.casts import cast, holds_measurements, is_safe
+from ndload._base.mapped import is_mapped
+from ndload.arrays.array_sources import (
+    ArraySource,
+    ChunkedSource,
+    CsrSource,
+    DenseSource,
+    ObjectSource,
+    as_source,
+    check_index,
+)
+from ndload.arrays.conversion import Conversion, values_of
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.engine.desc import DataDesc
@@ -18,6 +30,13 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
     from ndload._core.base.pool import Pool
+
+# A mapped array of up to so many bytes is checked whole before it is converted.
+SMALL_FILE = 64 << 20
+# Batches of fewer bytes are converted several at a time.
+SMALL_BATCH = 128 << 10
+# Of a field that is not checked whole, this much shows whether its floats are measurements.
+SAMPLE_ROWS, SAMPLE_VALUES = 1024, 1 << 16
 
 
 class Field:
@@ -40,14 +59,43 @@ class Field:
         else:
             first = take_checked(source, name, np.arange(min(len(source), 1), dtype=np.int64))
             if isinstance(first, list) and dtype is not None:
-                first = as_array(first)
+                first = as_array(first, repr(name))
             row_shape, own_dtype = _form_of(first)
             self.shape = (len(source), *row_shape)
         self.dtype = DataDesc(name, (), own_dtype if dtype is None else dtype).dtype
-        self._converts = dtype is not None
-        if isinstance(source, DenseSource) and own_dtype.kind in "SU" and self._converts:
-            # Text that is no number is refused now, rather than in the middle of an epoch.
-            self.source = as_source(self._converted(source.array), name, pool, axis)
+        self._convert: Conversion | None = None
+        # A list has no dtype of its own, and what a user's source returns may vary.
+        if dtype is not None and (self.dtype != own_dtype or not isinstance(source, ArraySource)):
+            self._prepare_conversion(rows)
+
+    def _prepare_conversion(self, given: object) -> None:
+        """Refuse now, rather than in the middle of an epoch, all that is cheap to find."""
+        source, name = self.source, repr(self.name)
+        if isinstance(source, CsrSource) and self.dtype.name in ("float16", "bfloat16"):
+            raise ValueError(f"{name} is sparse, and SciPy's arrays cannot be {self.dtype}")
+        if isinstance(source, DenseSource | ObjectSource):
+            check_mixed(given, source.array, self.dtype, name)
+            if source.dtype.kind in "OSUT":  # Checking these takes as long as converting them.
+                array = cast(source.array, self.dtype, name)
+                self.source = as_source(array, self.name, self.pool, self.axis)
+                return
+        convert = Conversion(self.name, self.dtype, self.axis)
+        if (rows := _in_memory(source)) is not None:
+            convert.check_all(rows)
+        elif self.dtype.kind not in "biu" and not is_safe(np.dtype(np.float64), self.dtype):
+            convert.judge_by(self._first_rows())
+        self._convert = convert
+
+    def _first_rows(self) -> Any:
+        """Return the first rows, doubling their number until they show measurements."""
+        count = 1
+        while True:
+            rows = self._as_stored(np.arange(min(count, len(self)), dtype=np.int64), listed=False)
+            values = values_of(rows)
+            enough = count >= min(len(self), SAMPLE_ROWS) or values.size >= SAMPLE_VALUES
+            if enough or values.dtype.kind in "biu" or holds_measurements(values):
+                return rows
+            count *= 2
 
     def __len__(self) -> int:
         return len(self.source)
@@ -74,25 +122,47 @@ class Field:
 
     def take(self, index: NDArray[np.int64]) -> Any:
         """Return the rows in new memory. Raises IndexError for a number that is not a row."""
-        if isinstance(self.source, ArraySource):
-            rows = self.source.take(index)
-        else:
-            rows = take_checked(self.source, self.name, index)
-        return self._converted(rows) if self._converts else rows
+        if self._convert is None:
+            return self._as_stored(index)
+        return self._convert(self._as_stored(index, listed=False), index)
 
     def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
         """Return `take` of each index. Every batch has memory of its own."""
-        if not isinstance(self.source, DenseSource):
-            return [self.take(index) for index in indices]
-        batches = self.source.kernel.take_many(indices)
-        return [self._converted(rows) for rows in batches] if self._converts else batches
+        if isinstance(self.source, DenseSource):
+            if self._convert is None:
+                return self.source.kernel.take_many(indices)
+            row_bytes = self.row_bytes
+            if len(indices) > 1 and row_bytes and len(indices[0]) * row_bytes < SMALL_BATCH:
+                return self._convert_together(indices)
+        return [self.take(index) for index in indices]
 
-    def _converted(self, rows: Any) -> Any:
-        if isinstance(rows, Ragged):
-            return Ragged(self._converted(rows.values), rows.offsets)
-        if isinstance(rows, list):
-            rows = as_array(rows)
-        return rows.astype(self.dtype, copy=False)
+    def _convert_together(self, indices: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
+        """NumPy hands the GIL over at each conversion, which costs more than copying once more."""
+        joined = np.concatenate(indices)
+        group = DenseSource(self.take(joined), self.name, self.pool, self.axis)
+        places, bounds = np.arange(len(joined)), accumulate(map(len, indices), initial=0)
+        return group.kernel.take_many([places[start:end] for start, end in pairwise(bounds)])
+
+    def _as_stored(self, index: NDArray[np.int64], listed: bool = True) -> Any:
+        """Return the rows unconverted. Unless `listed`, a list of them becomes an array."""
+        if isinstance(self.source, ArraySource):
+            return self.source.take(index)
+        rows = take_checked(self.source, self.name, index)
+        if isinstance(rows, list) and not listed:
+            return as_array(rows, f"a batch of {self.name!r}")
+        return rows
+
+
+def _in_memory(source: Source) -> Any:
+    """Return all rows of a source if they can be checked in a moment, and otherwise None."""
+    if isinstance(source, Ragged):
+        rows = source
+    elif isinstance(source, ArraySource) and not isinstance(source, ChunkedSource):
+        rows = source.array
+    else:
+        return None
+    values = values_of(rows)
+    return None if values.nbytes > SMALL_FILE and is_mapped(values) else rows
 
 
 def take_checked(source: Source, name: str, index: NDArray[np.int64]) -> Any:
@@ -104,7 +174,7 @@ def take_checked(source: Source, name: str, index: NDArray[np.int64]) -> Any:
     if is_sparse(rows):
         rows = rows.tocsr()
     elif not isinstance(rows, Ragged | list):
-        array = as_array(rows)
+        array = as_array(rows, f"a batch of {name!r}")
         if array.ndim == 0:
             raise TypeError(
                 f"{taker} must return an array, a Ragged, a csr array or a list, not {rows!r:.80}"

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._base.arrays import as_array
+from ndload._base.casts import check_cast
 from ndload._core.arrays.flatten import flatten_integers
 
 if TYPE_CHECKING:
@@ -57,23 +58,16 @@ def _join(rows: list[Any]) -> NDArray[Any]:
         with suppress(TypeError, ValueError):  # Unless they differ in dtype, or some are empty.
             return np.concatenate(rows, casting="no")
     if types <= {list, tuple}:
-        values = np.array(list(chain.from_iterable(rows)))
-    else:
-        # An empty list is float64 and lacks the trailing dimensions, so empty rows have no say.
-        rows = [as_array(row) for row in rows if len(row)] or [
-            as_array(next(row for row in rows if type(row) not in (list, tuple)))
-        ]
-        values = np.concatenate(rows)
-        kinds = {row.dtype.kind for row in rows}
-        if values.dtype.kind == "f" and kinds <= set("biu"):
-            raise TypeError("the sequences mix uint64 with signed integers; convert them to one")
-        if len(kinds) == 1:
-            return values
-    # Integers that meet floats become float64, which holds them exactly only up to 2**53.
-    if values.dtype.kind == "f" and (np.abs(values) >= np.float64(2**53)).any():
-        for item in chain.from_iterable(np.array(row, object).flat for row in rows):
-            if isinstance(item, int | np.integer) and int(float(item)) != int(item):
-                raise ValueError(f"the sequences mix types, and float64 would round {item}")
+        return as_array(list(chain.from_iterable(rows)), "the joined sequences")
+    # An empty list is float64 and lacks the trailing dimensions, so empty rows have no say.
+    arrays = {number: as_array(row) for number, row in enumerate(rows) if len(row)}
+    if not arrays:
+        return as_array(next(row for row in rows if type(row) not in (list, tuple)))
+    values = np.concatenate(list(arrays.values()))
+    if values.dtype.kind == "f" and all(array.dtype.kind in "biu" for array in arrays.values()):
+        raise TypeError("the sequences mix uint64 with signed integers; convert them to one")
+    for number, array in arrays.items():
+        check_cast(array, values.dtype, f"sequence {number}")
     return values
 
 
@@ -82,7 +76,7 @@ def _first_fault(rows: list[Any]) -> Exception | None:
     first = None
     for number, row in enumerate(rows):
         try:
-            array = as_array(row)
+            array = np.asarray(row) if isinstance(row, list | tuple) else as_array(row)
         except ValueError as error:
             nested = isinstance(row, list | tuple)
             cause = "differ in shape" if nested else f"cannot be read: {error}"

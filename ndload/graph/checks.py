@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._base.arrays import as_array
+from ndload._base.casts import cast
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -22,7 +23,7 @@ ADVICE = {"f": "use .astype(int) on whole numbers", "b": "numpy.flatnonzero give
 
 def as_vector(values: ArrayLike, name: str, length: int | None = None) -> NDArray[Any]:
     """Return a one-dimensional array, of the given length if there is one."""
-    array = as_array(values)
+    array = as_array(values, name)
     if array.ndim != 1 or length not in (None, len(array)):
         wanted = "one dimension" if length is None else f"shape ({length},)"
         found = f"has shape {array.shape}"
@@ -43,9 +44,7 @@ def as_ids(values: ArrayLike, name: str, length: int | None = None) -> NDArray[A
                 f"{name} must hold integers, not {array.dtype} such as {array[0]}; "
                 + ADVICE.get(array.dtype.kind, "numpy.unique(return_inverse=True) can number them")
             )
-        if array.size and int(array.max()) >= 1 << 63:
-            raise ValueError(f"{name} holds {array.max()}, which is too large for int64")
-        return array.astype(INT64)
+        array = cast(array, INT64, name)
     return np.ascontiguousarray(array)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._base.arguments import whole_number
+from ndload._base.casts import cast
 from ndload._base.mapped import by_path
 from ndload._core.arrays.csr import Csr, take
 from ndload._core.graph import csr_build
@@ -217,7 +218,7 @@ def as_weights(values: ArrayLike, length: int, name: str = "weights") -> NDArray
         return np.ascontiguousarray(weights)
     if not np.can_cast(weights.dtype, np.float64, "same_kind"):
         raise TypeError(f"{name} must hold real numbers, not {weights.dtype}")
-    return np.ascontiguousarray(weights, np.float64)
+    return np.ascontiguousarray(cast(weights, np.float64, name))
 
 
 def reorder(values: Any, order: NDArray[Any]) -> Any:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._base.arrays import as_array
+from ndload._base.casts import cast, check_cast
 from ndload.graph.checks import as_ids, as_vector
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ def as_times(values: ArrayLike, name: str, length: int) -> NDArray[Any]:
 
     One time alone is repeated.
     """
-    array = as_array(values)
+    array = as_array(values, name)
     times = as_vector(np.full(length, array) if array.ndim == 0 else array, name, length)
     if times.dtype.kind in "iu":
         return as_ids(times, name)
@@ -35,7 +36,7 @@ def as_times(values: ArrayLike, name: str, length: int) -> NDArray[Any]:
             f"For other dates, pass numpy.asarray({name}, 'datetime64[us]')."
         )
     dtype = np.result_type(times, np.float32) if times.dtype.kind == "f" else np.result_type(times)
-    return np.ascontiguousarray(times, np.float64 if dtype.itemsize > 8 else dtype)
+    return np.ascontiguousarray(cast(times, np.float64 if dtype.itemsize > 8 else dtype, name))
 
 
 def check_known(times: NDArray[Any], name: str) -> None:
@@ -62,26 +63,16 @@ def to_ticks(times: NDArray[Any], clock: np.dtype[Any]) -> NDArray[Any]:
         bits: NDArray[Any] = np.add(times, 0.0, dtype=np.float64).view(np.int64)
         bits[bits < 0] ^= LATEST
         return bits
-    try:
-        converted = times.astype(clock, copy=False)
-    except OverflowError:  # Older releases of NumPy wrap round instead.
-        span = f"{times.min()} to {times.max()}"
-        raise ValueError(f"the times, {span}, reach outside the range of {clock}") from None
-    if converted is not times and (wrong := converted.astype(times.dtype) != times).any():
-        raise ValueError(f"the time {times[wrong.argmax()]} is outside the range of {clock}")
-    return converted.view(np.int64)
+    return cast(times, clock, "times").view(np.int64)
 
 
 def exact_ticks(times: NDArray[Any], clock: np.dtype[Any], name: str) -> NDArray[Any]:
     """Return the ticks of a graph's own times. One that rounded down would be seen too early."""
     check_known(times, name)
-    rounds = clock.kind == "f" and times.dtype == np.int64
-    if rounds and (wrong := saturate(times.astype(np.float64)) != times).any():
-        place = int(wrong.argmax())
-        raise ValueError(
-            f"{name}[{place}] is {times[place]}, which a float cannot hold, and the graph's other "
-            "times are floats. Give them all as integers."
-        )
+    try:
+        check_cast(times, np.dtype(np.float64) if clock.kind == "f" else clock, name)
+    except ValueError as error:
+        raise ValueError(f"{error}. Give all the graph's times in one dtype.") from None
     return to_ticks(times, clock)
 
 

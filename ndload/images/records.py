@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._base.casts import cast
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader
 from ndload.datasets.recordio.file import RecordFile
@@ -85,20 +86,14 @@ class ImageRecords:
 
     def cast_labels(self, labels: NDArray[Any], positions: Any) -> NDArray[Any]:
         """Return these records' labels as `label_dtype`. Only a fraction may be rounded."""
-        if labels.dtype == self.label_dtype:
-            return labels
-        with np.errstate(invalid="ignore", over="ignore"):
-            cast = labels.astype(self.label_dtype)
-        changed = cast != labels
-        if self.label_dtype.kind == "f":
-            changed &= labels == np.floor(labels)
-        if changed.any():
-            row = np.argwhere(changed)[0, 0]
-            raise FormatError(
-                f"{self.records.place(positions[row])}: {self.label_dtype} cannot hold the label "
-                f"{labels[row].tolist()}; pass another label_dtype"
-            )
-        return cast
+
+        def place(position: tuple[int, ...]) -> str:
+            return f"{self.records.place(positions[position[0]])}: the label"
+
+        try:
+            return cast(labels, self.label_dtype, place, measured=False)
+        except ValueError as error:
+            raise FormatError(f"{error}; pass another label_dtype") from None
 
     @cached_property
     def num_classes(self) -> int | None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._base.casts import cast_scalar
 from ndload.arrays.field import Field
 from ndload.arrays.fields import by_name, common_length, joined
 from ndload.arrays.nested import is_arrow, is_arrow_list
@@ -17,7 +18,7 @@ from ndload.arrays.source import Source
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch, batches_from
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.indexed import releases_gil
-from ndload.sequences.padded import PaddedRows, PaddingIter, scalar
+from ndload.sequences.padded import PaddedRows, PaddingIter
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -176,7 +177,7 @@ class BucketIter(PaddingIter):
             error.add_note(f"while reading the sequences of {name!r}")
             raise
         given = 0 if pad_value is None else pad_value
-        pad_value = scalar(given, ragged.dtype, f"the pad_value of {name!r}")
+        pad_value = cast_scalar(given, ragged.dtype, f"the pad_value of {name!r}")
         return PaddedRows(ragged, name, self._pool, pad_value, layout)
 
     def _sequence_fields(self) -> list[PaddedRows]:
@@ -210,7 +211,13 @@ def _named(fields: Any, default_name: str) -> dict[str, Any]:
         return {}
     named = dict(fields) if isinstance(fields, Mapping) else {default_name: fields}
     # A generator, or a data set's column, is read once.
-    return {name: list(each) if _is_stream(each) else each for name, each in named.items()}
+    return {name: _read(each) if _is_stream(each) else each for name, each in named.items()}
+
+
+def _read(stream: Any) -> list[Any]:
+    if isinstance(stream, Iterable):
+        return list(stream)
+    return [stream[number] for number in range(len(stream))]  # It may never raise IndexError.
 
 
 def _is_stream(source: Any) -> bool:

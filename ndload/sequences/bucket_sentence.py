@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._base.casts import cast_scalar
+from ndload.arrays.conversion import Conversion
 from ndload.arrays.nested import is_arrow
 from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.sequences.bucket_iter import BucketIter
-from ndload.sequences.padded import PaddedRows, holding, scalar
+from ndload.sequences.padded import PaddedRows, holding
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -58,10 +60,10 @@ class BucketSentenceIter(BucketIter):
             dtype = holding(invalid_label, tokens.dtype)
         else:
             dtype = DataDesc(data_name, (), dtype).dtype
-            _check_fit(tokens.values, dtype)
+            Conversion(data_name, dtype, 0).check_all(tokens)
         if tokens is not sentences and not is_arrow(sentences):  # It is a copy already.
             tokens.values = tokens.values.astype(_storage(tokens.values, dtype), copy=False)
-        padding = scalar(invalid_label, dtype, "invalid_label")
+        padding = cast_scalar(invalid_label, dtype, "invalid_label")
         states = init_states.items() if isinstance(init_states, Mapping) else init_states or ()
         self._states = [_state(each, batch_size) for each in states]
         names = [data_name, label_name, *(state.name for state in self._states)]
@@ -87,27 +89,6 @@ class BucketSentenceIter(BucketIter):
     def _describe_batch(self, rows: int | None, width: int | None) -> Descriptors:
         data, label = super()._describe_batch(rows, width)
         return data + [state._replace(shape=_shape(state, rows)) for state in self._states], label
-
-
-def _check_fit(values: NDArray[Any], dtype: np.dtype[Any]) -> None:
-    """Raise if `dtype` would turn a token id into another."""
-    if values.dtype == dtype or values.size == 0:
-        return
-    if values.dtype.kind not in "iu":
-        with np.errstate(all="ignore"):
-            changed = values.astype(dtype) != values
-        # Fractions may lose digits in a narrower float, but ids may not.
-        if dtype.kind not in "biu":
-            changed &= values == np.round(values)
-        if changed.any():
-            raise ValueError(f"dtype {dtype} cannot hold the token {values[changed][0]} exactly")
-        return
-    for token in (int(values.min()), int(values.max())):
-        # A float that also holds the next integer towards 0 holds all that are smaller.
-        ids = np.array([token, token - np.sign(token)], values.dtype)
-        with np.errstate(over="ignore"):
-            if ids.astype(dtype).tolist() != ids.tolist():
-                raise ValueError(f"dtype {dtype} cannot hold token ids up to {token} exactly")
 
 
 def _storage(values: NDArray[Any], dtype: np.dtype[Any]) -> Any:

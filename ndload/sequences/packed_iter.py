@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._base.arguments import whole_number
+from ndload._base.casts import cast_scalar
 from ndload._core.sequences.packed_rows import PackedRows
 from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
@@ -17,7 +18,7 @@ from ndload.engine.indexed import releases_gil
 from ndload.engine.plans.length import checksum
 from ndload.engine.state import check_state
 from ndload.sequences.packing import Packing
-from ndload.sequences.padded import PaddingIter, holding, scalar
+from ndload.sequences.padded import PaddingIter, holding
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -63,8 +64,10 @@ class PackedIter(PaddingIter):
         if source.values.ndim != 1:
             raise ValueError(f"only tokens can be packed, not steps of {source.values.shape[1:]}")
         self.length, self._too_long = whole_number("length", length, 1, MAX_LENGTH), too_long
-        self._pad_value = scalar(pad_value, source.dtype, "pad_value")
-        self._ignore = scalar(ignore_label, holding(ignore_label, source.dtype), "ignore_label")
+        self._pad_value = cast_scalar(pad_value, source.dtype, "pad_value")
+        self._ignore = cast_scalar(
+            ignore_label, holding(ignore_label, source.dtype), "ignore_label"
+        )
         packing = self._packing
         super().__init__(packing.num_rows, batch_size, **{"shuffle": True} | options)
         #: The sequences that were too long, by what was done with them.

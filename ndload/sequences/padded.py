@@ -55,23 +55,10 @@ class PaddingIter(IndexedIter):
         return given.astype(np.int64), 0, None
 
 
-def scalar(value: Any, dtype: np.dtype[Any], what: str) -> NDArray[Any]:
-    """Return `value` as a 0-d array of `dtype`, or raise if that would make it another number."""
-    given = np.asarray(value)
-    if given.ndim or given.dtype.kind in "OSU":
-        raise TypeError(f"{what} must be one number, not {value!r:.80}")
-    with np.errstate(all="ignore"):
-        result = given.astype(dtype)
-    exact = dtype.kind in "biu" or given.dtype.kind in "biu"
-    if result.item() != given.item() if exact else np.isfinite(given) != np.isfinite(result):
-        raise ValueError(f"{what} is {value}, which {dtype} cannot hold")
-    return result
-
-
 def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype for tokens and a marker among them: their own, or int64 if need be."""
     if dtype.kind not in "iu" or dtype == np.uint64 or not isinstance(value, Real):
-        return dtype  # `scalar` says what is wrong, if anything is.
+        return dtype  # `cast_scalar` says what is wrong, if anything is.
     return (
         dtype if np.iinfo(dtype).min <= float(value) <= np.iinfo(dtype).max else np.dtype(np.int64)
     )

@@ -7,13 +7,13 @@ within it, which is twice as fast. PyArrow splits any other chunk into fields fi
 from __future__ import annotations
 
 import itertools
-import math
 import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ndload._base.casts import cast_scalar
 from ndload._base.extras import require
 from ndload._base.threads import parse_in_threads
 from ndload._core.base.errors import FormatError
@@ -72,12 +72,7 @@ def _check(options: CSVOptions) -> None:
         return
     if isinstance(fill, str):
         raise TypeError(f"fill_value is the number that stands in for a missing one, not {fill!r}")
-    if dtype.kind == "i":
-        fits = np.iinfo(dtype).min <= fill <= np.iinfo(dtype).max and fill == int(fill)
-    else:
-        fits = not math.isfinite(fill) or abs(fill) <= float(np.finfo(dtype).max)
-    if not fits:
-        raise ValueError(f"{dtype} cannot hold the fill_value {fill!r}")
+    cast_scalar(fill, dtype, "fill_value")
 
 
 def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._base.casts import cast, is_safe
 from ndload._core.base.errors import FormatError
 from ndload.engine.batch import DataBatch
 from ndload.engine.indexed import releases_gil
@@ -86,8 +87,8 @@ def _parse(
     if labels.ndim != 1:
         raise FormatError(f"{label}: labels must have shape (count,), not {labels.shape}")
     check_paired(image, images, label, labels)
-    if not np.can_cast(np.uint8, dtype) or (labels.astype(dtype) != labels).any():
-        raise ValueError(f"dtype {dtype} cannot hold every pixel and label")
+    if not is_safe(images.dtype, dtype):
+        raise ValueError(f"dtype {dtype} cannot hold every pixel")
     shape = [math.prod(images.shape[1:])] if flat else [1, *images.shape[1:]]
     # The images stay bytes until they are in a batch, which takes a quarter of the memory.
-    return images.reshape(len(images), *shape), labels.astype(dtype)
+    return images.reshape(len(images), *shape), cast(labels, dtype, f"{label}: labels")

@@ -109,7 +109,11 @@ def test_sparse_arrays_are_put_in_order_without_being_changed():
         ({1: GRID}, TypeError, "names must be strings, not int"),
         ({"\ud800": GRID}, ValueError, "surrogates"),
         ({"n" * (2**20 + 1): GRID}, ValueError, "longer than 1048576 bytes"),
-        (pandas.DataFrame({"id": [2**53 + 1], "x": [0.5]}), ValueError, "'id' .* would round"),
+        (
+            pandas.DataFrame({"id": [2**53 + 1], "x": [0.5]}),
+            ValueError,
+            "'id' .* float64 cannot hold",
+        ),
         ([np.ma.masked_less(GRID, 3)], ValueError, "mask"),
         ([ndload.RowSparse([1, 2], [1, 1], [5])], ValueError, r"indices\[1\] = 1 after 1"),
         ([ndload.RowSparse([1], [5], [5])], ValueError, r"indices\[0\] = 5"),

@@ -68,7 +68,12 @@ def test_unsorted_rows_are_sorted_without_touching_the_input():
         ([np.nan], {}, ValueError, r"edge_times\[0\] is nan"),
         (["soon"], {}, TypeError, "numbers or datetime64"),
         (dates("2020-01-01"), {"times": 5}, TypeError, "cannot be compared"),
-        (np.array([0], "datetime64[ns]"), {"times": dates("9999-01-01")}, ValueError, "outside"),
+        (
+            np.array([0], "datetime64[ns]"),
+            {"times": dates("9999-01-01")},
+            ValueError,
+            "cannot hold",
+        ),
         ([1], {"times": 1, "strategy": "last", "replace": True}, ValueError, "replace must be"),
     ],
 )
@@ -79,7 +84,7 @@ def test_bad_times(edge_times, options, error, message):
 
 def test_integer_times_are_not_rounded_to_fit_float_ones():
     late = 1_700_000_000_000_000_001
-    with pytest.raises(ValueError, match=rf"edge_times\[0\] is {late}, which a float cannot"):
+    with pytest.raises(ValueError, match=rf"edge_times\[0\] is {late}, which float64 cannot"):
         Graph.from_edges([1], [0], edge_times=[late], node_times=[0.0, -np.inf])
 
 

@@ -65,7 +65,7 @@ def test_ids_are_exact(convert):
         assert (data.tolist(), label.tolist()) == ([[16777217, 2, -1]], [[2, -1, -1]])
         assert data.dtype == label.dtype == it.provide_data[0].dtype == expected
     for dtype in ("float32", "int16"):
-        with pytest.raises(ValueError, match="cannot hold token ids up to 16777217"):
+        with pytest.raises(ValueError, match=r"is 16777217, which .* cannot hold"):
             BucketSentenceIter(convert([[16777217, 2]]), 1, dtype=dtype)
 
 

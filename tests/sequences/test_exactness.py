@@ -13,7 +13,7 @@ LARGE = 2**60 + 1
     [[[LARGE], [0.5]], [np.array([LARGE]), np.ones(1, np.float32)], [[np.uint64(LARGE)], [1]]],
 )
 def test_mixed_types_do_not_round(rows):
-    with pytest.raises(ValueError, match=f"would round {LARGE}"):
+    with pytest.raises(ValueError, match=f"is {LARGE}, which float64 cannot hold"):
         Ragged.from_list(rows)
 
 
@@ -23,7 +23,7 @@ def test_mixed_types_that_fit_are_kept():
 
 @pytest.mark.parametrize(("token", "dtype"), [(1.5, "int32"), (2.0**24 + 1, "float32")])
 def test_float_tokens_do_not_round(token, dtype):
-    with pytest.raises(ValueError, match=f"cannot hold the token {token}"):
+    with pytest.raises(ValueError, match=f"sample 0 of .data. is {token}, which {dtype}"):
         BucketSentenceIter([[2.0, token]], 1, dtype=dtype)
     assert next(BucketSentenceIter([[2.0, 3.0]], 1, dtype=dtype))["data"].tolist() == [[2, 3]]
 

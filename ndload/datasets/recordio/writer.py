@@ -10,7 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
+from ndload._base.arrays import check_mixed
 from ndload._base.atomic import atomic_write
+from ndload._base.casts import cast
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import frame
 from ndload.datasets.recordio.lists import index_line, is_records
@@ -184,19 +186,11 @@ def to_float32(label: Any) -> Any:
         raise TypeError(f"a label is a number or a vector of numbers, not {label!r:.80}")
     if values.size <= FEW and all(-EXACT_UP_TO < v < EXACT_UP_TO for v in values.ravel().tolist()):
         return values.astype(np.float32)
-    with np.errstate(over="ignore"):
-        stored = np.asarray(label, np.float32)
-    large = np.abs(stored) >= EXACT_UP_TO
-    if large.any():
-        # As objects, the integers in a list that also holds floats stay integers.
-        for given, kept in zip(np.array(label, object)[large], stored[large].tolist(), strict=True):
-            if isinstance(given, numbers.Integral):
-                changed = int(given) != kept
-            else:
-                changed = np.isinf(kept) and float(given) != kept
-            if changed:
-                raise ValueError(
-                    f"the label {given} would be stored as {kept:.0f}: labels are float32, which "
-                    f"holds every integer only up to {EXACT_UP_TO}. Use the header's id2 for it."
-                )
-    return stored
+    try:
+        check_mixed(label, values, np.dtype(np.float32), "the label")
+        return cast(values, np.float32, "the label", measured=True)
+    except ValueError as error:
+        raise ValueError(
+            f"{error}: labels are float32, which holds every integer only up to {EXACT_UP_TO}. "
+            "Use the header's id2 for it."
+        ) from None
