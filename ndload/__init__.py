@@ -27,7 +27,9 @@ from ndload.images.record_iter import ImageRecordIter
 from ndload.sequences.bucket_iter import BucketIter
 from ndload.sequences.bucket_sampler import BucketSampler
 from ndload.sequences.bucket_sentence import BucketSentenceIter, encode_sentences
+from ndload.sequences.pack_load import PackedBatch
 from ndload.sequences.packed_iter import PackedIter
+from ndload.sequences.pad_load import BucketBatch
 from ndload.tables.csv_iter import CSVIter
 from ndload.tables.libsvm_iter import LibSVMIter
 from ndload.tables.mnist_iter import MNISTIter
@@ -36,6 +38,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArrayInfo",
+    "BucketBatch",
     "BucketIter",
     "BucketSampler",
     "BucketSentenceIter",
@@ -57,6 +60,7 @@ __all__ = [
     "NDArrayIter",
     "NeighborBatch",
     "NeighborIter",
+    "PackedBatch",
     "PackedIter",
     "PrefetchingIter",
     "Ragged",

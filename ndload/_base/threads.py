@@ -1,71 +1,160 @@
-"""Spreading the work of reading a file over threads."""
+"""Threads that run calls in the background, and that never outlive their owner.
+
+`concurrent.futures` would do, except that it joins its threads at exit with no time limit: one
+load that is stuck on a dead disk or an empty queue would hang the process.
+"""
+
+from __future__ import annotations
 
 import itertools
+import os
 import threading
+import time
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import TypeVar
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
 
-from ndload._base.cores import usable_cores
+from ndload._base.machine import most_threads
 
-Task = TypeVar("Task")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-
-def most_threads() -> int:
-    """Past eight, memory bandwidth is the limit, or else the thread that feeds the others."""
-    return min(usable_cores(), 8)
+# How long stopping waits for calls that are under way. A slower thread ends with its call.
+PATIENCE_SECONDS = 2.0
 
 
-def run_all(work: Callable[[Task], object], tasks: Iterable[Task], threads: int) -> None:
-    """Call `work` on each task, in at most `threads` threads, of which the caller is one."""
-    queue = deque(tasks)
-    errors: list[BaseException] = []
+class Task:
+    """One call, and then its outcome."""
 
-    def drain() -> None:
-        while not errors:
-            try:
-                task = queue.popleft()
-            except IndexError:
-                return
-            try:
-                work(task)
-            except BaseException as error:
-                errors.append(error)
+    __slots__ = ("call", "done", "error", "result", "seconds", "started")
 
-    count = min(threads, most_threads(), len(queue))
-    helpers = []
-    try:
+    def __init__(self, call: Callable[[], Any]) -> None:
+        self.call: Callable[[], Any] | None = call
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.started, self.seconds = False, 0.0
+        self.done = threading.Lock()
+        self.done.acquire()
+
+    def wait(self) -> bool:
+        """Block until the task is over, and return whether the call was made."""
+        with self.done:
+            return self.started
+
+    def outcome(self) -> Any:
+        """Return what the call returned, or raise what it raised."""
+        if self.error is None:
+            return self.result
+        try:
+            raise self.error
+        finally:
+            del self  # The traceback holds this frame, and the task holds the error.
+
+
+class Workers:
+    """Threads that start calls in the order submitted. They stop when this object is dropped."""
+
+    def __init__(self, count: int) -> None:
+        self._tasks: SimpleQueue[Task | None] = SimpleQueue()
+        self._pid = os.getpid()
+        stopping: list[bool] = []
+        threads: list[threading.Thread] = []
+        #: Skips the calls that have not started, and ends the threads. It also runs at exit.
+        self.stop = weakref.finalize(self, _stop, self._pid, self._tasks, stopping, threads)
+        self._threads = threads
         with suppress(RuntimeError):  # No thread starts at exit, or past a limit of the process.
-            for _ in range(count - 1):
-                helper = threading.Thread(target=drain, name="ndload-read")
-                helper.start()
-                helpers.append(helper)
-        drain()
-    finally:  # Nothing may go on reading a file that the caller is about to close.
-        queue.clear()
-        for helper in helpers:
-            helper.join()
-    if errors:
-        raise errors[0]
+            for _ in range(count):
+                thread = threading.Thread(
+                    target=_serve, args=(self._tasks, stopping), name="ndload", daemon=True
+                )
+                thread.start()
+                threads.append(thread)
+
+    @property
+    def forked(self) -> bool:
+        """Whether this is a copy in a child process, which has none of the threads."""
+        return os.getpid() != self._pid
+
+    def submit(self, call: Callable[[], Any]) -> Task:
+        """Queue a call, or make it now if there are no threads."""
+        task = Task(call)
+        if self._threads:
+            self._tasks.put(task)
+        else:
+            _run(task, [])
+        return task
 
 
-def parse_in_threads(parse: Callable[[Task], Result], chunks: Iterable[Task]) -> Iterator[Result]:
-    """Yield `parse(chunk)` for each chunk in order, working a few chunks ahead."""
-    chunks = iter(chunks)
-    first = list(itertools.islice(chunks, 3))
-    if len(first) < 3:
-        yield from map(parse, first)
+def map_in_threads(
+    work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
+) -> Iterator[Result]:
+    """Yield `work(item)` for each item in order, a few ahead, on up to `threads` threads."""
+    items = iter(items)
+    first = list(itertools.islice(items, 2))
+    count = min(threads or most_threads(), most_threads()) if len(first) > 1 else 1
+    if count == 1:
+        yield from map(work, itertools.chain(first, items))
         return
-    from concurrent.futures import Future, ThreadPoolExecutor
-
-    threads = most_threads()
-    pending: deque[Future[Result]] = deque()
-    with ThreadPoolExecutor(threads) as executor:
-        for chunk in itertools.chain(first, chunks):
-            pending.append(executor.submit(parse, chunk))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
+    workers, pending = Workers(count), deque[Task]()
+    try:
+        for item in itertools.chain(first, items):
+            pending.append(workers.submit(partial(work, item)))
+            if len(pending) > 2 * count:
+                yield _first_outcome(pending)
         while pending:
-            yield pending.popleft().result()
+            yield _first_outcome(pending)
+    finally:
+        workers.stop()
+        for task in pending:  # Nothing may go on reading a file that the caller is about to close.
+            task.wait()
+
+
+def run_all(work: Callable[[Item], object], items: Iterable[Item], threads: int) -> None:
+    """Call `work` on each item, on up to `threads` threads."""
+    deque(map_in_threads(work, items, max(threads, 1)), maxlen=0)
+
+
+def _first_outcome(tasks: deque[Task]) -> Any:
+    tasks[0].wait()
+    return tasks.popleft().outcome()
+
+
+def _serve(tasks: SimpleQueue[Task | None], stopping: list[bool]) -> None:
+    while _run(tasks.get(), stopping):
+        pass
+    tasks.put(None)  # Pass the word to the next thread.
+
+
+def _run(task: Task | None, stopping: list[bool]) -> bool:
+    """A function of its own, so that an idle thread holds no batch and no iterator."""
+    if task is None:
+        return False
+    if task.call and not stopping:
+        task.started, start = True, time.perf_counter()
+        try:
+            task.result = task.call()
+        except BaseException as error:
+            task.error = error
+        task.seconds = time.perf_counter() - start
+    task.call = None
+    task.done.release()
+    del task  # An error's traceback holds this frame.
+    return True
+
+
+def _stop(
+    pid: int, tasks: SimpleQueue[Task | None], stopping: list[bool], threads: list[threading.Thread]
+) -> None:
+    if os.getpid() != pid:
+        return
+    stopping.append(True)
+    tasks.put(None)
+    # A worker gets here when it drops the last reference to its iterator.
+    if threading.current_thread() not in threads:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        for thread in threads:
+            thread.join(max(deadline - time.monotonic(), 0))

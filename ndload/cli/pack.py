@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from typing import Any, NamedTuple
 
 from ndload._base.atomic import atomic_write
-from ndload._base.threads import parse_in_threads
+from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload.cli import output
 from ndload.cli.unpack import CLASSES
@@ -82,7 +82,7 @@ def _pack(arguments: argparse.Namespace) -> None:
             names.write(class_folders.classes_json(classes))
         writer = stack.enter_context(RecordWriter(target, default_index_path(target)))
         bar = stack.enter_context(output.progress("packing", len(items), " images"))
-        for prepared in parse_in_threads(prepare, tasks):
+        for prepared in map_in_threads(prepare, tasks):
             for item, record in prepared:
                 if record is None:
                     skipped.append(item.path)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ndload._base.atomic import atomic_write
-from ndload._base.threads import parse_in_threads
+from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import Reader
 from ndload.cli import output, pack, unpack
@@ -87,7 +87,7 @@ def check(path: str) -> None:
         every = range(len(images))
         tasks = (every[start : start + IMAGES_PER_TASK] for start in every[::IMAGES_PER_TASK])
         with output.progress("decoding", len(images), " images") as bar:
-            for done in parse_in_threads(decode, tasks):
+            for done in map_in_threads(decode, tasks):
                 bar.update(done)
         summary.append(f"{output.count(len(images), 'image')} decoded")
     output.say(f"{path}: OK, {', '.join(summary)}")

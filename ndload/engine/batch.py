@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core.engine.assemble import assemble
 from ndload.engine.desc import DataDesc, Descriptors, default_names, describe
 
 if TYPE_CHECKING:
@@ -19,10 +18,23 @@ DATA_NAME, LABEL_NAME = "data", "softmax_label"
 class DataBatch:
     """The arrays of one step: `batch.data` and `batch.label` are lists of them.
 
-    Each may be given as a list, as one array, or as a dict, whose keys become the names.
     `x, y = batch` unpacks the data and then the labels, and `batch["name"]` finds one array.
-    The last `pad` rows are filler. `index` holds the sample numbers, and `seed` the batch's own
-    seed. Further keyword arguments become attributes, and more may be set later.
+    An iterator sets `pad`, `index`, `bucket_key` and `seed`, the batch's own 32-bit seed.
+
+    Args:
+        data: One array, a list of them, or a dict, whose keys become their names.
+        label: The same, or None.
+        pad: How many rows at the end are filler, which repeats other samples.
+        index: The number of the sample in each row.
+        bucket_key: The length that sequences are padded to.
+        provide_data: Descriptors or `(name, shape)` pairs, which give `data` names and layouts.
+        provide_label: The same for `label`.
+        **extras: Further attributes. More may be set later.
+
+    Example:
+        >>> batch = DataBatch({"x": np.zeros((3, 2))}, np.arange(3), pad=1)
+        >>> batch["x"].shape, batch.valid.tolist()
+        ((3, 2), [True, True, False])
     """
 
     pad = 0
@@ -89,12 +101,20 @@ class DataBatch:
             rows = first.shape[first.batch_axis] or 0
         return np.arange(rows) < rows - self.pad
 
+    def _declare(self, data: Sequence[Any] | None, label: Sequence[Any] | None) -> None:
+        """Take names and layouts from the descriptors that the batch's iterator declares."""
+        if data is not None:
+            self._data_fields = _with_declared(self._data_fields, data)
+        if label is not None:
+            self._label_fields = _with_declared(self._label_fields, label)
+
     def _places(self) -> dict[str, int]:
         """Return each name's position, or -1 if it has several. Many look-ups share the work."""
         key = self._data_fields, self._label_fields, len(self.data), len(self.label)
         if self._known is None or self._known[0] != key:
             places: dict[str, int] = {}
-            names = _names(key[0], key[2], DATA_NAME) + _names(key[1], key[3], LABEL_NAME)
+            names = _names(self._data_fields, len(self.data), DATA_NAME)
+            names += _names(self._label_fields, len(self.label), LABEL_NAME)
             for place, name in enumerate(names):
                 places[name] = -1 if name in places else place
             self._known = key, places
@@ -128,13 +148,33 @@ class DataBatch:
         def __setattr__(self, name: str, value: Any) -> None: ...
 
 
-def batches_from(count: int, descs: Descriptors, **columns: Any) -> list[DataBatch]:
-    """Return `count` batches at once. Each keyword is an attribute, with an item for each batch.
+#: What an iterator yields.
+if TYPE_CHECKING:
+    from typing_extensions import TypeVar  # Python has defaults from 3.13 on.
 
-    `data` and `label` are lists of such columns, and other attributes may be dicts of them.
-    """
-    shared = {"pad": 0, "bucket_key": None, "_data_fields": descs[0], "_label_fields": descs[1]}
-    return assemble(DataBatch, count, columns, shared)
+    Batch = TypeVar("Batch", covariant=True, default=DataBatch)
+else:
+    from typing import TypeVar
+
+    Batch = TypeVar("Batch", covariant=True)
+
+#: The functions given to `map`, in the order in which they apply.
+Functions = tuple[Callable[[Any], Any], ...]
+
+
+def apply(functions: Functions, batch: Any) -> Any:
+    """Return a batch after the functions given to `map`."""
+    for function in functions:
+        try:
+            result = function(batch)
+        except StopIteration as error:  # It would pass for the end of the epoch.
+            raise RuntimeError("the function given to map() raised StopIteration") from error
+        if result is None:
+            raise TypeError("the function given to map() returned None; it must return the batch")
+        if result is not batch and isinstance(result, DataBatch) and isinstance(batch, DataBatch):
+            inherit(result, batch)
+        batch = result
+    return batch
 
 
 def inherit(batch: DataBatch, original: DataBatch) -> DataBatch:
@@ -146,11 +186,9 @@ def inherit(batch: DataBatch, original: DataBatch) -> DataBatch:
     return batch
 
 
-def with_declared(fields: Sequence[Any] | None, iterator: object, side: str) -> Sequence[Any]:
-    """Return a batch's names, with the layouts of the descriptors that its iterator declares."""
+def _with_declared(fields: Sequence[Any] | None, declared: Sequence[Any]) -> Sequence[Any]:
     if fields and type(fields[0]) is DataDesc:
         return fields
-    declared = getattr(iterator, side) or ()
     if fields is None:
         return declared
     by_name = {desc[0]: desc for desc in declared}

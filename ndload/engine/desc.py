@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -26,14 +27,24 @@ class Layout:
     NCDHW = "NCDHW"
 
 
+@dataclass(frozen=True, init=False, repr=False)
 class DataDesc:
     """An immutable description of one array. It unpacks as `name, shape`.
 
-    A size of None in `shape` varies from batch to batch. `layout` has one letter for each
-    dimension, and its N marks the batch axis; without a layout that is axis 0.
+    Args:
+        name: The array's name in a batch.
+        shape: Its sizes, with None for one that varies from batch to batch.
+        dtype: A NumPy or PyTorch dtype, or the name of one.
+        layout: One letter for each dimension. N marks the batch axis, which is otherwise axis 0.
+
+    Raises:
+        ValueError: If a size is negative, or `layout` does not fit `shape`.
+
+    Example:
+        >>> DataDesc("tokens", (None, 32), "int64", "TN").batch_axis
+        1
     """
 
-    __slots__ = ("dtype", "layout", "name", "shape")
     name: str
     shape: tuple[int | None, ...]
     dtype: np.dtype[Any]
@@ -55,11 +66,7 @@ class DataDesc:
                 f"the layout of {name!r} needs one letter for each dimension of {shape}, "
                 f"not {layout!r}"
             )
-        set_field = super().__setattr__
-        set_field("name", name)
-        set_field("shape", shape)
-        set_field("dtype", _numpy_dtype(dtype))
-        set_field("layout", layout)
+        vars(self).update(name=name, shape=shape, dtype=_numpy_dtype(dtype), layout=layout)
 
     @property
     def batch_axis(self) -> int:
@@ -85,27 +92,7 @@ class DataDesc:
 
     def _replace(self, **changes: Any) -> DataDesc:
         """Return a copy with some fields changed."""
-        return DataDesc(**{field: getattr(self, field) for field in DataDesc.__slots__} | changes)
-
-    __replace__ = _replace
-
-    def _key(self) -> tuple[Any, ...]:
-        return self.name, self.shape, self.dtype, self.layout
-
-    def __eq__(self, other: object) -> bool:
-        return self._key() == other._key() if isinstance(other, DataDesc) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return DataDesc, self._key()
-
-    def __setattr__(self, field: str, value: Any) -> None:
-        raise AttributeError(f"a DataDesc cannot be changed; use desc._replace({field}=...)")
-
-    def __delattr__(self, field: str) -> None:
-        raise AttributeError("a DataDesc cannot be changed")
+        return replace(self, **changes)
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.name, self.shape))

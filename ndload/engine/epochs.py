@@ -1,58 +1,45 @@
-"""The rules for epochs that source iterators and their wrappers share."""
+"""The rules for epochs, which iterators and their wrappers share."""
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property
-from typing import Any, Self
+from operator import length_hint
+from typing import Any, Generic, Self, TypeVar
 
 from ndload._base.arguments import whole_number
-from ndload.engine.batch import inherit
+from ndload._base.lazy import lazy
+from ndload.engine.batch import Batch, DataBatch, Functions, apply, inherit
 from ndload.engine.desc import DataDesc, Descriptors
+from ndload.engine.progress import Progress, Restored
 from ndload.engine.protocol import DataIter
+from ndload.engine.state import State
+from ndload.engine.subclasses import overrides
 
-Functions = tuple[Callable[[Any], Any], ...]
-_GETTERS = ("iter_next", "getdata", "getlabel", "getpad", "getindex")
-
-
-class Progress:
-    """What the epoch rules need to know. An iterator shares it with its `map`s."""
-
-    def __init__(self) -> None:
-        self.taken = False  # since construction, reset(), set_epoch() or load_state_dict()
-        self.ran_out = False
-        self.restored: tuple[int, Mapping[str, Any]] | None = None  # an epoch, and its state
-        self.loop: object = None  # stands for the newest `for` loop
-        self.running: object = None  # the loop that is taking batches; all others are void
+Mapped = TypeVar("Mapped")
+# The methods through which a subclass can change what `next` returns.
+DELIVERY = ("next", "iter_next", "getdata", "getlabel", "getpad", "getindex")
 
 
-class EpochIter(DataIter, ABC):
+class EpochIter(DataIter, ABC, Generic[Batch]):
     """An iterator that counts epochs, can be saved and resumed, and may own threads."""
 
     #: Whether ranks must agree on the epoch number to get distinct samples.
     _in_lockstep = False
+    #: Whether `state_dict` works.
     _resumable = True
-    _resetting = False
-    _current: Any = None
+    #: Whether the functions given to `_advance` may be called on other threads.
+    _maps_on_threads = False
+
+    _current: Any = None  # the batch that the getters show
+    _in_set_epoch = False
 
     def __init__(self, batch_size: int | None) -> None:
         self.batch_size = batch_size
         self._progress = Progress()
 
-    def __init_subclass__(cls, **arguments: Any) -> None:
-        super().__init_subclass__(**arguments)
-        if cls.next is EpochIter.next and any(name in vars(cls) for name in _GETTERS):
-            cls.next = EpochIter._next_from_getters  # type: ignore[method-assign]
-
-    @cached_property
-    def _progress(self) -> Progress:
-        raise self._not_initialised()
-
-    def _not_initialised(self) -> TypeError:
-        return TypeError(f"{type(self).__name__}.__init__ must call super().__init__(...)")
-
-    # What a subclass provides.
+    # What each kind of iterator provides. A wrapper uses no other private part of what it wraps.
 
     @property
     @abstractmethod
@@ -66,31 +53,44 @@ class EpochIter(DataIter, ABC):
 
     @abstractmethod
     def __len__(self) -> int:
-        """The number of batches in the whole epoch, the same on every rank."""
+        """Return the number of batches in the whole epoch, which is the same on every rank."""
 
     @abstractmethod
-    def peek(self) -> Any:
-        """Return what `next` would, without moving on."""
+    def peek(self) -> Batch:
+        """Return what `next` would, without moving on.
+
+        Raises:
+            StopIteration: At the end of the epoch.
+        """
 
     @abstractmethod
-    def map(self, function: Callable[[Any], Any]) -> EpochIter:
-        """Return an iterator over `function(batch)` that shares this one's position."""
+    def map(self, function: Callable[[Batch], Mapped]) -> EpochIter[Mapped]:
+        """Return an iterator over `function(batch)` that shares this one's position.
+
+        Args:
+            function: Takes a batch and returns one. If it returns a new `DataBatch`, that inherits
+                the attributes that it was not given. It runs on threads if `num_threads` is set.
+        """
 
     @abstractmethod
     def _advance(self, functions: Functions) -> Any:
-        """Return the next batch with `functions` applied, or raise StopIteration."""
+        """Return the next batch with `functions` applied, or raise and stay in place."""
 
     @abstractmethod
-    def _seek(self, epoch: int, step: int = 0) -> None:
-        """Go to a step of an epoch that was not resumed."""
+    def _skip(self, steps: int) -> None:
+        """Pass over some of the `remaining` batches, if possible without loading them."""
 
     @abstractmethod
-    def _save(self) -> dict[str, Any]:
-        """Return the state."""
+    def _seek(self, epoch: int) -> None:
+        """Go to the start of an epoch."""
+
+    @abstractmethod
+    def _save(self) -> State:
+        """Return the position, which is the start of the next epoch once this one has run out."""
 
     @abstractmethod
     def _restore(self, state: Mapping[str, Any]) -> None:
-        """Go to a state, or raise and change nothing."""
+        """Go to what `_save` returned, or raise and change nothing."""
 
     @abstractmethod
     def _stop(self) -> None:
@@ -107,112 +107,209 @@ class EpochIter(DataIter, ABC):
         except StopIteration:
             return []
 
-    def _steps_in(self, epoch: int) -> int:
-        return len(self)
-
     def _begin_next_epoch(self) -> None:
         self._seek(self.epoch + 1)
 
-    # The rules.
+    def _run_out(self) -> None:
+        """Note that the epoch is over."""
+        progress = self._progress
+        progress.taken = progress.ran_out = True
+        progress.failed, progress.restored = False, None
+        self._stop()
+
+    # Taking batches.
+
+    def next(self) -> Batch:
+        """Return the next batch.
+
+        Raises:
+            StopIteration: At the end of the epoch.
+        """
+        with self._progress.lock:
+            if not self.iter_next():
+                raise StopIteration
+            batch: Any = self._current
+            if isinstance(batch, DataBatch):
+                # As in MXNet, a subclass may change the batch by overriding a getter.
+                data, label = self.getdata(), self.getlabel()
+                pad, index = self.getpad(), self.getindex()
+                same_arrays = data is batch.data and label is batch.label and index is batch.index
+                if not same_arrays or pad != batch.pad:
+                    batch = inherit(DataBatch(data, label, pad, index), batch)
+            return batch  # type: ignore[no-any-return]
+
+    def __next__(self) -> Batch:
+        return self.next()
+
+    def iter_next(self) -> bool:
+        """Move to the next batch, for the getters, and return whether there is one."""
+        self._current = None  # The next load may want its memory.
+        try:
+            self._current = self._deliver(())
+        except StopIteration:
+            return False
+        return True
+
+    def _deliver(self, functions: Functions) -> Any:
+        """Call `_advance`, and note how it went."""
+        progress = self._progress
+        try:
+            batch = self._advance(functions)
+        except StopIteration:
+            self._run_out()
+            raise
+        except BaseException:
+            progress.failed = True
+            raise
+        progress.taken, progress.failed, progress.left_loop = True, False, False
+        return batch
+
+    def _next_mapped(self, functions: Functions) -> Any:
+        """Return `next()` with `functions` applied. If they fail, that batch stays the next."""
+        if not self._has_own_delivery:
+            return self._deliver(functions)
+        state = self._save() if functions and self._resumable else None
+        batch = self.next()
+        try:
+            return apply(functions, batch)
+        except BaseException:
+            if state is not None:
+                self._restore(state)
+            raise
+
+    @lazy
+    def _has_own_delivery(self) -> bool:
+        """Whether a subclass has a say in each batch, which it must have before any `map`."""
+        return overrides(self, EpochIter, *DELIVERY)
+
+    def __iter__(self) -> Iterator[Batch]:
+        progress = self._progress
+        if progress.taken and not progress.failed:
+            if self._in_lockstep and not progress.ran_out and self.remaining:
+                raise RuntimeError(
+                    f"epoch {self.epoch} was left with {self.remaining} batches to go, and this "
+                    "rank cannot know that the others left it too. Call set_epoch(epoch) on "
+                    "every rank before each loop, or use peek() to look at a batch"
+                )
+            self.reset()
+            progress.loop = None
+        elif self._is_spent():
+            # It was restored after its last batch. `zip` may never start this loop, having found
+            # another iterator at its end, and the next loop must begin the next epoch in both.
+            progress.taken = True
+        return self._loop()
+
+    def _loop(self) -> Iterator[Batch]:
+        progress = self._progress
+        progress.loop = loop = object()
+        try:
+            while progress.loop is loop:
+                yield self.next()
+            raise RuntimeError(
+                "another loop over this iterator began while this one was running. "
+                "Give the inner loop an iterator of its own, or use peek() to look at a batch"
+            )
+        except StopIteration:
+            self._run_out()  # A subclass's next() may end the epoch by itself.
+        finally:
+            if progress.loop is loop:  # Also after a break or an exception.
+                progress.loop, progress.left_loop = None, True
+                self._stop()
+
+    # Epochs.
 
     @property
     def remaining(self) -> int:
         """The number of batches left in this epoch."""
         return len(self) - self._steps_done
 
-    def __iter__(self) -> Iterator[Any]:
-        progress = self._progress
-        if progress.taken:
-            if self._in_lockstep and not progress.ran_out and self.remaining:
-                raise RuntimeError(
-                    f"epoch {self.epoch} was left with {self.remaining} batches to go, and this "
-                    "rank cannot know that the others left it too. Call set_epoch() or reset() on "
-                    "every rank before the loop, or use peek() to look at a batch"
-                )
-            self.reset()
-            progress.running = None
-        progress.loop = object()
-        return self._loop(progress.loop)
-
-    def _loop(self, loop: object) -> Iterator[Any]:
-        progress, is_plain = self._progress, type(self).next is EpochIter.next
-        progress.running = loop
-        try:
-            while progress.running is loop:
-                # Going round next() saves a small batch a tenth of its time.
-                batch = self._advance(()) if is_plain else self.next()
-                progress.taken = True
-                yield batch
-                del batch  # The next load may want its memory.
-            raise RuntimeError(
-                "another loop over this iterator began while this one was running. "
-                "Give the inner loop an iterator of its own, or use peek() to look at a batch"
-            )
-        except StopIteration:
-            self._run_out()
-        finally:
-            if progress.loop is loop:  # Also after a break or an exception.
-                self._stop()
-
-    def next(self) -> Any:
-        """Return the next batch, or raise StopIteration at the end of the epoch."""
-        return self._deliver(())
-
-    def _deliver(self, functions: Functions) -> Any:
-        try:
-            batch = self._advance(functions)
-        except StopIteration:
-            self._run_out()
-            raise
-        self._progress.taken = True
-        return batch
-
-    def _run_out(self) -> None:
-        progress = self._progress
-        progress.taken = progress.ran_out = True
-        progress.restored = None
-        self._stop()
+    def _is_spent(self) -> bool:
+        """Whether the epoch's last batch has been delivered. A wrapped iterable may not know."""
+        return 0 < self._steps_done == length_hint(self)
 
     def reset(self) -> None:
         """Begin the next epoch, unless nothing has been taken from this one."""
-        if self._progress.taken:
+        if self._progress.taken and not self._in_set_epoch:
             self._begin_next_epoch()
-            self._arrive(None)
+            self._progress.arrive()
 
     def set_epoch(self, epoch: int) -> None:
-        """Go to the start of `epoch`, or to the restored position if it is the restored epoch."""
+        """Go to the start of an epoch, or to the restored position if it is the restored epoch.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
         epoch = whole_number("epoch", epoch)
         restored = self._progress.restored
-        # A subclass may keep a position of its own, which its reset() clears.
-        if type(self).reset is not EpochIter.reset and self._progress.taken and not self._resetting:
-            self._resetting = True  # That reset() may call set_epoch() in turn.
+        if self._progress.taken and not self._in_set_epoch:
+            self._in_set_epoch = True
             try:
-                self.reset()
+                self.reset()  # Ours does nothing now, but a subclass's may clear its own counts.
             finally:
-                self._resetting = False
-        if restored is not None and restored[0] == epoch:
-            self._restore(restored[1])
+                self._in_set_epoch = False
+        if restored is not None and restored.epoch == epoch:
+            self._restore(_without_end(restored.state))
         else:
             self._seek(epoch)
-        self._arrive(restored)
+        self._progress.arrive(restored)
 
-    def state_dict(self) -> dict[str, Any]:
-        """Return a small JSON-able state, the same on all ranks, that resumes at the next batch."""
-        return self._save()
+    def hard_reset(self) -> None:
+        """Go back to the very first batch, dropping any rows that were rolled over."""
+        self._go_to(0)
+
+    def _go_to(self, epoch: int) -> None:
+        """Go to the start of an epoch, whatever was restored."""
+        self._progress.restored = None
+        self.set_epoch(epoch)
+
+    def _roll_on(self) -> None:
+        """Begin the next epoch, whether or not anything was taken from this one."""
+        self._run_out()
+        self.reset()
+
+    # State.
+
+    def state_dict(self) -> State:
+        """Return a small JSON-able dict, the same on all ranks, that resumes at the next batch."""
+        progress, restored = self._progress, self._progress.restored
+        moved_on = restored is not None and restored.state.get("end") == "loop"
+        if restored and moved_on and not progress.taken and self.epoch == restored.epoch + 1:
+            return copy.deepcopy(restored.state)
+        state = _without_end(self._save())
+        # After the last batch, the position does not say what a `for` loop does next. If this is
+        # saved inside one, the resumed loop finishes the epoch. If not, it begins the next.
+        if progress.taken and not progress.ran_out and progress.loop is None and self._is_spent():
+            state["end"] = "loop" if progress.left_loop else "next"
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go to a saved state. The number of ranks and the size of batches may differ."""
-        self._restore(state)
-        self._arrive(None)
-        self._progress.restored = self.epoch, self._save()
+        """Go to a saved state. The number of ranks and the size of batches may differ.
 
-    def _arrive(self, restored: tuple[int, Mapping[str, Any]] | None) -> None:
+        Args:
+            state: What `state_dict` returned.
+
+        Raises:
+            ValueError: If the state is damaged, or was saved over other samples or another seed.
+        """
+        if not isinstance(state, Mapping):
+            raise ValueError(f"this is not the state_dict() of an ndload iterator: {state!r:.200}")
         progress = self._progress
-        progress.taken = progress.ran_out = False
+        self._restore(_without_end(state))
+        progress.arrive()
+        restored = Restored(self.epoch, self._save())
+        if end := state.get("end"):
+            restored.state["end"] = end
+            progress.taken = self._is_spent()
+        if end == "loop" and progress.taken:
+            self._begin_next_epoch()
+            progress.arrive()
         progress.restored = restored
+
+    # Lifetime.
 
     def close(self) -> None:
         """End the threads and free the buffers. Further use starts them again."""
+        self._current = None
         self._stop()
 
     def __enter__(self) -> Self:
@@ -224,35 +321,31 @@ class EpochIter(DataIter, ABC):
     def __bool__(self) -> bool:
         return True  # `if val_iter:` must not need a length.
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_current": None}
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _progress=copy.copy(self._progress), _current=None)
+        return twin
+
     # Descriptors. A subclass may assign them, or override them with properties.
 
-    @cached_property
+    @lazy
     def _descriptors(self) -> Descriptors:
         return self._describe()
 
-    @cached_property
+    @lazy
     def provide_data(self) -> list[DataDesc]:
         """The descriptors of a batch's data, with None for each size that varies."""
         return self._descriptors[0]
 
-    @cached_property
+    @lazy
     def provide_label(self) -> list[DataDesc]:
         """The descriptors of a batch's labels."""
         return self._descriptors[1]
 
-    # MXNet's other way to iterate.
-
-    def iter_next(self) -> bool:
-        """Move to the next batch, for the getters, and return whether there is one."""
-        try:
-            self._current = self._deliver(())
-        except StopIteration:
-            self._current = None
-        return self._current is not None
-
-    def _next_from_getters(self) -> Any:
-        batch = DataIter.next(self)
-        return batch if self._current is None else inherit(batch, self._current)
+    # MXNet's getters.
 
     def _batch(self) -> Any:
         if self._current is None:
@@ -260,13 +353,21 @@ class EpochIter(DataIter, ABC):
         return self._current
 
     def getdata(self) -> Any:
+        """Return the data of the batch that was taken last."""
         return self._batch().data
 
     def getlabel(self) -> Any:
+        """Return the labels of the batch that was taken last."""
         return self._batch().label
 
     def getpad(self) -> Any:
+        """Return the number of filler rows in the batch that was taken last."""
         return self._batch().pad
 
     def getindex(self) -> Any:
+        """Return the sample numbers of the batch that was taken last."""
         return self._batch().index
+
+
+def _without_end(state: Mapping[str, Any]) -> State:
+    return {key: value for key, value in state.items() if key != "end"}

@@ -3,44 +3,32 @@
 from __future__ import annotations
 
 import copy
-from abc import abstractmethod
 from collections.abc import Callable, Mapping
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Never, Self
 
 import numpy as np
 
 from ndload._base.mapped import by_path
-from ndload._core.base.pool import Pool
-from ndload.engine.batch import DataBatch, generalise, with_declared
+from ndload.engine.batch import Batch, DataBatch, Functions, apply, generalise
 from ndload.engine.desc import Descriptors
-from ndload.engine.epochs import EpochIter, Functions
-from ndload.engine.length_report import LengthReport
-from ndload.engine.options import check_options
-from ndload.engine.plans.base import Plan
+from ndload.engine.epochs import EpochIter, Mapped
+from ndload.engine.job import Job, stamp
+from ndload.engine.length_report import REPORTED, LengthReport
+from ndload.engine.load import Load, Step
+from ndload.engine.options import LastBatch, check_options
+from ndload.engine.plans.base import Plan, Share
 from ndload.engine.plans.count import plan_by_count
-from ndload.engine.plans.length import plan_by_length
-from ndload.engine.runner import GROUP_STEPS, Engine
-from ndload.engine.state import Position, Run, from_state, to_state
-from ndload.engine.wrappers.base import MapIter, apply
+from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
+from ndload.engine.runner import Runner
+from ndload.engine.state import Position, State, from_state, to_state
+from ndload.engine.subclasses import MethodLoad, overrides, planned_step
+from ndload.engine.wrappers.base import MapIter
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-Load = TypeVar("Load", bound=Callable[..., Any])
-BUCKET_OPTIONS = ("pad_to_multiple", "too_long")
+    from numpy.typing import ArrayLike, NDArray
 
 
-def releases_gil(load: Load) -> Load:
-    """Mark a built-in `load`: thread-safe, and spending its time in kernels.
-
-    The mark is on the method, so a subclass that overrides it runs in the caller again.
-    """
-    load.releases_gil = True  # type: ignore[attr-defined]
-    return load
-
-
-class IndexedIter(EpochIter, LengthReport):
+class IndexedIter(EpochIter[Batch]):
     """An iterator over numbered samples. A subclass writes `load` and gets everything else.
 
     Every epoch yields each sample once across all ranks, in the same number of steps on each.
@@ -49,243 +37,189 @@ class IndexedIter(EpochIter, LengthReport):
     Args:
         num_samples: How many samples there are.
         batch_size: The most samples in one rank's batch.
-        lengths: Each sample's length, to batch samples of similar length together.
+        lengths: Each sample's length, to batch samples of similar length together. The iterator
+            then has `buckets`, `summary()` and the other reports of a `BucketIter`.
         buckets: With `lengths`, the buckets' lengths or their number.
         max_tokens: With `lengths`, the most rows times bucket length in a batch.
-        **options: `shuffle`, `seed`, `last_batch_handle`, `num_parts`, `part_index` and
-            `num_threads`. With `lengths`, `shuffle` is on unless turned off, and `pad_to_multiple`
-            and `too_long` are as for `BucketIter`.
+        pad_to_multiple: With `lengths`, every bucket's length is a multiple of this.
+        too_long: With `lengths`, what to do with a sample that fits no bucket, as in `BucketIter`.
+        shuffle: Whether each epoch has a new order. By default, only with `lengths`.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        plan: A ready plan, in place of all the arguments above. Built-in iterators pass one.
+        load: A load object, in place of a `load` method. Built-in iterators pass one.
+
+    Raises:
+        TypeError: If an argument is unknown or of the wrong type, or there is no `load`.
+        ValueError: If an argument is out of range.
+
+    Example:
+        >>> class Squares(IndexedIter):
+        ...     def load(self, index, seed):
+        ...         return DataBatch(index**2)
+        >>> [batch["data"].tolist() for batch in Squares(5, batch_size=3)]
+        [[0, 1, 4], [9, 16]]
     """
+
+    _plan: Plan
 
     def __init__(
         self,
-        num_samples: int,
+        num_samples: int | None = None,
         batch_size: int | None = None,
         *,
-        lengths: Any = None,
-        buckets: Any = None,
+        lengths: ArrayLike | None = None,
+        buckets: Buckets = None,
         max_tokens: int | None = None,
-        **options: Any,
+        pad_to_multiple: int = 1,
+        too_long: TooLong = "error",
+        shuffle: bool | None = None,
+        seed: int = 0,
+        last_batch_handle: LastBatch = "keep",
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        plan: Plan | None = None,
+        load: Load[Batch] | None = None,
+        **unknown: Never,
     ) -> None:
-        if lengths is not None:
-            bucketing = {key: options.pop(key) for key in BUCKET_OPTIONS if key in options}
-            options.setdefault("shuffle", True)
-            self._options = check_options(type(self).__name__, **options)
-            self._plan = plan_by_length(
-                num_samples, batch_size, lengths, buckets, max_tokens, self._options, **bucketing
+        if plan is None:
+            if shuffle is None:
+                shuffle = lengths is not None
+            options = check_options(
+                self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
             )
-        elif buckets is None and max_tokens is None:
-            self._options = check_options(type(self).__name__, **options)
-            self._plan = plan_by_count(num_samples, batch_size, self._options)
-        else:
-            raise ValueError("buckets and max_tokens need lengths, the length of each sample")
-        super().__init__(self._plan.settings.batch_size)
-        self.num_samples = self._plan.num_samples
+            if lengths is not None:
+                sizes = num_samples, batch_size, max_tokens
+                plan = LengthPlan(*sizes, options, lengths, buckets, pad_to_multiple, too_long)
+            elif buckets is None and (max_tokens, pad_to_multiple, too_long) == (None, 1, "error"):
+                plan = plan_by_count(num_samples, batch_size, options)
+            else:
+                raise ValueError(
+                    "buckets, max_tokens, pad_to_multiple and too_long need lengths, "
+                    "the length of each sample"
+                )
+        self._has_own_load = overrides(self, IndexedIter, "load")
+        if load is None and not self._has_own_load:
+            raise TypeError(f"{type(self).__name__} needs a method load(self, index, seed)")
+        super().__init__(plan.settings.batch_size)
+        #: The number of samples in an epoch, over all ranks.
+        self.num_samples = plan.num_samples
+        self._plan, self._step_load = plan, load
         self._epoch, self._legs, self._step = Position(0, (), 0)
-        self._functions: Functions = ()  # those of map() that run on the engine's threads
-        self._grouped: list[Any] = []  # the rest of the last load's batches, in reverse
-        self._steps_at_once = 1
-        self._in_lockstep = self._options.shuffle and self._options.num_parts > 1
+        self._cached_share: Share | None = None
+        self._under_way: dict[int, Step] = {}  # the steps that a subclass's `load` is making
+        self._threaded_functions: Functions = ()  # those that were applied to the ready batches
+        thread_safe = load is not None and load.thread_safe and not self._has_own_load
+        self._runner = Runner(plan.options.num_threads, thread_safe)
+        self._in_lockstep = plan.options.shuffle and plan.options.num_parts > 1
+        self._maps_on_threads = bool(plan.options.num_threads)
 
-    @abstractmethod
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
-        """Return the batch of the samples numbered `index`, using `seed` for any random choice."""
+        """Return the batch of some samples. A subclass writes this method, or extends it.
 
-    @cached_property
-    def _plan(self) -> Plan:
-        raise self._not_initialised()
+        Args:
+            index: The samples' numbers, filler included. The batch has a row for each, in order.
+            seed: The seed for every random choice.
+
+        Raises:
+            TypeError: If `index` is not a vector of integers.
+            IndexError: If it names a sample that does not exist.
+        """
+        if self._step_load is None:
+            raise NotImplementedError("IndexedIter has no load of its own to extend")
+        numbers = np.asarray(index)
+        if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+            raise TypeError(f"index must be a vector of sample numbers, not {index!r:.80}")
+        step = planned_step(self._under_way, numbers, seed)
+        if step is None:
+            step = self._plan.step_of(numbers.astype(np.int64), seed, self._epoch)
+        batch: Any = self._step_load.batch(step)
+        stamp([batch], [step])
+        return batch if isinstance(batch, DataBatch) else DataBatch(step.index)
+
+    # Loading.
+
+    def _advance(self, functions: Functions) -> Any:
+        runner = self._runner
+        if self._maps_on_threads:  # The user has asked for their code to run on threads.
+            if functions != self._threaded_functions:
+                runner.stop()
+            self._threaded_functions, functions = functions, ()
+        try:
+            if not runner.ready:
+                job = self._job(self._threaded_functions)
+                if not (steps := range(self._step, job.share.num_steps)):
+                    raise StopIteration
+                runner.load(job, steps, None if job.functions else job.load.step_bytes)
+            batch = runner.ready.pop()
+            if functions:
+                batch = apply(functions, batch)
+            self._step += 1
+        except BaseException:
+            runner.stop()  # The failed batch is still the next one, so nothing is skipped.
+            raise
+        return batch
+
+    def _job(self, functions: Functions = ()) -> Job:
+        """Return a new job. A kept one that calls `self.load` would keep this iterator alive."""
+        name, load = type(self).__name__, self._step_load
+        if load is None or self._has_own_load:
+            declared = [self._declared("provide_data"), self._declared("provide_label")]
+            method = MethodLoad(self.load, name, self._under_way, declared)
+            return Job(method, self._share, functions, name)
+        return Job(load, self._share, functions, name)
+
+    def peek(self) -> Batch:
+        if self._has_own_delivery:  # The subclass may count, so a copy takes the batch.
+            twin = copy.copy(self)
+            twin._runner = Runner(0, thread_safe=False)
+            return twin.next()
+        job = self._job()
+        if self._step >= job.share.num_steps:
+            raise StopIteration
+        batch: Batch = job(range(self._step, self._step + 1))[0]
+        return batch
+
+    def map(self, function: Callable[[Batch], Mapped]) -> EpochIter[Mapped]:
+        return MapIter(self, (function,))
+
+    def _stop(self) -> None:
+        self._runner.stop()
+
+    def close(self) -> None:
+        super().close()
+        if self._step_load is not None:
+            self._step_load.close()
+
+    # Position.
 
     @property
     def epoch(self) -> int:
-        """The number of the current epoch, from 0."""
         return self._epoch
 
     @property
+    def _share(self) -> Share:
+        """This rank's steps in the current epoch, from the last resume on."""
+        if self._cached_share is None:
+            self._cached_share = Share(self._plan, self._epoch, self._legs)
+        return self._cached_share
+
+    @property
     def _steps_done(self) -> int:
-        return self._run.earlier_steps + self._step
+        return self._share.earlier_steps + self._step
+
+    def __len__(self) -> int:
+        return self._share.earlier_steps + self._share.num_steps
 
     @property
     def num_dropped(self) -> int:
         """The number of samples that this epoch leaves out, over all ranks."""
-        return self._run.schedule.num_dropped
-
-    def __len__(self) -> int:
-        return self._run.earlier_steps + self._run.end
-
-    def __repr__(self) -> str:
-        if "_plan" not in vars(self):
-            return super().__repr__()
-        options = self._options
-        shard = f", part {options.part_index} of {options.num_parts}" * (options.num_parts > 1)
-        return (
-            f"<{type(self).__name__}: {self._plan.num_samples} samples, "
-            f"batch_size={self.batch_size}, shuffle={options.shuffle}{shard}; "
-            f"epoch {self.epoch}, at batch {self._steps_done} of {len(self)}>"
-        )
-
-    def peek(self) -> Any:
-        """Return what `next` would, without moving on."""
-        self._stop()
-        engine, step, progress = self._engine, self._step, vars(self._progress).copy()
-        # An overriding next() may count, or keep a position of its own.
-        attributes = None if type(self).next is EpochIter.next else vars(self).copy()
-        self._engine = Engine(0)
-        try:
-            return self.next()
-        finally:
-            self._engine, self._step = engine, step
-            vars(self._progress).update(progress)
-            if attributes is not None:
-                self.__dict__ = attributes
-            self._grouped = []
-
-    def map(self, function: Callable[[Any], Any]) -> EpochIter:
-        """Return an iterator over `function(batch)` that shares this one's position."""
-        return MapIter(self, (function,))
-
-    def close(self) -> None:
-        """End the threads and free the buffers. Further use starts them again."""
-        self._stop()
-        self._pool.clear()
-
-    # Loading.
-
-    @cached_property
-    def _pool(self) -> Pool:
-        return Pool()
-
-    @cached_property
-    def _run(self) -> Run:
-        return Run(self._plan, self._position, self._options.part_index)
-
-    @cached_property
-    def _engine(self) -> Engine:
-        threads = self._options.num_threads
-        return Engine(0 if threads is None and not self._suits_threads() else threads)
-
-    @cached_property
-    def _is_built_in(self) -> bool:
-        return hasattr(self.load, "releases_gil")
-
-    def _load_in_groups(self, steps: int = GROUP_STEPS) -> None:
-        """Give `_load_steps` up to so many steps at once. `num_threads=0` reads nothing early."""
-        if self._options.num_threads != 0:
-            self._steps_at_once = max(min(steps, GROUP_STEPS), 1)
-
-    def _suits_threads(self) -> bool:
-        """Whether `num_threads=None` may load on threads. Users' code may not be thread-safe."""
-        return self._is_built_in
-
-    def _advance(self, functions: Functions) -> Any:
-        if (ready := self._grouped) and not functions:  # Most small batches come this way.
-            self._step += 1
-            return ready.pop()
-        step = self._step
-        if self._options.num_threads:  # The user has asked for their code to run on threads.
-            if functions != self._functions:
-                self._stop()
-            self._functions, functions = functions, ()
-        try:
-            batch = self._grouped.pop() if self._grouped else self._load_next(step)
-            if functions:
-                batch = apply(functions, batch)
-            self._step = step + 1
-        except BaseException:
-            # The failed batch is still the next one, so nothing is skipped.
-            self._stop()
-            raise
-        return batch
-
-    def _load_next(self, step: int) -> Any:
-        if step >= (end := self._run.end):
-            raise StopIteration
-        engine, most = self._engine, 1 if self._functions else self._steps_at_once
-        if most == 1 and not engine.num_threads:
-            return self._load_step(step)
-        self._grouped = batches = engine.take(self._load_steps, step, end, most)[::-1]
-        return batches.pop()
-
-    def _load_steps(self, numbers: range) -> list[Any]:
-        return list(map(self._load_step, numbers))
-
-    def _load_step(self, number: int) -> Any:
-        run = self._run
-        index, pad, bucket_key = run.schedule.step(number, run.rank)
-        seed = run.seed(number)
-        try:
-            batch = self._load_batch(index, seed, pad, bucket_key)
-            return apply(self._functions, batch) if self._functions else batch
-        except Exception as error:
-            samples = np.array2string(index, threshold=8, separator=", ")
-            error.add_note(
-                f"in batch {run.earlier_steps + number} of epoch {run.epoch} of "
-                f"{type(self).__name__}, samples {samples}"
-            )
-            raise
-
-    def _load_batch(
-        self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
-    ) -> DataBatch:
-        planned = None if self._is_built_in else index.tobytes()
-        batch = self._call_load(index, seed)
-        # Sorting in place is usual and harmless, unless it moves filler rows away from the end.
-        if planned is not None and planned != index.tobytes():
-            real = len(index) - pad
-            if sorted(np.frombuffer(planned, np.int64, real)) != sorted(index[:real]):
-                raise ValueError(
-                    f"{type(self).__name__}.load changed `index` in place, so that samples would "
-                    "be lost. Change a copy, and return the rows in the order of `index`"
-                )
-        batch.pad = pad
-        if bucket_key is not None:
-            batch.bucket_key = bucket_key
-        own, by_class = self.__dict__, self._declared_by_class
-        if "provide_data" in own or "provide_data" in by_class:
-            batch._data_fields = with_declared(batch._data_fields, self, "provide_data")
-        if "provide_label" in own or "provide_label" in by_class:
-            batch._label_fields = with_declared(batch._label_fields, self, "provide_label")
-        return batch
-
-    def _call_load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
-        try:
-            batch = self.load(index, seed)
-        except StopIteration as error:  # It would pass for the end of the epoch.
-            raise RuntimeError(f"{type(self).__name__}.load raised StopIteration") from error
-        if not isinstance(batch, DataBatch):
-            raise TypeError(
-                f"{type(self).__name__}.load must return a DataBatch, not {type(batch).__name__}"
-            )
-        batch.index, batch.seed = index, seed
-        return batch
-
-    # Descriptors.
-
-    @cached_property
-    def _declared_by_class(self) -> set[str]:
-        sides = "provide_data", "provide_label"
-        return {side for side in sides if getattr(type(self), side) is not getattr(EpochIter, side)}
-
-    def _describe(self) -> Descriptors:
-        return [], []
-
-    def _examples(self) -> list[Any]:
-        if type(self).next is not EpochIter.next and self.remaining:
-            return super()._examples()
-        self._stop()
-        probes = self._plan.probes() if self.num_samples else []
-        return [self._load_batch(index, 0, 0, None) for index in probes]
-
-    @cached_property
-    def _descriptors(self) -> Descriptors:
-        data, label = self._describe()
-        if self._plan.num_samples == 0 or (self._is_built_in and (data or label)):
-            return data, label
-        # A user's load may return anything, so look at what it returns.
-        self._stop()
-        batches = [self._call_load(index, 0) for index in self._plan.probes()]
-        return generalise(batches, self.batch_size, data + label)
-
-    # Position.
+        return self._share.num_dropped
 
     @property
     def _position(self) -> Position:
@@ -293,46 +227,100 @@ class IndexedIter(EpochIter, LengthReport):
 
     def _move(self, position: Position) -> None:
         self._stop()
-        if position[:2] != (self._epoch, self._legs):
-            vars(self).pop("_run", None)
+        if (position.epoch, position.legs) != (self._epoch, self._legs):
+            self._cached_share = None
         self._epoch, self._legs, self._step = position
 
-    def _seek(self, epoch: int, step: int = 0) -> None:
-        self._move(self._position.moved(self._plan, epoch, step))
+    def _skip(self, steps: int) -> None:
+        self._move(self._position._replace(step=self._step + steps))
 
-    def _steps_in(self, epoch: int) -> int:
-        return self._plan.steps_in(epoch)
+    def _seek(self, epoch: int) -> None:
+        self._move(self._position.at_start_of(epoch, self._plan))
 
-    def _save(self) -> dict[str, Any]:
+    def _identity(self) -> State:
+        """Return what a state must share with this iterator, beyond what its plan asks."""
+        return {"samples": "rows"} if self._step_load is None else self._step_load.identity()
+
+    def _save(self) -> State:
         position = self._position
         if self._progress.ran_out:
-            position = position.moved(self._plan, self._epoch + 1)
-        return to_state(self._plan, position)
+            position = position.at_start_of(self._epoch + 1, self._plan)
+        return to_state(self._plan, self._identity(), position)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        position = from_state(self._plan, state)
-        in_hand = position[:2] == self._position[:2]
-        run = self._run if in_hand else Run(self._plan, position, self._options.part_index)
-        if position.step > run.end or run.end < 0:
-            raise ValueError(f"the state is damaged: it is past the end of epoch {position.epoch}")
+        self._resume(self._plan, state)
+
+    def _resume(self, plan: Plan, state: Mapping[str, Any]) -> None:
+        """Go to a state and follow `plan` from there, or raise and change nothing."""
+        epoch, legs, step = position = from_state(plan, self._identity(), state)
+        share = self._cached_share
+        if share is None or (plan, epoch, legs) != (self._plan, self._epoch, self._legs):
+            share = Share(plan, epoch, legs)
+        if step > share.num_steps:
+            raise ValueError(f"the state is damaged: it is past the end of epoch {epoch}")
         self._move(position)
-        self._run = run
+        self._plan, self._cached_share = plan, share
 
-    def _stop(self) -> None:
-        self._grouped = []
-        if "_engine" in vars(self):
-            self._engine.stop()
+    # Descriptors.
 
-    def _lasting(self) -> dict[str, Any]:
-        """Return the attributes that a copy starts with."""
-        passing = ("_run", "_engine", "_current")
-        attributes = {name: value for name, value in vars(self).items() if name not in passing}
-        return attributes | {"_functions": (), "_grouped": []}
+    def _declared(self, side: str) -> Any:
+        """Return `provide_data` or `provide_label`, unless finding it would take a load."""
+        if side in vars(self) or overrides(self, EpochIter, side):
+            return getattr(self, side)
+        return None
 
-    def __getstate__(self) -> Any:
-        return by_path(self._lasting())
+    def _probe(self, load: Load[Any]) -> list[Any]:
+        """Return a few batches that show which sizes vary."""
+        steps = [self._plan.step_of(index, 0, self._epoch) for index in self._plan.probes()]
+        batches = [load.batch(step) for step in steps]
+        stamp(batches, steps)
+        return batches
+
+    def _examples(self) -> list[Any]:
+        if self._has_own_delivery and self.remaining:
+            return super()._examples()
+        return self._probe(self._job().load)
+
+    def _describe(self) -> Descriptors:
+        load: Load[Any] | None = self._step_load
+        known = None if load is None else load.describe()
+        if known is not None and not self._has_own_load:
+            return known
+        if load is None or self._has_own_load:
+            load = MethodLoad(self.load, type(self).__name__, self._under_way)
+        data, label = known or ([], [])
+        batches = self._probe(load)
+        return generalise(batches, self.batch_size, data + label) if batches else (data, label)
+
+    # Copies, and what Python asks.
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: State = by_path(super().__getstate__())
+        return state | {"_cached_share": None, "_under_way": {}, "_threaded_functions": ()}
 
     def __copy__(self) -> Self:
-        twin = object.__new__(type(self))
-        vars(twin).update(self._lasting(), _progress=copy.copy(self._progress))
+        twin = super().__copy__()
+        twin._runner, twin._under_way = copy.copy(self._runner), {}
         return twin
+
+    def __repr__(self) -> str:
+        if "_plan" not in vars(self):
+            return super().__repr__()
+        options = self._plan.options
+        part = f", part {options.part_index} of {options.num_parts}"
+        return (
+            f"<{type(self).__name__}: {self._plan.num_samples} samples, "
+            f"batch_size={self.batch_size}, shuffle={options.shuffle}"
+            f"{part if options.num_parts > 1 else ''}; "
+            f"epoch {self.epoch}, at batch {self._steps_done} of {len(self)}>"
+        )
+
+    if not TYPE_CHECKING:  # A checker would take any misspelt name for one of these.
+
+        def __getattr__(self, name):
+            plan = vars(self).get("_plan")
+            if plan is None and name in ("_plan", "_progress", "_runner", "_cached_share"):
+                raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__(...)")
+            if name in REPORTED and isinstance(plan, LengthPlan):
+                return getattr(LengthReport(plan), name)
+            return super().__getattribute__(name)  # It raises what the first attempt did.

@@ -2,52 +2,46 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndload._base.extras import require
+from ndload._base.lazy import lazy
 from ndload.engine.plans.length import LengthPlan
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from ndload.engine.plans.base import Ints
 
-    Ints = NDArray[np.int64]
+REPORTED = ("buckets", "default_bucket_key", "num_truncated", "padding_fraction", "plot", "summary")
 
 
 class LengthReport:
-    """Attributes of iterators that were given lengths. Others raise AttributeError for them.
+    """What `BucketIter`, `BucketSampler` and any subclass that passes `lengths` can report."""
 
-    They are cached properties, so that a subclass is free to assign the same names.
-    """
+    def __init__(self, plan: LengthPlan) -> None:
+        self._plan = plan
 
-    @property
-    def _by_length(self) -> LengthPlan:
-        plan = getattr(self, "_plan", None)
-        if not isinstance(plan, LengthPlan):
-            raise AttributeError(f"this {type(self).__name__} has no buckets: it has no lengths")
-        return plan
-
-    @cached_property
+    @lazy
     def buckets(self) -> list[int]:
         """The lengths of the buckets that have samples, in order."""
-        return [int(bucket) for bucket in self._by_length.buckets]
+        return [int(bucket) for bucket in self._plan.buckets]
 
-    @cached_property
+    @lazy
     def default_bucket_key(self) -> int:
         """The length of the largest bucket."""
-        return int(self._by_length.buckets.max(initial=0))
+        return int(self._plan.buckets.max(initial=0))
 
-    @cached_property
+    @lazy
     def num_truncated(self) -> int:
         """The number of samples that `too_long="truncate"` shortens."""
-        plan = self._by_length
+        plan = self._plan
+        if plan.too_long != "truncate":
+            return 0
         lengths, counts = plan.histogram
-        beyond = counts[lengths > plan.buckets.max(initial=0)]
-        return int(beyond.sum()) if plan.too_long == "truncate" else 0
+        return int(counts[lengths > plan.buckets.max(initial=0)].sum())
 
-    @cached_property
+    @lazy
     def padding_fraction(self) -> float:
         """The share of padding in the real rows of an epoch that drops no remainder."""
         _, tokens, size = self._totals()
@@ -55,7 +49,7 @@ class LengthReport:
 
     def summary(self) -> str:
         """Return a table of each bucket's length, samples, batches on all ranks, and padding."""
-        plan = self._by_length
+        plan = self._plan
         samples, tokens, size = self._totals()
         by_bucket = dict(zip(plan.steps.buckets, plan.steps.batches, strict=True))
         batches = [by_bucket.get(bucket, 0) for bucket in plan.buckets]
@@ -74,8 +68,15 @@ class LengthReport:
         return "\n".join(lines + [f"samples {what}: {n:,}" for what, n in losses.items() if n])
 
     def plot(self, ax: Any = None) -> Any:
-        """Draw the histogram of lengths with the buckets' boundaries, and return the Axes."""
-        plan = self._by_length
+        """Draw the histogram of lengths with the buckets' boundaries.
+
+        Args:
+            ax: The matplotlib Axes to draw on. By default, those of a new figure.
+
+        Returns:
+            The Axes.
+        """
+        plan = self._plan
         if ax is None:
             ax = require("matplotlib.pyplot", "plot").subplots()[1]
         lengths, counts = plan.histogram
@@ -90,11 +91,11 @@ class LengthReport:
 
     def _field_lengths(self) -> list[Ints]:
         """Return the lengths of each array that is padded to the bucket."""
-        return [self._by_length.lengths]
+        return [self._plan.lengths]
 
     def _totals(self) -> tuple[Ints, Ints, Ints]:
         """Return each bucket's samples, real tokens, and tokens with padding."""
-        plan = self._by_length
+        plan = self._plan
         buckets, fields = plan.buckets, self._field_lengths()
         if len(buckets) == 0:
             return buckets, buckets, buckets

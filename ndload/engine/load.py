@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+
+from ndload.engine.batch import Batch
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
     from ndload.engine.desc import Descriptors
-
-Batch = TypeVar("Batch", covariant=True)
 
 
 class Step(NamedTuple):
@@ -48,6 +48,14 @@ class Load(ABC, Generic[Batch]):
     def describe(self) -> Descriptors | None:
         """Return the descriptors of the data and the labels, or None to have a batch looked at."""
         return None
+
+    def identity(self) -> dict[str, Any]:
+        """Return what says, in a saved state, which sample each number stands for.
+
+        A state is refused where this differs. It leaves out what may change between runs, such as
+        fanouts or the values in a file.
+        """
+        return {"samples": "rows"}
 
     def close(self) -> None:
         """Free buffers and handles. Further use makes them again."""

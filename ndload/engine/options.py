@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
-from ndload._base.arguments import whole_number
+from ndload._base.arguments import one_of, whole_number
 
-LAST_BATCH_HANDLES = ("keep", "pad", "discard", "roll_over")
-# What to pass in place of the keywords of PyTorch and pandas.
+LastBatch = Literal["keep", "pad", "discard", "roll_over"]
+# What to pass in place of the keywords of PyTorch's DataLoader.
 INSTEAD = {
     "drop_last": "last_batch_handle='discard'",
     "num_workers": "num_threads",
@@ -16,7 +17,6 @@ INSTEAD = {
     "world_size": "num_parts",
     "num_replicas": "num_parts",
     "generator": "seed",
-    "sep": "delimiter",
     "collate_fn": "the iterator's map()",
     "pin_memory": "ndload.torch.Loader(it, device='cuda')",
 }
@@ -27,36 +27,30 @@ class Options(NamedTuple):
 
     shuffle: bool
     seed: int
-    last_batch_handle: str
+    last_batch_handle: LastBatch
     num_parts: int
     part_index: int
     num_threads: int | None
 
 
 def check_options(
-    owner: str,
-    /,
-    shuffle: bool = False,
-    seed: int = 0,
-    last_batch_handle: str = "keep",
-    num_parts: int | None = None,
-    part_index: int | None = None,
-    num_threads: int | None = None,
-    **unknown: Any,
+    owner: object,
+    shuffle: bool,
+    seed: int,
+    last_batch_handle: LastBatch,
+    num_parts: int | None,
+    part_index: int | None,
+    num_threads: int | None,
+    unknown: Mapping[str, object],
 ) -> Options:
-    """Return the options that were given to the class named `owner`."""
+    """Return the options that were given to the iterator `owner`, or raise for `unknown` ones."""
     if unknown:
-        advice = "".join(f"For {key}, use {INSTEAD[key]}. " for key in unknown if key in INSTEAD)
-        raise TypeError(
-            f"{owner} has no argument {', '.join(map(repr, unknown))}. {advice}"
-            f"Besides its own, it takes {', '.join(Options._fields)}"
-        )
+        advice = "".join(f". For {key}, use {INSTEAD[key]}" for key in unknown if key in INSTEAD)
+        names = ", ".join(map(repr, unknown))
+        raise TypeError(f"{type(owner).__name__} has no argument {names}{advice}")
     if shuffle not in (False, True):
         raise TypeError(f"shuffle must be True or False, not {shuffle!r}")
-    if last_batch_handle not in LAST_BATCH_HANDLES:
-        raise ValueError(
-            f"last_batch_handle must be one of {LAST_BATCH_HANDLES}, not {last_batch_handle!r}"
-        )
+    one_of("last_batch_handle", last_batch_handle, LastBatch)
     if num_parts is None and (world_size := int(os.environ.get("WORLD_SIZE") or 1)) > 1:
         raise ValueError(
             f"WORLD_SIZE is {world_size}, so every rank would get the same data. Pass num_parts "
@@ -74,14 +68,14 @@ def check_options(
     return Options(bool(shuffle), seed, last_batch_handle, num_parts, part_index, num_threads)
 
 
-def last_batch_option(round_batch: bool | None, options: dict[str, Any]) -> dict[str, Any]:
-    """Return `options` with MXNet's `round_batch`, if it was given, as `last_batch_handle`."""
+def from_round_batch(round_batch: bool | None, last_batch_handle: LastBatch | None) -> LastBatch:
+    """Return the `last_batch_handle` that it, or MXNet's `round_batch`, asks for."""
     if round_batch is None:
-        return options
-    handle = "pad" if round_batch else "keep"
-    if options.get("last_batch_handle", handle) != handle:
+        return last_batch_handle or "keep"
+    meant: LastBatch = "pad" if round_batch else "keep"
+    if last_batch_handle not in (None, meant):
         raise ValueError(
-            f"round_batch={round_batch} means last_batch_handle={handle!r}, "
-            f"but {options['last_batch_handle']!r} was given too; pass only one of them"
+            f"round_batch={round_batch} means last_batch_handle={meant!r}, "
+            f"but {last_batch_handle!r} was given too; pass only one of them"
         )
-    return options | {"last_batch_handle": handle}
+    return meant

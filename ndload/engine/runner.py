@@ -1,97 +1,108 @@
-"""Runs the loads of consecutive steps, in the caller or ahead of it on threads."""
+"""The engine: loads consecutive steps in groups, in the caller or ahead of it on threads."""
 
 from __future__ import annotations
 
-import os
 from collections import deque
-from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
 
-from ndload._base.cores import usable_cores
-from ndload._base.workers import Task, Workers
+from ndload._base.machine import default_threads
+from ndload._base.threads import Task, Workers
+from ndload.engine.job import Job
 
 # Handing a load to a thread and back costs tens of microseconds; quicker loads stay in the caller.
 WORTH_A_THREAD_SECONDS = 200e-6
 # Making each batch of a group holds the GIL, so threads cannot share that much of its time.
-BATCH_SECONDS = 2e-6
+BATCH_SECONDS = 4e-6
 # How many more slow loads than quick ones, or the reverse, it takes to change that decision.
 EVIDENCE = 3
-MAX_DEFAULT_THREADS = 8
-# The most small batches that share one load, and so its calls and its hand-over.
+# Small steps are loaded in groups, which share the calls and the hand-over. A group ends at
+# whichever of these it reaches first: beyond them it gains nothing, and delays its first batch.
 GROUP_STEPS = 128
-# The variables in which launchers give the number of ranks on this machine.
-LOCAL_RANKS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")
+GROUP_BYTES = 4 << 20
+GROUP_SECONDS = 2e-3
 
 
-def default_threads() -> int:
-    """Return how many threads this rank's share of the cores can keep busy."""
-    counts = (os.environ.get(name, "") for name in LOCAL_RANKS)
-    ranks = next((int(count) for count in counts if count.isdecimal()), 1)
-    share = min(usable_cores() // max(ranks, 1), MAX_DEFAULT_THREADS)
-    return share if share > 1 else 0
+class Runner:
+    """Delivers steps in order, with at most two more groups than threads ahead of the caller.
 
-
-class Engine:
-    """Delivers steps in order, with at most two more loads than threads ahead of the caller.
-
-    With `num_threads=None` it times the loads, and uses threads while they are slow enough to gain.
+    Args:
+        num_threads: The user's choice. With None it times the loads, and uses threads while they
+            are slow enough to gain. With 0 it loads nothing before it is asked to.
+        thread_safe: Whether None may lead to threads.
     """
 
-    def __init__(self, num_threads: int | None) -> None:
-        self._automatic = num_threads is None
-        self.num_threads = default_threads() if num_threads is None else num_threads
-        self._threaded = bool(num_threads)
+    def __init__(self, num_threads: int | None, thread_safe: bool) -> None:
+        self._asked, self._thread_safe = num_threads, thread_safe
+        #: The batches of the last group that have not been delivered, last first.
+        self.ready: list[Any] = []
+        self._num_threads = num_threads or 0  # those to use now
         self._slowness = 0
+        self._step_seconds = GROUP_SECONDS  # how long a step took lately
         self._workers: Workers | None = None
         self._ahead: deque[tuple[range, Task]] = deque()
-        self._group = 0
+        self._last_size = 0  # of the last group since the start or a `stop`
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Runner, (self._asked, self._thread_safe)
 
     def stop(self) -> None:
         """Drop what was loaded ahead, and end the threads."""
-        self._group = 0
+        self.ready, self._last_size = [], 0
         if self._workers is not None:
             workers, self._workers, self._ahead = self._workers, None, deque()
             workers.stop()
 
-    def take(self, load: Callable[[range], list[Any]], step: int, end: int, most: int) -> list[Any]:
-        """Return the batches of some steps from `step`, which follows the last call's or a `stop`.
-
-        `load` returns the batches of up to `most` consecutive steps, all before `end`.
-        """
+    def load(self, job: Job, steps: range, step_bytes: int | None) -> None:
+        """Make the first few of `steps` ready. They follow the last call's, or a `stop`."""
         if self._workers is not None and self._workers.forked:
             self.stop()
-        ahead = self._ahead
-        if self._threaded and (ahead or step + max(self._group, 1) < end or not self._automatic):
-            workers = self._workers = self._workers or Workers(self.num_threads)
-            start = ahead[-1][0].stop if ahead else step
-            while start < end and len(ahead) < self.num_threads + 2:
-                steps = self._steps_from(start, end, most)
-                ahead.append((steps, workers.submit(partial(load, steps))))
-                start = steps.stop
-        steps, task = ahead.popleft() if ahead else (self._steps_from(step, end, most), None)
+        most = self._largest_group(step_bytes)
+        # Unless they were asked for, threads are not started for an epoch's last group.
+        if self._num_threads and (self._ahead or self._asked or len(steps) > most):
+            self._submit(job, steps, most)
+        group, task = self._ahead.popleft() if self._ahead else (self._group(steps, most), None)
         if task is not None and task.wait():
-            batches: list[Any] = task.outcome()
-            seconds = task.seconds or 0.0
+            batches, seconds = task.outcome(), task.seconds
         else:
             began = perf_counter()
-            batches = load(steps)
+            batches = job(group)
             seconds = perf_counter() - began
-        if self._automatic and len(steps) == most:
-            self._weigh(seconds - BATCH_SECONDS * (most - 1))
-        return batches
+        if len(batches) < len(group):  # What is ahead lies beyond a step that failed.
+            self.stop()
+        self.ready = batches[::-1]
+        self._step_seconds = seconds / len(group)
+        if self._asked is None and self._thread_safe and 2 * len(group) > most:
+            self._weigh(seconds - BATCH_SECONDS * len(group))
 
-    def _steps_from(self, start: int, end: int, most: int) -> range:
+    def _largest_group(self, step_bytes: int | None) -> int:
+        if step_bytes is None or self._asked == 0:
+            return 1
+        by_time = int(GROUP_SECONDS / max(self._step_seconds, 1e-9))
+        return max(min(GROUP_STEPS, GROUP_BYTES // max(step_bytes, 1), by_time), 1)
+
+    def _group(self, steps: range, most: int) -> range:
         """Groups start small and grow, so that a look at the first batch costs little."""
-        count = min(self._group or -(-most // 8), most)
-        self._group = 4 * count
-        return range(start, min(start + count, end))
+        self._last_size = min(max(4 * self._last_size, most // 8, 1), most)
+        return steps[: self._last_size]
+
+    def _submit(self, job: Job, steps: range, most: int) -> None:
+        if self._workers is None:
+            self._workers = Workers(self._num_threads)
+        if self._ahead:
+            steps = range(self._ahead[-1][0].stop, steps.stop)
+        while steps and len(self._ahead) < self._num_threads + 2:
+            group = self._group(steps, most)
+            self._ahead.append((group, self._workers.submit(partial(job, group))))
+            steps = steps[len(group) :]
 
     def _weigh(self, seconds: float) -> None:
         if seconds > WORTH_A_THREAD_SECONDS:
             self._slowness = min(self._slowness + 1, EVIDENCE)
-        elif self._slowness:
-            self._slowness -= 1
-        if self._slowness in (0, EVIDENCE):
-            self._threaded = self._slowness > 0 and self.num_threads > 0
+        else:
+            self._slowness = max(self._slowness - 1, 0)
+        if self._slowness == 0:
+            self._num_threads = 0
+        elif self._slowness == EVIDENCE and not self._num_threads:
+            self._num_threads = default_threads()

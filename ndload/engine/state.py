@@ -1,4 +1,4 @@
-"""Where an iterator is, and the saved form of that."""
+"""Where an iterator is, and the saved form of that. docs/iterators.md describes the JSON."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from typing import Any, NamedTuple
 from ndload._base.arguments import whole_number
 from ndload.engine.plans.base import Leg, Plan, Settings
 
-VERSION = 1
+VERSION = 2
+# The keys that a state of version 1 lacks, and cannot be checked by.
+ADDED_IN_VERSION_2 = ("samples",)
+
+State = dict[str, Any]
 
 
 class Position(NamedTuple):
@@ -18,41 +22,22 @@ class Position(NamedTuple):
     legs: tuple[Leg, ...]
     step: int
 
-    def moved(self, plan: Plan, epoch: int, step: int = 0) -> Position:
-        """Return the position at a step of `epoch`, counted from that epoch's start."""
+    def at_start_of(self, epoch: int, plan: Plan) -> Position:
+        """Return the position before the first batch of `epoch`."""
         if not plan.carries_over:
-            return Position(epoch, (), step)
+            return Position(epoch, (), 0)
         # A leg of no steps records the settings under which its epoch was reached.
         legs = tuple(leg for leg in self.legs if (leg.epoch, leg.steps) <= (epoch, 0))
-        return Position(epoch, legs, step)
+        return Position(epoch, legs, 0)
 
 
-class Run:
-    """One rank's view of the schedule that a position lies in."""
-
-    def __init__(self, plan: Plan, position: Position, rank: int) -> None:
-        epoch, legs, _ = position
-        self.schedule = plan.schedule(epoch, legs)
-        self.epoch, self.rank, self.end = epoch, rank, self.schedule.num_steps
-        self.earlier_steps = sum(leg.steps for leg in legs if leg.epoch == epoch) if legs else 0
-        self._seed_at, self._parts = plan.batch_seeds(epoch, legs).at, plan.settings.num_parts
-
-    def seed(self, number: int) -> int:
-        """Return the seed of this rank's batch in one step."""
-        return self._seed_at(number * self._parts + self.rank)
-
-    def seeds(self, numbers: range) -> tuple[int, ...]:
-        """Return `seed` of consecutive steps."""
-        first, end = numbers.start * self._parts + self.rank, numbers.stop * self._parts
-        return tuple(map(self._seed_at, range(first, end, self._parts)))
-
-
-def to_state(plan: Plan, position: Position) -> dict[str, Any]:
+def to_state(plan: Plan, identity: State, position: Position) -> State:
     """Return a position as JSON-able values, the same on every rank."""
     legs = (*position.legs, Leg(position.epoch, position.step, plan.settings))
     return {
         "version": VERSION,
         **plan.identity(),
+        **identity,
         "epoch": position.epoch,
         "legs": [
             {"epoch": leg.epoch, "steps": leg.steps, **leg.settings._asdict()} for leg in legs
@@ -60,9 +45,9 @@ def to_state(plan: Plan, position: Position) -> dict[str, Any]:
     }
 
 
-def from_state(plan: Plan, state: Mapping[str, Any]) -> Position:
+def from_state(plan: Plan, identity: State, state: Mapping[str, Any]) -> Position:
     """Return the position under `plan` that continues a saved state."""
-    check_state(state, plan.identity())
+    check_state(state, identity | plan.identity())
     try:
         epoch = whole_number("epoch", state["epoch"])
         *earlier, last = map(_read_leg, state["legs"])
@@ -70,19 +55,23 @@ def from_state(plan: Plan, state: Mapping[str, Any]) -> Position:
         raise ValueError(f"the state is damaged: {error!r}") from None
     if last.settings == plan.settings:
         return Position(epoch, tuple(earlier), last.steps)
-    matters = last.steps or plan.carries_over
-    return Position(epoch, (*earlier, last) if matters else tuple(earlier), 0)
+    if last.steps or plan.carries_over:
+        earlier.append(last)
+    return Position(epoch, tuple(earlier), 0)
 
 
 def check_state(state: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
     """Raise unless `state` has a version that we read and agrees with `identity`."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise ValueError(f"this is not the state_dict() of an ndload iterator: {state!r:.200}")
-    if state["version"] != VERSION:
+    version = state["version"]
+    if version not in (1, VERSION):
         raise ValueError(
-            f"the state has version {state['version']!r}, and this ndload reads version {VERSION}"
+            f"the state has version {version!r}, and this ndload reads versions 1 to {VERSION}"
         )
     for name, ours in identity.items():
+        if version == 1 and name in ADDED_IN_VERSION_2:
+            continue
         if state.get(name) != ours:
             raise ValueError(
                 f"cannot resume: the state was saved with {name}={state.get(name)!r}, "

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.threads import most_threads, run_all
+from ndload._base.machine import most_threads
+from ndload._base.threads import run_all
 from ndload._core.files import arena
 from ndload._core.files.blocks import Block, copy_small
 

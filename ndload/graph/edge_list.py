@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.threads import parse_in_threads, run_all
+from ndload._base.threads import map_in_threads, run_all
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.graph import numbering
@@ -135,7 +135,7 @@ def _read_words(
     pool, numbers = Pool(), numbering.Numbering()
 
     def pieces() -> Iterator[tuple[float, Sequence[Ids]]]:
-        for chunk, ids in parse_in_threads(lambda c: (c, _parse(c, layout, True, pool)), chunks):
+        for chunk, ids in map_in_threads(lambda c: (c, _parse(c, layout, True, pool)), chunks):
             numbers.add_words(chunk.text, ids)
             yield chunk.progress, list(ids)
 
@@ -159,7 +159,7 @@ def _read_integers(path: Path, chunks: Iterator[Chunk], layout: EdgeLayout) -> t
             bounds.extend((int(ids.min()), int(ids.max())))
         return chunk.progress, list(ids)
 
-    src, dst = _join(path, parse_in_threads(parse, chunks))
+    src, dst = _join(path, map_in_threads(parse, chunks))
     return src, dst, _renumber(src, dst, min(bounds), max(bounds))
 
 

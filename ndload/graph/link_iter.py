@@ -2,27 +2,27 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Never
 
 from ndload._base.arguments import whole_number
-from ndload.engine.indexed import IndexedIter, releases_gil
-from ndload.engine.load import Step
+from ndload.engine.indexed import IndexedIter
+from ndload.engine.options import LastBatch, check_options
+from ndload.engine.plans.count import plan_by_count
+from ndload.graph.batches import LinkBatch
 from ndload.graph.link_load import LinkLoad
 from ndload.graph.sampled import Sampling, check_graph
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ndload.engine.desc import Descriptors
-    from ndload.graph.base import Ids, Relation
-    from ndload.graph.batches import LinkBatch
+    from ndload.graph.base import Relation
     from ndload.graph.graph import Graph
     from ndload.graph.hetero import HeteroGraph
     from ndload.graph.link_load import Pairs, Relations
     from ndload.graph.sampled import Fanouts, Strategy
 
 
-class LinkIter(IndexedIter):
+class LinkIter(IndexedIter[LinkBatch]):
     """Batches of real and negative pairs of nodes, each with a subgraph sampled around them.
 
     `batch.pairs`, of shape (2, m), holds positions in `batch.subgraph.nodes`: the batch's b real
@@ -46,8 +46,13 @@ class LinkIter(IndexedIter):
         relation: For a `HeteroGraph`, the relation that the pairs belong to.
         reverse_relations: Those in which the reverses are hidden. By default, all that lead from
             the pairs' target type to their source type.
-        **options: `shuffle`, `seed`, `last_batch_handle`, `num_parts`, `part_index` and
-            `num_threads`.
+        shuffle: Whether each epoch has a new order.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
     """
 
     def __init__(
@@ -70,11 +75,20 @@ class LinkIter(IndexedIter):
         strategy: Strategy = "uniform",
         relation: Relation | str | None = None,
         reverse_relations: Relations | None = None,
-        **options: Any,
+        shuffle: bool = False,
+        seed: int = 0,
+        last_batch_handle: LastBatch = "keep",
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        **unknown: Never,
     ) -> None:
+        options = check_options(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+        )
         check_graph(graph)
         self.num_negatives = whole_number("num_negatives", num_negatives)
-        self._load = LinkLoad(
+        load = LinkLoad(
             graph,
             (src, dst),
             Sampling(fanouts, replace, disjoint, strategy),
@@ -89,21 +103,5 @@ class LinkIter(IndexedIter):
             labels=labels,
             times=times,
         )
-        self.graph, self.relation = graph, self._load.relation
-        super().__init__(self._load.num_samples, batch_size, **options)
-
-    @releases_gil
-    def load(self, index: Ids, seed: int) -> LinkBatch:
-        """Sample around the pairs that `index` names, and their negatives."""
-        return self._load.batch(Step(index, seed))
-
-    def close(self) -> None:
-        """End the threads and free the buffers. Further use starts them again."""
-        super().close()
-        self._load.close()
-
-    def _suits_threads(self) -> bool:
-        return super()._suits_threads() and self._load.thread_safe
-
-    def _describe(self) -> Descriptors:
-        return self._load.describe()
+        self.graph, self.relation = graph, load.relation
+        super().__init__(plan=plan_by_count(load.num_samples, batch_size, options), load=load)

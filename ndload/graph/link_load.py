@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 
 from ndload._base.arrays import as_array, is_sparse
+from ndload._base.lazy import lazy
 from ndload._core.engine.shuffle import derive
 from ndload.engine.batch import LABEL_NAME
+from ndload.engine.plans.base import checksum
 from ndload.graph.base import PLAIN
 from ndload.graph.batches import LinkBatch
 from ndload.graph.checks import as_ids, check_range
@@ -90,6 +92,13 @@ class LinkLoad(SampledLoad[LinkBatch]):
         if len(self._labels) != count:
             raise ValueError(f"there are {len(self._labels)} labels for {count} pairs")
         self._declare_labels([self._labels.describe(num_pairs)])
+
+    def identity(self) -> dict[str, str]:
+        return {"samples": f"pairs {self._checksum}"}
+
+    @lazy
+    def _checksum(self) -> str:
+        return checksum(self.src, self.dst)
 
     def batch(self, step: Step) -> LinkBatch:
         size = len(step.index)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, Never, cast
 
-from ndload.engine.indexed import IndexedIter, releases_gil
-from ndload.engine.load import Step
+from ndload.engine.indexed import IndexedIter
+from ndload.engine.options import LastBatch, check_options
+from ndload.engine.plans.count import plan_by_count
+from ndload.graph.batches import NeighborBatch
 from ndload.graph.checks import as_nodes
 from ndload.graph.hetero import HeteroGraph
 from ndload.graph.node_load import NodeLoad
@@ -15,16 +17,13 @@ from ndload.graph.sampled import Sampling, check_graph
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ndload.engine.desc import Descriptors
-    from ndload.graph.base import Ids
-    from ndload.graph.batches import NeighborBatch
     from ndload.graph.graph import Graph
     from ndload.graph.sampled import Fanouts, Strategy
 
     Nodes = ArrayLike | tuple[str, ArrayLike | None] | Mapping[str, ArrayLike | None] | None
 
 
-class NeighborIter(IndexedIter):
+class NeighborIter(IndexedIter[NeighborBatch]):
     """Batches of seed nodes, each with a sampled subgraph and its features.
 
     `batch.subgraph` begins with the seeds, which are `nodes[batch.index]`. `batch.data` holds the
@@ -41,8 +40,13 @@ class NeighborIter(IndexedIter):
         labels: The same, for the seeds' type.
         edge_features: The same, with a row for each edge id. For a `HeteroGraph`, by relation.
         times: A time for each of `nodes`. `batch.times` has those of the batch.
-        **options: `shuffle`, `seed`, `last_batch_handle`, `num_parts`, `part_index` and
-            `num_threads`.
+        shuffle: Whether each epoch has a new order.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
     """
 
     def __init__(
@@ -59,8 +63,17 @@ class NeighborIter(IndexedIter):
         disjoint: bool = False,
         times: ArrayLike | None = None,
         strategy: Strategy = "uniform",
-        **options: Any,
+        shuffle: bool = False,
+        seed: int = 0,
+        last_batch_handle: LastBatch = "keep",
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        **unknown: Never,
     ) -> None:
+        options = check_options(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+        )
         check_graph(graph)
         if isinstance(graph, HeteroGraph):
             seeds = graph._seeds((nodes, None) if isinstance(nodes, str) else nodes)
@@ -74,7 +87,7 @@ class NeighborIter(IndexedIter):
         else:
             kind, ids = "", as_nodes(cast("ArrayLike", nodes), graph.num_nodes)
         self.graph = graph
-        self._load = NodeLoad(
+        load = NodeLoad(
             graph,
             kind,
             ids,
@@ -85,23 +98,7 @@ class NeighborIter(IndexedIter):
             labels=labels,
             times=times,
         )
-        super().__init__(self._load.num_samples, batch_size, **options)
-
-    @releases_gil
-    def load(self, index: Ids, seed: int) -> NeighborBatch:
-        """Sample around the seeds that `index` names."""
-        return self._load.batch(Step(index, seed))
-
-    def close(self) -> None:
-        """End the threads and free the buffers. Further use starts them again."""
-        super().close()
-        self._load.close()
-
-    def _suits_threads(self) -> bool:
-        return super()._suits_threads() and self._load.thread_safe
-
-    def _describe(self) -> Descriptors:
-        return self._load.describe()
+        super().__init__(plan=plan_by_count(load.num_samples, batch_size, options), load=load)
 
 
 def _for_type(values: Mapping[str, Any], kind: str, name: str) -> Any:

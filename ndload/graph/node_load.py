@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ndload._base.lazy import lazy
 from ndload.arrays.fields import named
 from ndload.engine.batch import LABEL_NAME
+from ndload.engine.plans.base import checksum
 from ndload.graph.batches import NeighborBatch
 from ndload.graph.sampled import SampledLoad, Sampling
 
@@ -41,6 +43,13 @@ class NodeLoad(SampledLoad[NeighborBatch]):
             self._per_node(array, name, kind) for name, array in named(labels, LABEL_NAME).items()
         ]
         self._declare_labels([rows.describe(self.batch_size) for rows in self._labels])
+
+    def identity(self) -> dict[str, str]:
+        return {"samples": f"{self.kind or 'plain'} nodes {self._checksum}"}
+
+    @lazy
+    def _checksum(self) -> str:
+        return checksum(self.seeds)
 
     def batch(self, step: Step) -> NeighborBatch:
         seeds = self.seeds[step.index]

@@ -11,10 +11,9 @@ import numpy as np
 from ndload._base.arguments import whole_number
 from ndload._core.base.errors import FormatError
 from ndload.engine.batch import DataBatch
-from ndload.engine.desc import Descriptors
-from ndload.engine.indexed import IndexedIter, releases_gil
-from ndload.engine.load import Step
-from ndload.engine.options import last_batch_option
+from ndload.engine.indexed import IndexedIter
+from ndload.engine.options import LastBatch, check_options, from_round_batch
+from ndload.engine.plans.count import plan_by_count
 from ndload.images.geometry import Geometry
 from ndload.images.headers import check_size
 from ndload.images.labels import Labels
@@ -24,7 +23,7 @@ from ndload.images.records import ImageRecords
 from ndload.text.chunks import Path
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
+    from numpy.typing import DTypeLike
 
     from ndload.images.codec import Image
 
@@ -49,7 +48,7 @@ LACKING = {
 }
 
 
-class ImageRecordIter(IndexedIter):
+class ImageRecordIter(IndexedIter[DataBatch]):
     """Decodes, crops and normalises the images of a .rec file into batches.
 
     Each image is turned upright, goes through `resize`, `transform`, `pad`, the crop and the
@@ -99,7 +98,14 @@ class ImageRecordIter(IndexedIter):
         round_batch: MXNet's way to say `last_batch_handle`: True is "pad", and False "keep".
         seed_aug: Gives other random crops and flips, with the same order of images.
         preprocess_threads: MXNet's name for `num_threads`.
-        **options: The options of every iterator.
+        shuffle: Whether each epoch has a new order.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        **mxnet: MXNet's other keywords. Those that tune its machinery are ignored.
 
     Raises:
         FormatError: The file has no images or is damaged. A bad image or label raises when its
@@ -159,10 +165,21 @@ class ImageRecordIter(IndexedIter):
         round_batch: bool | None = None,
         seed_aug: int | None = None,
         preprocess_threads: int | None = None,
-        **options: Any,
+        shuffle: bool = False,
+        seed: int = 0,
+        last_batch_handle: LastBatch | None = None,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        **mxnet: object,
     ) -> None:
-        options = last_batch_option(round_batch, _without_mxnet_keywords(options))
-        options.setdefault("num_threads", preprocess_threads)
+        unknown = _without_mxnet_keywords(mxnet)
+        last_batch_handle = from_round_batch(round_batch, last_batch_handle)
+        if num_threads is None:
+            num_threads = preprocess_threads
+        options = check_options(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+        )
         if isinstance(data_shape, int):
             raise TypeError(f"data_shape is (channels, height, width), not {data_shape}")
         shape = tuple(whole_number("each size in data_shape", size, 1) for size in data_shape)
@@ -204,7 +221,7 @@ class ImageRecordIter(IndexedIter):
         self.images = ImageRecords(path_imgrec, path_imgidx or None, label_dtype=label_dtype)
         if not len(self.images):
             raise FormatError(f"{path_imgrec}: the file or its index has no images")
-        self._load = RecordLoad(
+        load = RecordLoad(
             self.images,
             Labels(self.images, path_imglist, label_width, label_pad_value),
             pipeline,
@@ -213,23 +230,7 @@ class ImageRecordIter(IndexedIter):
             label_name=label_name,
             seed_aug=whole_number("seed_aug", seed_aug or 0),
         )
-        super().__init__(len(self.images), batch_size, **options)
-
-    def _suits_threads(self) -> bool:
-        return super()._suits_threads() and self._load.thread_safe
-
-    def _describe(self) -> Descriptors:
-        return self._load.describe()
-
-    def close(self) -> None:
-        """End the threads and free the buffers. Further use starts them again."""
-        super().close()
-        self._load.close()
-
-    @releases_gil
-    def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
-        """Return the batch of the images numbered `index`."""
-        return self._load.batch(Step(index, seed))
+        super().__init__(plan=plan_by_count(len(self.images), batch_size, options), load=load)
 
 
 def _without_mxnet_keywords(options: dict[str, Any]) -> dict[str, Any]:

@@ -76,6 +76,9 @@ class RecordLoad(Load[DataBatch]):
         label = DataDesc(self._label_name, shape, self._images.label_dtype)
         return [self._data_desc(self._batch_size)], [label]
 
+    def identity(self) -> dict[str, str]:
+        return {"samples": "images"}
+
     def close(self) -> None:
         """Free the memory that is kept for later batches."""
         self._pipeline.close()

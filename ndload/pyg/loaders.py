@@ -11,7 +11,7 @@ from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
 from ndload.engine.desc import Descriptors
-from ndload.engine.options import Options
+from ndload.engine.options import LastBatch, check_options
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
 from ndload.graph.link_load import LinkLoad
@@ -19,8 +19,9 @@ from ndload.graph.names import find_type
 from ndload.graph.node_load import NodeLoad
 from ndload.graph.sampled import Sampling, Strategy
 from ndload.pyg import graphs
-from ndload.pyg.iterators import PygIter, TorchSeed
+from ndload.pyg.iterators import PygIter
 from ndload.pyg.loads import Links, Nodes, PygLoad
+from ndload.torch.seeds import TorchSeed
 from ndload.torch.trainers import TrainerIter
 
 Transform = Callable[[Any], Any]
@@ -53,7 +54,13 @@ class _Arguments:
 
     def __init__(
         self,
-        owner: str,
+        owner: object,
+        shuffle: bool | None,
+        seed: int | None,
+        last_batch_handle: LastBatch | None,
+        num_parts: int | None,
+        part_index: int | None,
+        num_threads: int | None,
         /,
         subgraph_type: Any = "directional",
         directed: bool = True,
@@ -66,23 +73,25 @@ class _Arguments:
     ) -> None:
         for name in UNSUPPORTED:
             if rest.pop(name, None) is not None:
-                raise TypeError(f"ndload's {owner} does not support {name}")
-        self.options = options = {key: rest[key] for key in rest if key not in WITHOUT_EFFECT}
-        if unknown := [name for name in options if name not in Options._fields]:
-            raise TypeError(f"ndload's {owner} has no argument {unknown[0]!r}")
-        if drop_last and options.setdefault("last_batch_handle", "discard") != "discard":
+                raise TypeError(f"ndload's {type(owner).__name__} does not support {name}")
+        unknown = {name: value for name, value in rest.items() if name not in WITHOUT_EFFECT}
+        if drop_last and last_batch_handle not in (None, "discard"):
             raise ValueError("drop_last=True means last_batch_handle='discard'; pass only one")
-        options["shuffle"] = options["shuffle"] or False  # DataLoader takes None.
-        if options.get("num_parts") is None:
-            options["num_parts"] = 1
+        if last_batch_handle is None:
+            last_batch_handle = "discard" if drop_last else "keep"
+        shuffle = shuffle or False  # DataLoader takes None.
+        num_parts = 1 if num_parts is None else num_parts
         self.torch_seed = None
-        if options.get("seed") is None:
-            options["seed"] = 0  # Ranks must agree, and scripts often seed each rank differently.
-            if options["num_parts"] == 1:
+        if seed is None:
+            seed = 0  # Ranks must agree, and scripts often seed each rank differently.
+            if num_parts == 1:
                 self.torch_seed = TorchSeed(generator)
-                options["seed"] = self.torch_seed.draw()
+                seed = self.torch_seed.draw()
             elif generator is not None:
                 raise ValueError("with num_parts, pass the same seed on every rank, not generator")
+        self.options = check_options(
+            owner, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+        )
         self.subgraph_type = SubgraphType(subgraph_type).value if directed else "induced"
         self.transform, self.pin_memory = transform, pin_memory
         self.input_id = None if input_id is None else graphs.on_host(input_id).copy()
@@ -92,13 +101,13 @@ class _Loader(TrainerIter):
     _inner: PygIter
 
     def __init__(self, load: PygLoad, given: _Arguments) -> None:
-        inner = PygIter(load, given.transform, given.pin_memory, given.torch_seed, **given.options)
+        inner = PygIter(load, given.transform, given.pin_memory, given.torch_seed, given.options)
         super().__init__(inner, (inner.finish,))
 
     @property
     def data(self) -> Any:
         """The graph. Later batches follow changes to its attributes, but not to its edges."""
-        return self._inner._load.data
+        return self._inner._step_load.data
 
     @property
     def transform(self) -> Transform | None:
@@ -114,14 +123,8 @@ class _Loader(TrainerIter):
         """Return a fresh sample around the inputs that `index` numbers."""
         numbers = as_ids(graphs.on_host(index), "index").astype(np.int64)
         check_range(numbers, "index", self._inner.num_samples)
-        return self._inner.finish(self._inner.load(numbers, TorchSeed(None).draw()))
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            message = f"ndload's {type(self).__name__} has no attribute {name!r}"
-            raise AttributeError(message) from None
+        batch: Any = self._inner.load(numbers, TorchSeed(None).draw())
+        return self._inner.finish(batch)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}()"
@@ -152,9 +155,16 @@ class NeighborLoader(_Loader):
         temporal_strategy: Strategy = "uniform",
         time_attr: str | None = None,
         weight_attr: str | None = None,
+        seed: int | None = None,
+        last_batch_handle: LastBatch | None = None,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
         **arguments: Any,
     ) -> None:
-        given = _Arguments("NeighborLoader", shuffle=shuffle, **arguments)
+        given = _Arguments(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, **arguments
+        )
         if input_time is not None and time_attr is None:
             raise ValueError("input_time needs time_attr, the name of the graph's times")
         graph = graphs.build(data, time_attr, weight_attr)
@@ -204,9 +214,16 @@ class LinkNeighborLoader(_Loader):
         hide_targets: bool = True,
         known_edges: Any = None,
         reverse_relations: Any = None,
+        seed: int | None = None,
+        last_batch_handle: LastBatch | None = None,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
         **arguments: Any,
     ) -> None:
-        given = _Arguments("LinkNeighborLoader", shuffle=shuffle, **arguments)
+        given = _Arguments(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, **arguments
+        )
         if (edge_label_time is None) != (time_attr is None):
             raise ValueError("temporal sampling needs both edge_label_time and time_attr")
         if neg_sampling_ratio:

@@ -66,6 +66,9 @@ class PygLoad(Load[PygBatch]):
     def describe(self) -> Descriptors:
         return [], []
 
+    def identity(self) -> dict[str, Any]:
+        return self.sampler.identity()
+
     def close(self) -> None:
         self.sampler.close()
 

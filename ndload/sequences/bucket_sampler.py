@@ -2,81 +2,108 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from collections.abc import Iterable, Sized
+from typing import Any, Never
 
 from ndload._base.arguments import whole_number
-from ndload.engine.batch import DataBatch
+from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter
-from ndload.engine.state import to_state
+from ndload.engine.length_report import LengthReport
+from ndload.engine.load import Load, Step
+from ndload.engine.options import LastBatch, check_options
+from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
+from ndload.engine.state import Position, State, to_state
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+
+class ListLoad(Load[list[int]]):
+    """Gives a step's sample numbers as a list."""
+
+    step_bytes = 0
+
+    def batch(self, step: Step) -> list[int]:
+        numbers: list[int] = step.index.tolist()
+        return numbers
+
+    def describe(self) -> Descriptors:
+        return [], []
 
 
-class BucketSampler(IndexedIter):
+class BucketSampler(IndexedIter[list[int]], LengthReport):
     """Lists of the numbers of samples of similar length: a `batch_sampler` for a `DataLoader`.
 
-    The arguments are those of `BucketIter`. A list cannot mark filler, so settings that would need
-    any are an error, on every rank alike. With `too_long="truncate"`, cutting a sample to
-    `default_bucket_key` is left to the caller.
+    Args:
+        lengths: The length of each sample.
+        batch_size: The most samples in one rank's batch.
+        max_tokens: The most samples times bucket length in it. Give this, `batch_size` or both.
+        buckets: The buckets' lengths, or their number, as in `BucketIter`.
+        pad_to_multiple: Every bucket's length is a multiple of this.
+        too_long: What to do with a sample that fits no bucket, as in `BucketIter`. With "truncate",
+            cutting it to `default_bucket_key` is left to the caller.
+        shuffle: Whether each epoch has new batches, in a new order.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
+
+    Raises:
+        TypeError: If an argument is unknown or of the wrong type.
+        ValueError: If a sample is too long, or the settings need filler, which a list cannot mark.
+
+    Example:
+        >>> list(BucketSampler([5, 90, 6, 80], batch_size=2, buckets=2, shuffle=False))
+        [[0, 2], [1, 3]]
     """
+
+    _plan: LengthPlan
 
     def __init__(
         self,
-        lengths: Any,
+        lengths: Iterable[int],
         batch_size: int | None = None,
         *,
         max_tokens: int | None = None,
-        buckets: Any = None,
-        **options: Any,
+        buckets: Buckets = None,
+        pad_to_multiple: int = 1,
+        too_long: TooLong = "error",
+        shuffle: bool = True,
+        seed: int = 0,
+        last_batch_handle: LastBatch = "keep",
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        **unknown: Never,
     ) -> None:
+        options = check_options(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+        )
         if isinstance(lengths, int):
             raise TypeError(f"the first argument is the length of each sample, not {lengths}")
-        lengths = lengths if hasattr(lengths, "__len__") else list(lengths)
-        super().__init__(
-            len(lengths),
-            batch_size,
-            lengths=lengths,
-            buckets=buckets,
-            max_tokens=max_tokens,
-            **options,
+        given: Any = lengths if isinstance(lengths, Sized) else list(lengths)
+        sizes = len(given), batch_size, max_tokens
+        plan = LengthPlan(
+            *sizes, options, given, buckets, pad_to_multiple, too_long, refuses_filler=True
         )
-        self._by_length.refuses_filler = True
-        self._first_step = 0
-        self._load_in_groups()
-        self.provide_data, self.provide_label = [], []
-        len(self)  # Makes the first schedule, which raises if it needs filler.
+        super().__init__(plan=plan, load=ListLoad())
+        self._first_step = 0  # where it was last put, and so where the present loop began
 
-    def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
-        """Return the sample numbers as a batch. Iterating gives plain lists instead."""
-        return DataBatch(index)
+    def _move(self, position: Position) -> None:
+        super()._move(position)
+        self._first_step = position.step
 
-    def state_dict(self, delivered: int | None = None) -> dict[str, Any]:
+    def state_dict(self, delivered: int | None = None) -> State:
         """Return a state that resumes at the next batch.
 
-        A `DataLoader` with workers draws ahead of the training loop, so pass `delivered`: the
-        number of batches that the present `for` loop has had, as `enumerate(loader, 1)` counts.
+        Args:
+            delivered: The number of batches that the present `for` loop has had, as
+                `enumerate(loader, 1)` counts. A `DataLoader` with workers draws ahead of that.
+
+        Raises:
+            ValueError: If fewer batches than that have been drawn.
         """
         if delivered is None:
             return super().state_dict()
         drawn = self._step - self._first_step
         name = f"with {drawn} batches drawn in this loop, delivered"
         step = self._first_step + whole_number(name, delivered, most=drawn)
-        return to_state(self._plan, self._position._replace(step=step))
-
-    def _arrive(self, restored: tuple[int, Mapping[str, Any]] | None) -> None:
-        super()._arrive(restored)
-        self._first_step = self._step
-
-    def _load_steps(self, numbers: range) -> list[Any]:
-        if self._functions:
-            return super()._load_steps(numbers)
-        return [step[0].tolist() for step in self._run.schedule.steps(numbers, self._run.rank)]
-
-    def _load_batch(
-        self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
-    ) -> Any:
-        return index.tolist()
+        return to_state(self._plan, self._identity(), self._position._replace(step=step))

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Never
 
 import numpy as np
 
 from ndload._base.casts import cast_scalar
+from ndload._core.base.pool import Pool
 from ndload.arrays.conversion import Conversion
 from ndload.arrays.nested import is_arrow
 from ndload.arrays.ragged import Ragged
-from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
-from ndload.engine.desc import DataDesc, Descriptors
+from ndload.engine.batch import DATA_NAME, LABEL_NAME
+from ndload.engine.desc import DataDesc
+from ndload.engine.options import LastBatch
+from ndload.engine.plans.length import Buckets, TooLong
 from ndload.sequences.bucket_iter import BucketIter
 from ndload.sequences.padded import PaddedRows, holding
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.sequences.padded import PaddedStep
+    from numpy.typing import DTypeLike, NDArray
 
 
 class BucketSentenceIter(BucketIter):
@@ -36,24 +37,50 @@ class BucketSentenceIter(BucketIter):
         layout: "NT" or "TN".
         init_states: `(name, shape)` pairs or descriptors. Each adds an array of zeros to every
             batch's data. Its axis of `batch_size` entries follows the batch's number of rows.
-        **options: `max_tokens`, `pad_to_multiple`, `too_long` and the options of `BucketIter`.
+        max_tokens: The most rows times bucket length in a batch.
+        pad_to_multiple: Every bucket's length is a multiple of this.
+        too_long: What to do with a sentence that fits no bucket, as in `BucketIter`.
+        shuffle: Whether each epoch has new batches, in a new order.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
+
+    Raises:
+        TypeError: If an argument is unknown or of the wrong type.
+        ValueError: If a sentence is too long, or `dtype` cannot hold a token or `invalid_label`.
+
+    Example:
+        >>> data, label = next(BucketSentenceIter([[1, 2, 3], [4, 5]], 2, shuffle=False))
+        >>> data.tolist(), label.tolist()
+        ([[1, 2, 3], [4, 5, -1]], [[2, 3, -1], [5, -1, -1]])
     """
 
     def __init__(
         self,
-        sentences: Any,
+        sentences: object,
         batch_size: int | None = None,
-        buckets: Any = None,
+        buckets: Buckets = None,
         invalid_label: int = -1,
         data_name: str = DATA_NAME,
         label_name: str = LABEL_NAME,
-        dtype: Any = None,
-        layout: str = "NT",
+        dtype: DTypeLike | None = None,
+        layout: Literal["NT", "TN"] = "NT",
         *,
-        init_states: Any = None,
-        **options: Any,
+        init_states: Iterable[DataDesc | tuple[str, Sequence[int | None]]] | None = None,
+        max_tokens: int | None = None,
+        pad_to_multiple: int = 1,
+        too_long: TooLong = "error",
+        shuffle: bool = True,
+        seed: int = 0,
+        last_batch_handle: LastBatch = "keep",
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        **unknown: Never,
     ) -> None:
-        if "pad_value" in options:
+        if "pad_value" in unknown:
             raise TypeError(f"{type(self).__name__} pads with invalid_label, not with pad_value")
         tokens = Ragged.from_list(sentences)
         if dtype is None:
@@ -64,31 +91,56 @@ class BucketSentenceIter(BucketIter):
         if tokens is not sentences and not is_arrow(sentences):  # It is a copy already.
             tokens.values = tokens.values.astype(_storage(tokens.values, dtype), copy=False)
         padding = cast_scalar(invalid_label, dtype, "invalid_label")
-        states = init_states.items() if isinstance(init_states, Mapping) else init_states or ()
-        self._states = [_state(each, batch_size) for each in states]
-        names = [data_name, label_name, *(state.name for state in self._states)]
+        given = init_states.items() if isinstance(init_states, Mapping) else init_states or ()
+        states = [_Zeros(_state(each, batch_size), len(tokens)) for each in given]
+        names = [data_name, label_name, *(state.name for state in states)]
         if len(set(names)) < len(names):
             raise ValueError(f"the data, the labels and init_states need distinct names: {names}")
+        pool = Pool()
+        inputs = [PaddedRows(tokens, data_name, pool, padding, layout), *states]
         super().__init__(
-            {data_name: PaddedRows(tokens, data_name, self._pool, padding, layout)},
-            {label_name: PaddedRows(tokens, label_name, self._pool, padding, layout, skip=1)},
+            dict(zip([data_name, *names[2:]], inputs, strict=True)),
+            {label_name: PaddedRows(tokens, label_name, pool, padding, layout, skip=1)},
             batch_size,
+            max_tokens=max_tokens,
             buckets=None if isinstance(buckets, list | tuple) and not buckets else buckets,
-            **options,
+            pad_to_multiple=pad_to_multiple,
+            too_long=too_long,
+            shuffle=shuffle,
+            seed=seed,
+            last_batch_handle=last_batch_handle,
+            num_parts=num_parts,
+            part_index=part_index,
+            num_threads=num_threads,
+            **unknown,
         )
+        self._step_load.pool = pool  # so that close() frees it
         self.data_name, self.label_name = data_name, label_name
         self.invalid_label, self.dtype, self.layout = invalid_label, dtype, layout
 
-    def _pad(self, steps: list[PaddedStep], seeds: tuple[int, ...]) -> list[DataBatch]:
-        batches = super()._pad(steps, seeds)
-        for state in self._states:
-            for batch in batches:
-                batch.data.append(np.zeros(_shape(state, len(batch.index)), state.dtype))
-        return batches
 
-    def _describe_batch(self, rows: int | None, width: int | None) -> Descriptors:
-        data, label = super()._describe_batch(rows, width)
-        return data + [state._replace(shape=_shape(state, rows)) for state in self._states], label
+class _Zeros:
+    """A field of initial states. The None in `desc.shape` stands for a batch's rows."""
+
+    thread_safe = True
+
+    def __init__(self, desc: DataDesc, num_samples: int) -> None:
+        self.name, self.desc, self.num_samples = desc.name, desc, num_samples
+        self.row_bytes = self._zeros(1).nbytes
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def describe(self, batch_size: int | None) -> DataDesc:
+        shape = [batch_size if size is None else size for size in self.desc.shape]
+        return self.desc._replace(shape=shape)
+
+    def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
+        return [self._zeros(len(index)) for index in indices]
+
+    def _zeros(self, rows: int) -> NDArray[Any]:
+        shape = [rows if size is None else size for size in self.desc.shape]
+        return np.zeros(shape, self.desc.dtype)
 
 
 def _storage(values: NDArray[Any], dtype: np.dtype[Any]) -> Any:
@@ -115,10 +167,6 @@ def _state(entry: Any, batch_size: int | None) -> DataDesc:
     shape = [None if at == axis else size for at, size in enumerate(desc.shape)]
     layout = "L" * axis + "N" + "C" * (len(shape) - axis - 1) if axis else None
     return desc._replace(shape=shape, layout=desc.layout or layout)
-
-
-def _shape(state: DataDesc, rows: int | None) -> Any:
-    return [rows if size is None else size for size in state.shape]
 
 
 class _Growing(dict[Any, int]):

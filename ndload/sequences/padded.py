@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +10,7 @@ import numpy as np
 from ndload._core.base.pool import Pool
 from ndload._core.sequences.padding import Padder, can_widen
 from ndload.arrays.ragged import Ragged
-from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc
-from ndload.engine.indexed import IndexedIter
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -22,37 +19,6 @@ if TYPE_CHECKING:
     Padded = tuple[list[NDArray[Any]], list[NDArray[np.int64]], list[NDArray[np.bool_]]]
 
 _TRAILING_LETTERS = {1: "C", 2: "HW", 3: "CHW"}
-
-
-class _Planned(threading.local):
-    step: tuple[Any, int, int | None] = None, 0, None
-
-
-_planned = _Planned()
-
-
-class PaddingIter(IndexedIter):
-    """An iterator whose `load` needs the step's bucket and filler, which it is not passed.
-
-    Finishing the batch after `load` would undo the work of a subclass that extends `load`.
-    """
-
-    def _load_batch(
-        self, index: NDArray[np.int64], seed: int, pad: int, bucket_key: int | None
-    ) -> DataBatch:
-        _planned.step = index, pad, bucket_key
-        return IndexedIter._load_batch(self, index, seed, pad, bucket_key)
-
-    @staticmethod
-    def _step_of(index: Any) -> tuple[NDArray[np.int64], int, int | None]:
-        """Return `index` as int64, with its filler count and bucket if the plan made it."""
-        step = _planned.step
-        if step[0] is index:
-            return step
-        given = np.asarray(index)
-        if given.ndim != 1 or (given.size and given.dtype.kind not in "iu"):
-            raise TypeError(f"index must be a vector of sample numbers, not {index!r:.80}")
-        return given.astype(np.int64), 0, None
 
 
 def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:

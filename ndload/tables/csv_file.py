@@ -15,7 +15,7 @@ import numpy as np
 
 from ndload._base.casts import cast_scalar
 from ndload._base.extras import require
-from ndload._base.threads import parse_in_threads
+from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.tables.csv_values import BLANK, RowReader, is_missing
@@ -54,7 +54,7 @@ def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[Any], NDArray[Any
         rows = _parse(chunk, layout, options, pool)
         return chunk.progress, (rows[:, : layout.num_data], rows[:, layout.num_data :])
 
-    arrays = collect(parse_in_threads(parse, _jobs(path, options)), options.memory_limit)
+    arrays = collect(map_in_threads(parse, _jobs(path, options)), options.memory_limit)
     if not arrays or not len(arrays[0]):
         raise FormatError(f"{path}: the file has no rows of data")
     return arrays[0], arrays[1]

@@ -5,19 +5,22 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.base.errors import FormatError
+from ndload.arrays.ndarray_iter import Layouts
+from ndload.engine.batch import DATA_NAME, LABEL_NAME
+from ndload.engine.options import LastBatch, check_options, from_round_batch
 from ndload.tables.csv_file import CSVOptions, read_csv
 from ndload.tables.parsed import (
     ParsedIter,
+    ParsedLoad,
     Shape,
     as_shape,
     check_paired,
-    iterator_options,
     split_path,
 )
 from ndload.text.chunks import Path
@@ -49,8 +52,17 @@ class CSVIter(ParsedIter):
         fill_value: What stands in for a missing or unreadable value, which is otherwise an error.
         memory_limit: A result of more bytes than this goes to a mapped temporary file.
         round_batch: True means `last_batch_handle="pad"`, and False means "keep".
-        **options: `shuffle`, `seed`, `last_batch_handle`, `num_parts`, `part_index`,
-            `num_threads`, `data_name`, `label_name` and `layout`.
+        data_name: The name of the data in a batch.
+        label_name: The name of the labels.
+        layout: A layout such as "NCHW" for the descriptors, or a dict of them by name.
+        prefetch_buffer: Accepted for MXNet's sake. The engine sizes its own queue.
+        shuffle: Whether each epoch has a new order.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
     """
 
     def __init__(
@@ -72,9 +84,22 @@ class CSVIter(ParsedIter):
         fill_value: float | None = None,
         memory_limit: int | None = None,
         round_batch: bool | None = None,
-        **options: Any,
+        data_name: str = DATA_NAME,
+        label_name: str = LABEL_NAME,
+        layout: Layouts = None,
+        prefetch_buffer: int | None = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        last_batch_handle: LastBatch | None = None,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        **unknown: Never,
     ) -> None:
-        options = iterator_options(self, round_batch, options)
+        last_batch_handle = from_round_batch(round_batch, last_batch_handle)
+        options = check_options(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+        )
         data_file, data_delimiter = split_path(data_csv, "delimiter")
         label_file, label_delimiter = split_path(label_csv, "delimiter")
         if classes is not None and label_file is None and label_column is None:
@@ -99,7 +124,9 @@ class CSVIter(ParsedIter):
             as_shape("data_shape", data_shape),
             as_shape("label_shape", label_shape),
         )
-        super().__init__(parse, (data_file, label_file), batch_size, **options)
+        paths = data_file, label_file
+        load = ParsedLoad(parse, paths, batch_size, data_name, label_name, layout)
+        super().__init__(load, options)
 
 
 def _parse(

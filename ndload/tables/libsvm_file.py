@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.threads import parse_in_threads
+from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.tables.libsvm_parser import parse_libsvm
@@ -67,7 +67,7 @@ def read_libsvm(
 
     def pieces() -> Iterator[Piece]:
         entries, first = 0, True
-        for progress, (labels, ends, indices, values) in parse_in_threads(parse, read_chunks(path)):
+        for progress, (labels, ends, indices, values) in map_in_threads(parse, read_chunks(path)):
             ends += entries
             yield progress, (labels, np.append(0, ends) if first else ends, indices, values)
             entries, first = entries + len(values), False

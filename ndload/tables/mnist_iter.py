@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Never
 
 import numpy as np
 
 from ndload._base.casts import cast, is_safe
 from ndload._core.base.errors import FormatError
-from ndload.engine.batch import DataBatch
-from ndload.engine.indexed import releases_gil
+from ndload.arrays.ndarray_iter import Layouts
+from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
+from ndload.engine.load import Step
+from ndload.engine.options import LastBatch, check_options, from_round_batch
 from ndload.tables.idx_file import read_idx
-from ndload.tables.parsed import ParsedIter, check_paired, iterator_options
+from ndload.tables.parsed import ParsedIter, ParsedLoad, check_paired
 from ndload.text.chunks import Path, check_path
 
 if TYPE_CHECKING:
@@ -34,8 +37,16 @@ class MNISTIter(ParsedIter):
         dtype: For images and labels. In a floating type, pixels are divided by 256, as in MXNet.
         memory_limit: Images of more bytes than this go to a mapped temporary file.
         round_batch: True means `last_batch_handle="pad"`, and False means "keep".
-        **options: `seed`, `last_batch_handle`, `num_parts`, `part_index`, `num_threads`,
-            `data_name` and `label_name`.
+        data_name: The name of the data in a batch.
+        label_name: The name of the labels.
+        layout: A layout such as "NCHW" for the descriptors, or a dict of them by name.
+        prefetch_buffer: Accepted for MXNet's sake. The engine sizes its own queue.
+        seed: The seed of every order and random choice, the same on every rank.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples.
+        part_index: This process's rank.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
     """
 
     def __init__(
@@ -50,23 +61,37 @@ class MNISTIter(ParsedIter):
         dtype: DTypeLike | None = None,
         memory_limit: int | None = None,
         round_batch: bool | None = None,
-        **options: Any,
+        data_name: str = DATA_NAME,
+        label_name: str = LABEL_NAME,
+        layout: Layouts = None,
+        prefetch_buffer: int | None = None,
+        seed: int = 0,
+        last_batch_handle: LastBatch | None = None,
+        num_parts: int | None = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        **unknown: Never,
     ) -> None:
-        options = iterator_options(self, round_batch, options)
+        last_batch_handle = from_round_batch(round_batch, last_batch_handle)
+        options = check_options(
+            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+        )
         dtype = np.dtype(np.float32 if dtype is None else dtype)
-        if not flat:
-            options = {"layout": "NCHW"} | options
-        parse, paths = partial(_parse, flat, dtype, memory_limit), map(_find, (image, label))
-        super().__init__(parse, paths, batch_size, shuffle=shuffle, dtype=dtype, **options)
-        self._scale = None if dtype.kind in "iu" else np.array(1 / 256, dtype)
+        if layout is None and not flat:
+            layout = "NCHW"
+        parse, paths = partial(_parse, flat, dtype, memory_limit), [_find(image), _find(label)]
+        kind = ParsedLoad if dtype.kind in "iu" else _ScaledLoad
+        load = kind(parse, paths, batch_size, data_name, label_name, layout, dtype)
+        super().__init__(load, options)
 
-    @releases_gil
-    def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
-        """Return the images that `index` names."""
-        batch = super().load(index, seed)
-        if self._scale is not None:
-            batch.data[0] *= self._scale
-        return batch
+
+class _ScaledLoad(ParsedLoad):
+    def batches(self, steps: Sequence[Step]) -> list[DataBatch]:
+        batches = super().batches(steps)
+        for batch in batches:
+            pixels = batch.data[0]
+            pixels *= pixels.dtype.type(1 / 256)
+        return batches
 
 
 def _find(path: Path) -> Path:

@@ -5,61 +5,85 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ndload._base.arguments import whole_number
 from ndload._base.mapped import Stamp
 from ndload._core.base.errors import FormatError
-from ndload.arrays.field import Field
-from ndload.arrays.ndarray_iter import NDArrayIter
-from ndload.engine.options import check_options, last_batch_option
+from ndload.arrays.gather import GatherLoad
+from ndload.arrays.ndarray_iter import Layouts, gather
+from ndload.engine.batch import DataBatch
+from ndload.engine.desc import Descriptors
+from ndload.engine.indexed import IndexedIter
+from ndload.engine.load import Load, Step
+from ndload.engine.options import Options
+from ndload.engine.plans.count import plan_by_count
 from ndload.text.chunks import Path, check_path, list_files
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
 
 Shape = int | Sequence[int]
 
 
-class ParsedIter(NDArrayIter):
-    """Batches of the data and the labels that `parse(*paths)` returns. A path may be None.
+class ParsedLoad(Load[DataBatch]):
+    """Gathers from the data and the labels that `parse(*paths)` returns. A path may be None.
 
     A pickle holds `parse` and the paths, not the arrays, unless the files can no longer give them.
     """
 
     def __init__(
         self,
-        parse: Callable[..., tuple[Any, Any]],
-        paths: Iterable[Path | None],
+        parse: Callable[..., tuple[object, object]],
+        paths: Sequence[Path | None],
         batch_size: int,
-        **options: Any,
+        data_name: str,
+        label_name: str,
+        layout: Layouts = None,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        paths = list(paths)
-        for path in paths[:1] + [path for path in paths[1:] if path is not None]:
+        for path in [paths[0], *(path for path in paths[1:] if path is not None)]:
             check_path(path)
-        whole_number("batch_size", batch_size, 1)  # Now, so that a slip does not cost a parse.
-        self._parse = parse
+        # Checked now, so that a slip does not cost a parse.
+        self.batch_size = whole_number("batch_size", batch_size, 1)
+        self._parse, self._arguments = parse, (batch_size, data_name, label_name, layout, dtype)
         self._paths = [None if path is None else os.path.join(os.getcwd(), path) for path in paths]
         self._stamps = _stamps(self._paths)
-        super().__init__(*parse(*paths), batch_size, **options)
+        self._gather = self._read(paths)
+        self.thread_safe, self.step_bytes = self._gather.thread_safe, self._gather.step_bytes
+        self.num_rows = len(self._gather.fields[0])
 
-    def __getstate__(self) -> Any:
-        state = super().__getstate__()
+    def _read(self, paths: Sequence[Path | None]) -> GatherLoad:
+        data, label = self._parse(*paths)
+        return gather(data, label, *self._arguments)
+
+    def batch(self, step: Step) -> DataBatch:
+        return self.batches([step])[0]
+
+    def batches(self, steps: Sequence[Step]) -> list[DataBatch]:
+        return self._gather.batches(steps)
+
+    def describe(self) -> Descriptors:
+        return self._gather.describe()
+
+    def close(self) -> None:
+        self._gather.close()
+
+    def __getstate__(self) -> dict[str, Any]:
         if self._stamps and self._stamps == _stamps(self._paths):
-            state["_fields"] = [(rows.name, rows.axis, rows.dtype) for rows in state.pop("_rows")]
-        return state
+            return vars(self) | {"_gather": None}
+        return vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        fields = state.pop("_fields", None)
         vars(self).update(state)
-        if fields is None:
+        if state["_gather"] is not None:
             return
         if self._stamps != _stamps(self._paths):
             raise FormatError(
                 f"{' or '.join(filter(None, self._paths))} has changed or gone since this "
-                f"{type(self).__name__} was pickled; make a new one"
+                "iterator was pickled; make a new one"
             )
-        self._rows = [
-            Field(array, name, self._pool, axis, dtype)
-            for array, (name, axis, dtype) in zip(self._parse(*self._paths), fields, strict=True)
-        ]
+        self._gather = self._read(self._paths)
 
 
 def _stamps(paths: Iterable[Path | None]) -> dict[str, Stamp] | None:
@@ -71,15 +95,13 @@ def _stamps(paths: Iterable[Path | None]) -> dict[str, Stamp] | None:
     return None
 
 
-def iterator_options(
-    iterator: object, round_batch: bool | None, options: dict[str, Any]
-) -> dict[str, Any]:
-    """Return the options for `NDArrayIter`, checked now so that a slip does not cost a parse."""
-    options = last_batch_option(round_batch, options)
-    options.pop("prefetch_buffer", None)  # MXNet's. The engine sizes its own queue.
-    own = ("data_name", "label_name", "layout")
-    check_options(type(iterator).__name__, **{k: v for k, v in options.items() if k not in own})
-    return options
+class ParsedIter(IndexedIter[DataBatch]):
+    """An iterator over the rows of files that are parsed once."""
+
+    def __init__(self, load: ParsedLoad, options: Options) -> None:
+        super().__init__(plan=plan_by_count(load.num_rows, load.batch_size, options), load=load)
+        #: MXNet's name for `num_samples`.
+        self.num_data = load.num_rows
 
 
 def split_path(path: Path | None, option: str) -> tuple[Path | None, str | None]:

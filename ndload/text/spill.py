@@ -3,31 +3,24 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from ndload._base import machine
 from ndload._base.mapped import map_open_file
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 SURELY_FITS = 1 << 22  # Up to here, finding the limit would be a good part of the work.
-CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def default_memory_limit() -> int:
-    """A quarter of the machine's or the container's memory, divided among the local ranks."""
-    memory = 8 << 30  # Windows has no sysconf.
-    if hasattr(os, "sysconf"):
-        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    for path in CONTAINER_LIMITS:
-        with suppress(OSError, ValueError), open(path, "rb") as file:
-            memory = min(memory, int(file.read()))
-    return memory // 4 // max(1, int(os.environ.get("LOCAL_WORLD_SIZE") or 1))
+    """A quarter of this rank's share of the memory."""
+    return machine.memory() // 4
 
 
 def collect(

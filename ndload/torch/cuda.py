@@ -13,10 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ndload._base.machine import default_threads
 from ndload._base.threads import run_all
-from ndload.engine.epochs import EpochIter, Functions
-from ndload.engine.runner import default_threads
-from ndload.engine.wrappers.base import MapIter, apply, next_from
+from ndload.engine.batch import Functions, apply
+from ndload.engine.epochs import EpochIter
+from ndload.engine.wrappers.base import MapIter
 from ndload.engine.wrappers.prefetching import PrefetchingIter
 from ndload.torch.tensors import clone, convert, move, on_tensors, replace
 
@@ -30,23 +31,28 @@ STAGING_STEP_BYTES = 4 << 20
 MAX_LEAD = 3
 
 
-class CudaIter(PrefetchingIter):
+class CudaIter(PrefetchingIter[Any]):
     """The batches of `source` on `device`. It runs ahead from the first large batch on."""
 
-    def __init__(self, source: EpochIter, device: Any) -> None:
+    _inner: MapIter[Any]
+
+    def __init__(self, source: EpochIter[Any], device: Any) -> None:
         super().__init__(source.map(partial(_send, device)))
-        self._source, self._device = source, device
+        self._device = device
         self._queued_bytes = 0
         self._taken: deque[Any] = deque()  # an event on the loop's stream for each large batch
-        while isinstance(source, MapIter):
-            source = source._inner
-        # Given `num_threads`, an iterator runs its maps on threads, which lack the loop's stream.
-        self._ahead = bool(getattr(getattr(source, "_options", None), "num_threads", None))
+        self._ahead = source._maps_on_threads  # Its threads lack the loop's stream.
+
+    @property
+    def _source(self) -> EpochIter[Any]:
+        """What it was given, without the map that sends batches ahead."""
+        source: EpochIter[Any] = self._inner._inner
+        return source
 
     def _advance(self, functions: Functions) -> Any:
         if self._ahead:
             return super()._advance((self._hand_over, *functions))
-        batch = next_from(self._source, (self._queue, *functions))
+        batch = self._source._next_mapped((self._queue, *functions))
         self._step += 1
         self._ahead = self._queued_bytes > WORTH_A_THREAD_BYTES
         return batch

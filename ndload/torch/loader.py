@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 from ndload.engine.desc import Descriptors
+from ndload.engine.epochs import EpochIter
 from ndload.engine.wrappers.foreign import ForeignIter, with_epochs
-from ndload.engine.wrappers.prefetching import PrefetchingIter
 from ndload.torch.cuda import CudaIter
 from ndload.torch.tensors import move, replace, to_tensors
 from ndload.torch.trainers import TrainerIter
@@ -27,7 +27,7 @@ class Loader(TrainerIter):
     """
 
     def __init__(self, it: Any, *, device: Any = None) -> None:
-        self._source = source = with_epochs(it)
+        source = with_epochs(it)
         self.device = torch.device("cpu" if device is None else device)
         if self.device.type == "cuda":
             self.device = _with_index(self.device)
@@ -37,6 +37,10 @@ class Loader(TrainerIter):
         else:
             moved = partial(replace, change=partial(move, self.device, False))
             super().__init__(source, (to_tensors, moved))
+
+    @property
+    def _source(self) -> EpochIter[Any]:
+        return self._inner._source if isinstance(self._inner, CudaIter) else self._inner
 
     def __repr__(self) -> str:
         return f"Loader({self._source!r}, device='{self.device}')"
@@ -52,7 +56,7 @@ class Loader(TrainerIter):
                     set_epoch(epoch)
 
     def _describe(self) -> Descriptors:
-        if isinstance(self._inner, PrefetchingIter):
+        if isinstance(self._inner, CudaIter):
             self._inner._settle()  # The source may have to load a batch to describe itself.
         return self._source.provide_data, self._source.provide_label
 

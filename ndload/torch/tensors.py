@@ -136,7 +136,9 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
                 attributes[name] = change(item) if is_array else replace(item, change, later)
             elif name == "_edge_ids":
                 attributes[name] = _edge_ids(item, change, later)
-        result = object.__new__(TensorBatch if kind is DataBatch else kind)
+        # Our kinds of batch only declare attributes, but a user's may have methods.
+        is_ours = isinstance(value, DataBatch) and kind.__module__.startswith("ndload.")
+        result = object.__new__(TensorBatch if is_ours else kind)
         result.__dict__ = attributes
         return result
     if kind in _SCALARS:

@@ -14,7 +14,7 @@ from typing import Any
 from ndload.engine.wrappers.base import MapIter
 
 
-class TrainerIter(MapIter):
+class TrainerIter(MapIter[Any]):
     """A mapped iterator that a trainer can drive through `loader.sampler.set_epoch`."""
 
     batch_sampler = None  # Lightning reads this from anything that has a `sampler`.

@@ -3,15 +3,21 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from ndload.engine.options import check_options
-from ndload.engine.plans.length import plan_by_length
+from ndload import IndexedIter
+from ndload.sequences.bucket_sampler import ListLoad
 
 
 def choose(lengths, buckets=None, batch_size=1, multiple=1, **options):
-    options = check_options("test", **options)
-    return plan_by_length(
-        len(lengths), batch_size, lengths, buckets, None, options, pad_to_multiple=multiple
-    ).buckets
+    it = IndexedIter(
+        len(lengths),
+        batch_size,
+        lengths=lengths,
+        buckets=buckets,
+        pad_to_multiple=multiple,
+        load=ListLoad(),
+        **options,
+    )
+    return np.array(it.buckets)
 
 
 def padded_size(lengths, buckets):

@@ -27,7 +27,7 @@ def test_descriptors_compare_on_all_four_fields(change):
 
 
 def test_a_descriptor_is_immutable():
-    with pytest.raises(AttributeError, match="_replace"):
+    with pytest.raises(AttributeError, match="cannot assign"):
         DataDesc("x", (2,)).dtype = np.int8
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from ndload import DataBatch, IndexedIter, NDArrayIter, PrefetchingIter
-from ndload.engine import runner as engine
-from ndload.engine.indexed import releases_gil
+from ndload.engine import runner
+from ndload.engine.load import Load
 from tests.engine.helpers import Numbers, numbers, real, threads_left
 
 THREADED = {
@@ -145,30 +145,27 @@ def test_ctrl_c_interrupts_a_stuck_load(prefetching):
         assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
 
 
-@pytest.mark.parametrize(
-    ("cores", "ranks", "expected"), [(4, "", 4), (64, "", 8), (16, "4", 4), (4, "4", 0), (1, "", 0)]
-)
-def test_default_threads_share_the_allowed_cores(monkeypatch, cores, ranks, expected):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(cores), raising=False)
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", ranks)
-    assert engine.default_threads() == expected
+def test_by_default_only_slow_thread_safe_loads_go_to_threads(monkeypatch):
+    class Safe(Load):
+        thread_safe = True
 
+        def batch(self, step):
+            return Uneven.load(None, step.index, step.seed)
 
-def test_by_default_only_slow_built_in_loads_go_to_threads(monkeypatch):
-    class BuiltIn(Uneven):
-        load = releases_gil(lambda self, index, seed: Uneven.load(self, index, seed))
+    def built_in(*arguments):
+        return IndexedIter(*arguments, load=Safe())
 
     def callers(it):
         return {batch.thread == threading.get_ident() for batch in list(it)[10:]}
 
-    monkeypatch.setattr(engine, "default_threads", lambda: 2)
-    monkeypatch.setattr(engine, "WORTH_A_THREAD_SECONDS", 0)
-    assert callers(BuiltIn(20, 1)) == {False}
+    monkeypatch.setattr(runner, "default_threads", lambda: 2)
+    monkeypatch.setattr(runner, "WORTH_A_THREAD_SECONDS", 0)
+    assert callers(built_in(20, 1)) == {False}
     assert callers(Uneven(20, 1)) == {True}
-    mapped = BuiltIn(20, 1).map(lambda batch: DataBatch([], thread=threading.get_ident()))
+    mapped = built_in(20, 1).map(lambda batch: DataBatch([], thread=threading.get_ident()))
     assert callers(mapped) == {True}
-    monkeypatch.setattr(engine, "WORTH_A_THREAD_SECONDS", 60)
-    assert callers(BuiltIn(20, 1)) == {True}
+    monkeypatch.setattr(runner, "WORTH_A_THREAD_SECONDS", 60)
+    assert callers(built_in(20, 1)) == {True}
 
 
 def test_close_frees_the_buffers():

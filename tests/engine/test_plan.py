@@ -180,7 +180,7 @@ def test_a_stored_state_keeps_opening():
     }
     it = Numbers(20, 3)
     it.load_state_dict(state)
-    assert (it.epoch, it.state_dict()) == (2, state)
+    assert (it.epoch, it.state_dict()) == (2, state | {"version": 2, "samples": "rows"})
     assert numbers(it) == [[14, 15, 16], [17, 18, 19]]
 
 
@@ -190,7 +190,7 @@ def test_a_stored_state_keeps_opening():
         ({"num_samples": 11}, "num_samples=11, but this iterator has num_samples=10"),
         ({"seed": 5}, "seed=5"),
         ({"shuffle": True}, "shuffle=True"),
-        ({"version": 2}, "version 2"),
+        ({"version": 3}, "version 3"),
         ({"legs": []}, "damaged"),
         ({"epoch": "x"}, "damaged"),
     ],

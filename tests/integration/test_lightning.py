@@ -145,9 +145,7 @@ def test_another_number_of_ranks_loses_nothing(tmp_path, before, after, every, l
     length = len(shard(before))
     for step in (2, length) if every else (length,):
         first, plain = shard(before), shard(after)
-        for _ in range(step):
-            next(first)
-        plain.load_state_dict(first.state_dict())
+        plain.load_state_dict([first.state_dict() for _ in first][step - 1])
         expected = [batch.index.tolist() for _ in range(5 if limit else 3) for batch in plain]
         found = run(after, resume=tmp_path / f"step={step}.ckpt")
         assert found == (expected[: 16 - step] if limit else expected), step

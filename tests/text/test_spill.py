@@ -31,9 +31,6 @@ def test_same_arrays_in_memory_and_on_disk(tmp_path, monkeypatch, known, limit, 
     assert not list(tmp_path.iterdir())
 
 
-def test_default_limit_follows_the_container_and_the_ranks(tmp_path, monkeypatch):
-    (tmp_path / "unlimited").write_text("max\n")
-    (tmp_path / "limit").write_text("8000\n")
-    monkeypatch.setattr(spill, "CONTAINER_LIMITS", [tmp_path / "unlimited", tmp_path / "limit"])
-    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+def test_the_default_limit_is_a_quarter_of_the_ranks_memory(monkeypatch):
+    monkeypatch.setattr(spill.machine, "memory", lambda: 4000)
     assert spill.default_memory_limit() == 1000

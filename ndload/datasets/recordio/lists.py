@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ndload._base.threads import parse_in_threads
+from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.record_keys import parse_lines
 from ndload.files.identify import RECORDIO
@@ -45,7 +45,7 @@ def read_index(path: Path, *, text_keys: bool = False) -> tuple[NDArray[Any], ND
     _expect_text(path, "an index")
     if not text_keys:
         with suppress(_NotPlain):
-            if columns := collect(parse_in_threads(_parse_plain, read_chunks(path)), math.inf):
+            if columns := collect(map_in_threads(_parse_plain, read_chunks(path)), math.inf):
                 return columns[0], columns[1]
     keys, offsets = [], []
     for place, fields in _rows(path):

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import copy
+import zlib
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.engine.shuffle import Permutation, derive
-from ndload.engine.options import Options
+from ndload.engine.load import Step
+from ndload.engine.options import LastBatch, Options
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    # The sample numbers (a new array), how many at the end are filler, and the bucket if any.
-    Step = tuple[NDArray[np.int64], int, int | None]
+    Ints = NDArray[np.int64]
+    #: One batch's sample numbers (a new array), how many at the end are filler, and its bucket.
+    Samples = tuple[Ints, int, int | None]
 
 # The first key of each use of the user's seed, which keeps the uses unrelated.
 ORDER_STREAM, BATCH_SEED_STREAM = 0, 1
@@ -27,7 +31,7 @@ class Settings(NamedTuple):
     num_parts: int
     batch_size: int | None
     max_tokens: int | None
-    last_batch_handle: str
+    last_batch_handle: LastBatch
 
 
 class Leg(NamedTuple):
@@ -45,16 +49,8 @@ class Schedule(ABC):
     num_dropped = 0  # samples that no rank gets
 
     @abstractmethod
-    def step(self, number: int, rank: int) -> Step:
-        """Return one rank's share of step `number`, counted from this schedule's start."""
-
-    def steps(self, numbers: range, rank: int) -> list[Step]:
-        """Return `step` of consecutive numbers."""
-        return [self.step(number, rank) for number in numbers]
-
-    def block(self, numbers: range, rank: int) -> NDArray[np.int64] | None:
-        """Return the sample numbers of the leading full steps as rows, if that is quicker."""
-        return None
+    def samples(self, numbers: range, rank: int) -> list[Samples]:
+        """Return one rank's samples in consecutive steps, counted from this schedule's start."""
 
 
 class Plan(ABC):
@@ -65,46 +61,93 @@ class Plan(ABC):
     carries_over = False
 
     def __init__(
-        self, num_samples: int, batch_size: int | None, max_tokens: int | None, options: Options
+        self,
+        num_samples: int | None,
+        batch_size: int | None,
+        max_tokens: int | None,
+        options: Options,
     ) -> None:
         self.num_samples = whole_number("num_samples", num_samples)
-        self.shuffle = options.shuffle
-        self.seed = options.seed
+        self.options = options
         self.settings = Settings(
             options.num_parts, batch_size, max_tokens, options.last_batch_handle
         )
+
+    @abstractmethod
+    def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        """Return what is left of `epoch` after `legs`, cut by this plan's settings."""
 
     def identity(self) -> dict[str, Any]:
         """Return what a saved state must share with this plan, as JSON-able values."""
         return {
             "plan": self.kind,
             "num_samples": self.num_samples,
-            "seed": self.seed,
-            "shuffle": self.shuffle,
+            "seed": self.options.seed,
+            "shuffle": self.options.shuffle,
         }
 
-    @abstractmethod
-    def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
-        """Return what is left of `epoch` after `legs`, cut by this plan's settings."""
+    def with_options(self, options: Options) -> Self:
+        """Return the same plan for another seed or other ranks."""
+        plan = copy.copy(self)
+        plan.options = options
+        plan.settings = self.settings._replace(num_parts=options.num_parts)
+        return plan
 
-    def steps_in(self, epoch: int) -> int:
-        """Return the length of an epoch that is never resumed."""
-        return self.schedule(epoch, ()).num_steps
+    def step_of(self, index: Ints, seed: int, epoch: int) -> Step:
+        """Return a step of samples that the caller has chosen."""
+        return Step(index, seed, epoch=epoch)
 
-    def probes(self) -> list[NDArray[np.int64]]:
+    def probes(self) -> list[Ints]:
         """Return the sample numbers of a few batches that show which sizes vary."""
-        return [np.arange(min(self.num_samples, self.settings.batch_size or 1), dtype=np.int64)]
+        count = min(self.num_samples, self.settings.batch_size or 1)
+        return [np.arange(count, dtype=np.int64)] if count else []
 
-    def order_seed(self, epoch: int, *keys: int) -> int | None:
-        """Return the seed of one of an epoch's shuffles, or None if the plan does not shuffle."""
-        return derive(self.seed, ORDER_STREAM, epoch, *keys) if self.shuffle else None
 
-    def batch_seeds(self, epoch: int, legs: tuple[Leg, ...]) -> Permutation:
-        """Return distinct seeds for a schedule's batches. 32 bits suit every library's `seed`."""
-        return Permutation(2**32, derive(self.seed, BATCH_SEED_STREAM, epoch, len(legs)))
+class Share:
+    """One rank's steps in what `legs` have left of an epoch."""
+
+    def __init__(self, plan: Plan, epoch: int, legs: tuple[Leg, ...]) -> None:
+        self._schedule = schedule = plan.schedule(epoch, legs)
+        self.num_steps, self.num_dropped = schedule.num_steps, schedule.num_dropped
+        #: How many steps of the epoch those legs took.
+        self.earlier_steps = sum(leg.steps for leg in legs if leg.epoch == epoch)
+        self._epoch, self._options = epoch, plan.options
+        # Distinct for all batches of all ranks. 32 bits suit every library's `seed`.
+        key = derive(plan.options.seed, BATCH_SEED_STREAM, epoch, len(legs))
+        self._seeds = Permutation(2**32, key)
+
+    def steps(self, numbers: range) -> list[Step]:
+        """Return consecutive steps."""
+        parts, rank = self._options.num_parts, self._options.part_index
+        seeds = map(self._seeds.at, range(numbers.start * parts + rank, 2**32, parts))
+        samples = self._schedule.samples(numbers, rank)
+        return [
+            Step(index, seed, pad, bucket, self._epoch)
+            for (index, pad, bucket), seed in zip(samples, seeds, strict=False)
+        ]
+
+
+def order_seed(options: Options, epoch: int, *keys: int) -> int | None:
+    """Return the seed of one of an epoch's shuffles, or None without `shuffle`."""
+    return derive(options.seed, ORDER_STREAM, epoch, *keys) if options.shuffle else None
+
+
+def with_filler(index: Ints, order: Permutation, pad: int) -> Ints:
+    """Return `index` and `pad` rows of filler. As in MXNet, they are the first of the order."""
+    if not pad:
+        return index
+    return np.concatenate([index, np.resize(order.take(0, min(pad, order.size)), pad)])
 
 
 def even_share(total: int, parts: int, part: int) -> tuple[int, int]:
     """Return the start and size of one of `parts` runs that differ in size by at most one."""
     size, larger = divmod(total, parts)
-    return part * size + min(part, larger), size + (part < larger)
+    return part * size + min(part, larger), size + 1 if part < larger else size
+
+
+def checksum(*vectors: NDArray[Any]) -> str:
+    """Return a short stand-in for vectors of integers in a saved state."""
+    crc = 0
+    for vector in vectors:
+        crc = zlib.crc32(np.ascontiguousarray(vector, "<i8").data, crc)
+    return f"crc32:{crc:08x}"

@@ -9,15 +9,21 @@ import numpy as np
 from ndload._base.arguments import whole_number
 from ndload._core.engine.shuffle import Permutation
 from ndload.engine.options import Options
-from ndload.engine.plans.base import Leg, Plan, Schedule, Settings, even_share
+from ndload.engine.plans.base import (
+    Leg,
+    Plan,
+    Schedule,
+    Settings,
+    even_share,
+    order_seed,
+    with_filler,
+)
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.engine.plans.base import Step
+    from ndload.engine.plans.base import Ints, Samples
 
 
-def plan_by_count(num_samples: int, batch_size: int | None, options: Options) -> Plan:
+def plan_by_count(num_samples: int | None, batch_size: int | None, options: Options) -> Plan:
     """Return the plan that `options` ask for."""
     batch_size = whole_number("batch_size", batch_size, 1)
     if options.last_batch_handle != "roll_over":
@@ -40,14 +46,11 @@ class CountPlan(Plan):
     kind = "by count"
 
     def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
-        order = Permutation(self.num_samples, self.order_seed(epoch))
+        order = Permutation(self.num_samples, order_seed(self.options, epoch))
         start = 0
         for leg in legs:
             start = _CountSchedule(order, start, leg.settings).taken_before(leg.steps)
         return _CountSchedule(order, start, self.settings)
-
-    def steps_in(self, epoch: int) -> int:
-        return _CountSchedule(Permutation(self.num_samples, None), 0, self.settings).num_steps
 
 
 class _CountSchedule(Schedule):
@@ -60,7 +63,7 @@ class _CountSchedule(Schedule):
         self.full_steps, self.tail_samples = divmod(order.size - start, self.parts * self.size)
         if settings.last_batch_handle == "discard":
             self.num_dropped, self.tail_samples = self.tail_samples, 0
-        self.num_steps = self.full_steps + (self.tail_samples > 0)
+        self.num_steps = self.full_steps + 1 if self.tail_samples else self.full_steps
         # With too few left to give each rank one, the step before shares its samples too.
         if 0 < self.tail_samples < self.parts and self.full_steps and self.size > 1:
             self.full_steps -= 1
@@ -80,22 +83,18 @@ class _CountSchedule(Schedule):
             return self.order.size - self.num_dropped
         return self.span(number, 0)[0]
 
-    def step(self, number: int, rank: int) -> Step:
-        start, count = self.span(number, rank)
-        index = self.order.take(start, count)
-        if count >= self.pad_to:
-            return index, 0, None
-        # Filler comes from the start of the order, as in MXNet.
-        pad = self.pad_to - count
-        filler = np.resize(self.order.take(0, min(pad, self.order.size)), pad)
-        return np.concatenate([index, filler]), pad, None
-
-    def block(self, numbers: range, rank: int) -> NDArray[np.int64] | None:
-        times = min(numbers.stop, self.full_steps) - numbers.start
-        if times < 2:
-            return None
-        start = self.span(numbers.start, rank)[0]
-        return self.order.runs(start, self.size, times, self.parts * self.size)
+    def samples(self, numbers: range, rank: int) -> list[Samples]:
+        full = range(numbers.start, min(numbers.stop, self.full_steps))
+        found: list[Samples] = []
+        if len(full) > 1:  # One call is quicker. Copies keep a kept batch from holding them all.
+            start, _ = self.span(full.start, rank)
+            rows = self.order.runs(start, self.size, len(full), self.parts * self.size)
+            found = [(row.copy(), 0, None) for row in rows]
+        for number in numbers[len(found) :]:
+            start, count = self.span(number, rank)
+            pad = max(self.pad_to - count, 0)
+            found.append((with_filler(self.order.take(start, count), self.order, pad), pad, None))
+        return found
 
 
 class RollOverPlan(Plan):
@@ -120,22 +119,22 @@ class _RollOverSchedule(Schedule):
     def __init__(self, plan: Plan, epoch: int, start: int) -> None:
         self.plan, self.start, self.size = plan, start, _batch_size(plan.settings)
         self.num_steps = ((epoch + 1) * plan.num_samples - start) // self.size
+        if self.num_steps < 0:
+            raise ValueError(f"the state is damaged: it is past the end of epoch {epoch}")
         self.orders: dict[int, Permutation] = {}
 
-    def step(self, number: int, rank: int) -> Step:
-        return self.take(number, 1), 0, None
+    def samples(self, numbers: range, rank: int) -> list[Samples]:
+        rows = self.take(numbers.start, len(numbers)).reshape(-1, self.size)
+        return [(row.copy(), 0, None) for row in rows]
 
-    def block(self, numbers: range, rank: int) -> NDArray[np.int64]:
-        return self.take(numbers.start, len(numbers)).reshape(-1, self.size)
-
-    def take(self, first: int, steps: int) -> NDArray[np.int64]:
+    def take(self, first: int, steps: int) -> Ints:
         position = self.start + first * self.size
         end, n = position + steps * self.size, self.plan.num_samples
         pieces = []
         while position < end:
             epoch, offset = divmod(position, n)
             if epoch not in self.orders:
-                self.orders[epoch] = Permutation(n, self.plan.order_seed(epoch))
+                self.orders[epoch] = Permutation(n, order_seed(self.plan.options, epoch))
             pieces.append(self.orders[epoch].take(offset, min(end - position, n - offset)))
             position += len(pieces[-1])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

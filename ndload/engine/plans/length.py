@@ -2,61 +2,33 @@
 
 from __future__ import annotations
 
-import zlib
 from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 
-from ndload._base.arguments import whole_number
+from ndload._base.arguments import one_of, whole_number
 from ndload._base.arrays import as_array
+from ndload._base.lazy import lazy
 from ndload._core.engine.grouping import group_by_length
+from ndload.engine.load import Step
 from ndload.engine.options import Options
-from ndload.engine.plans.base import Leg, Plan, Schedule, Settings
+from ndload.engine.plans.base import Leg, Plan, Schedule, Settings, checksum
 from ndload.engine.plans.boundaries import best_buckets, default_buckets
-from ndload.engine.plans.length_steps import LengthSchedule, Steps
+from ndload.engine.plans.length_steps import COUNT, PAD, LengthSchedule, Steps
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
-    Ints = NDArray[np.int64]
+    from ndload.engine.plans.base import Ints
 
-TOO_LONG = ("error", "truncate", "drop")
+TooLong = Literal["error", "truncate", "drop"]
+#: The buckets' lengths, their number, or None to have both chosen.
+Buckets = Iterable[int] | int | None
 # The most samples times longest length. Sums of padded sizes and prices then fit in 64 bits.
 MAX_PADDED_SIZE = 2**60
-
-
-def plan_by_length(
-    num_samples: int,
-    batch_size: int | None,
-    lengths: Any,
-    buckets: Any,
-    max_tokens: int | None,
-    options: Options,
-    *,
-    pad_to_multiple: int = 1,
-    too_long: str = "error",
-) -> LengthPlan:
-    """Return the plan for these arguments, which are checked here.
-
-    `lengths` may be a function that returns a new array; it is then pickled in its place.
-    """
-    if options.last_batch_handle == "roll_over":
-        raise ValueError(
-            "last_batch_handle='roll_over' is for batches planned by count; "
-            "with lengths use 'keep', 'pad' or 'discard'"
-        )
-    if too_long not in TOO_LONG:
-        raise ValueError(f"too_long must be one of {TOO_LONG}, not {too_long!r}")
-    multiple = whole_number("pad_to_multiple", pad_to_multiple, 1, 2**31)
-    plan = LengthPlan(num_samples, *_check_sizes(batch_size, max_tokens), options)
-    plan.measure = (
-        lengths if callable(lengths) else _check_lengths(lengths, num_samples).copy().view
-    )
-    plan.asked, plan.multiple, plan.too_long = _check_buckets(buckets, multiple), multiple, too_long
-    plan.steps  # noqa: B018 - A sample that is too long is an error now, not in the first epoch.
-    return plan
+# This many samples, or 1%, count as outliers that "discard" may leave out of every epoch.
+FEW_SAMPLES = 100
 
 
 def _check_sizes(batch_size: Any, max_tokens: Any) -> tuple[int | None, int | None]:
@@ -109,11 +81,6 @@ def _round_up(lengths: Ints, multiple: int) -> Ints:
     return rounded
 
 
-def checksum(numbers: Ints) -> str:
-    """Return a short stand-in for `numbers` in a saved state."""
-    return f"crc32:{zlib.crc32(np.ascontiguousarray(numbers, '<i8').data):08x}"
-
-
 def histogram(lengths: Ints) -> tuple[Ints, Ints]:
     """Return the distinct lengths in order, and how often each occurs."""
     if lengths.max(initial=0) > 4 * len(lengths):
@@ -134,35 +101,63 @@ def too_long_error(lengths: Ints, limit: int, reason: str, choices: str) -> Valu
 
 
 class LengthPlan(Plan):
-    """Each batch comes from one bucket. Each epoch shuffles every bucket, and the steps."""
+    """Each batch comes from one bucket. Each epoch shuffles every bucket, and the steps.
+
+    `lengths` may be a function that returns a new array; it is then pickled in its place. With
+    `refuses_filler`, a schedule that needs filler rows is an error.
+    """
 
     kind = "by length"
-    measure: Callable[[], Ints]
-    asked: Ints | int | None
-    multiple: int
-    too_long: str
-    #: Whether a schedule that needs filler rows is an error.
-    refuses_filler = False
 
-    @cached_property
+    def __init__(
+        self,
+        num_samples: int | None,
+        batch_size: int | None,
+        max_tokens: int | None,
+        options: Options,
+        lengths: ArrayLike | Callable[[], Ints],
+        buckets: Buckets = None,
+        pad_to_multiple: int = 1,
+        too_long: TooLong = "error",
+        refuses_filler: bool = False,
+    ) -> None:
+        if options.last_batch_handle == "roll_over":
+            raise ValueError(
+                "last_batch_handle='roll_over' is for batches planned by count; "
+                "with lengths use 'keep', 'pad' or 'discard'"
+            )
+        super().__init__(num_samples, *_check_sizes(batch_size, max_tokens), options)
+        self.too_long = one_of("too_long", too_long, TooLong)
+        self.multiple = whole_number("pad_to_multiple", pad_to_multiple, 1, 2**31)
+        self.asked = _check_buckets(buckets, self.multiple)
+        self.refuses_filler = refuses_filler
+        self._given = lengths
+        if not callable(lengths):
+            self._given = _check_lengths(lengths, self.num_samples).copy()
+        self.schedule(0, ())  # What cannot be served is an error now, not in the first epoch.
+
+    @lazy
     def lengths(self) -> Ints:
-        return _check_lengths(self.measure(), self.num_samples)
+        given = self._given
+        return _check_lengths(given() if callable(given) else given, self.num_samples)
 
-    @cached_property
+    @lazy
     def histogram(self) -> tuple[Ints, Ints]:
         return histogram(self.lengths)
 
-    @cached_property
+    @lazy
     def buckets(self) -> Ints:
         """The lengths of the buckets that have samples, in order."""
         return self._choose_buckets(self.settings)
 
-    @cached_property
+    @lazy
     def steps(self) -> Steps:
         """The steps of a whole epoch."""
-        return self._steps(self.settings, None)
+        steps = self._steps(self.settings, None)
+        self._refuse_unserved(steps)
+        return steps
 
-    @cached_property
+    @lazy
     def _checksum(self) -> str:
         return checksum(self.lengths)
 
@@ -174,8 +169,15 @@ class LengthPlan(Plan):
             "too_long": self.too_long,
         }
 
-    def steps_in(self, epoch: int) -> int:
-        return len(self.steps.table)
+    def with_options(self, options: Options) -> Self:
+        plan = super().with_options(options)
+        vars(plan).pop("buckets", None)  # They may depend on the number of ranks.
+        return plan
+
+    def step_of(self, index: Ints, seed: int, epoch: int) -> Step:
+        """Return a step in the smallest bucket that fits all of `index`, or else the largest."""
+        place = np.searchsorted(self.buckets, self.lengths[index].max(initial=0))
+        return Step(index, seed, 0, int(self.buckets[min(place, len(self.buckets) - 1)]), epoch)
 
     def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
         # Other settings may mean other buckets, so what a leg leaves is bucketed afresh.
@@ -185,9 +187,9 @@ class LengthPlan(Plan):
             left = np.ones(self.num_samples, bool) if left is None else left
             left[earlier.taken_before(leg.steps)] = False
         steps = self._steps(self.settings, left) if legs else self.steps
-        if self.refuses_filler and (filler := steps.table[..., 3].sum()):
+        if self.refuses_filler and (filler := steps.table[..., PAD].sum()):
             raise ValueError(
-                f"{steps.table[..., 2].sum()} samples need {filler} filler rows with "
+                f"{steps.table[..., COUNT].sum()} samples need {filler} filler rows with "
                 f"num_parts={self.settings.num_parts} and last_batch_handle="
                 f"{self.settings.last_batch_handle!r}, and a list of sample numbers cannot mark "
                 "filler. Use last_batch_handle='discard', or 'keep' with larger batches"
@@ -227,6 +229,23 @@ class LengthPlan(Plan):
             members = np.flatnonzero(left)[members]
         return Steps(members, starts, buckets, self.rows(buckets, settings), settings)
 
+    def _refuse_unserved(self, steps: Steps) -> None:
+        """Raise if "discard" would leave out the same samples in every epoch, outliers apart.
+
+        Given lengths on one rank are let be: dropping their thin buckets is what MXNet does.
+        """
+        parts = self.settings.num_parts
+        thin = np.flatnonzero(steps.batches == 0)
+        unserved = sum(len(steps.groups[group]) for group in thin)
+        as_in_mxnet = isinstance(self.asked, np.ndarray) and parts == 1
+        if unserved > max(self.num_samples // 100, FEW_SAMPLES) and not as_in_mxnet:
+            raise ValueError(
+                f"{unserved} of {self.num_samples} samples would never be served, since the "
+                f"buckets {[steps.buckets[group] for group in thin]} cannot fill a batch on each "
+                f"of {parts} ranks and last_batch_handle='discard'. "
+                "Use 'pad' or 'keep', or leave out `buckets`"
+            )
+
     def _limit(self, settings: Settings) -> tuple[int, str]:
         """Return the longest bucket that is allowed, and what sets it."""
         limits = [(MAX_PADDED_SIZE // max(self.num_samples, 1), "the limit for so many samples")]
@@ -234,7 +253,8 @@ class LengthPlan(Plan):
             limits.append((int(self.asked[-1]), f"the largest bucket, {self.asked[-1]}"))
         if (budget := _check_sizes(settings.batch_size, settings.max_tokens)[1]) is not None:
             reason = f"max_tokens={budget}"
-            reason += f" with pad_to_multiple={self.multiple}" * (self.multiple > 1)
+            if self.multiple > 1:
+                reason += f" with pad_to_multiple={self.multiple}"
             if budget < self.multiple:
                 raise ValueError(f"no row fits in {reason}")
             limits.append((budget, reason))
@@ -262,7 +282,8 @@ class LengthPlan(Plan):
         # Under "discard", a bucket that cannot fill a step on all ranks would never be served.
         discard = settings.last_batch_handle == "discard"
         full = np.minimum(self.rows(lengths, settings), self.num_samples)
-        full *= settings.num_parts if discard else 1
+        if discard:
+            full *= settings.num_parts
         return default_buckets(lengths, counts, tokens, full, all_full=discard)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-from itertools import starmap
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndload._core.engine.shuffle import Permutation
-from ndload.engine.plans.base import Plan, Schedule, Settings
+from ndload.engine.plans.base import Plan, Schedule, Settings, order_seed, with_filler
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from ndload.engine.plans.base import Ints, Samples
 
-    from ndload.engine.plans.base import Step
-
-    Ints = NDArray[np.int64]
+# The columns of `Steps.table`: a batch's group (a bucket with samples), where it starts in the
+# group's order, its number of samples, and its number of filler rows.
+GROUP, START, COUNT, PAD = range(4)
 
 
 class Steps:
     """The steps over `members`, whose bucket b is `members[starts[b]:starts[b + 1]]`.
 
-    `table[step, rank]` is a group (a bucket with samples), where the batch starts in the group's
-    order, its number of samples and its number of filler rows. Epochs differ only in the order of
-    each group and of the steps, so all have the same length.
+    `table[step, rank]` describes a batch. Epochs differ only in the order of each group and of the
+    steps, so all have the same length.
     """
 
     def __init__(
@@ -46,8 +44,8 @@ class Steps:
         self.num_dropped = len(members) - int(samples.sum())
 
         table = _deal(_cut(samples, rows, batches, parts), batches, parts)
-        least = rows[table[:, 0]] if handle == "pad" else 1
-        table[:, 3] = np.maximum(least - table[:, 2], 0)
+        least = rows[table[:, GROUP]] if handle == "pad" else 1
+        table[:, PAD] = np.maximum(least - table[:, COUNT], 0)
         self.table = table.reshape(-1, parts, 4)
 
 
@@ -55,29 +53,23 @@ class LengthSchedule(Schedule):
     """`steps` in one epoch's order, with that epoch's order of each bucket."""
 
     def __init__(self, plan: Plan, steps: Steps, epoch: int, leg: int) -> None:
+        options = plan.options
         self.table, self.num_steps = steps.table, len(steps.table)
         self.num_dropped = steps.num_dropped
-        self.order = Permutation(self.num_steps, plan.order_seed(epoch, leg, 0))
+        self.order = Permutation(self.num_steps, order_seed(options, epoch, leg, 0))
         # Bucket lengths are the keys of their shuffles; none is 0.
         self.groups = [
-            (Permutation(len(members), plan.order_seed(epoch, leg, bucket), members), bucket)
+            (Permutation(len(members), order_seed(options, epoch, leg, bucket), members), bucket)
             for members, bucket in zip(steps.groups, steps.buckets, strict=True)
         ]
 
-    def step(self, number: int, rank: int) -> Step:
-        return self._batch(*self.table[self.order.at(number), rank].tolist())
-
-    def steps(self, numbers: range, rank: int) -> list[Step]:
-        rows = self.table[self.order.take(numbers.start, len(numbers)), rank]
-        return list(starmap(self._batch, rows.tolist()))
-
-    def _batch(self, group: int, start: int, count: int, pad: int) -> Step:
-        order, bucket = self.groups[group]
-        index = order.take(start, count)
-        if pad:
-            filler = np.resize(order.take(0, min(pad, order.size)), pad)
-            index = np.concatenate([index, filler])
-        return index, pad, bucket
+    def samples(self, numbers: range, rank: int) -> list[Samples]:
+        found: list[Samples] = []
+        batches = self.table[self.order.take(numbers.start, len(numbers)), rank]
+        for group, start, count, pad in batches.tolist():
+            order, bucket = self.groups[group]
+            found.append((with_filler(order.take(start, count), order, pad), pad, bucket))
+        return found
 
     def taken_before(self, number: int) -> Ints:
         """Return the samples that all ranks get in the first `number` steps."""
@@ -131,9 +123,9 @@ def _cut(samples: Ints, rows: Ints, batches: Ints, parts: int) -> Ints:
     size, larger = np.divmod(samples - full * rows, np.maximum(batches - full, 1))
     runs = np.stack([full, larger, batches - full - larger], 1).ravel()
     table = np.zeros((batches.sum(), 4), np.int64)
-    table[:, 0] = np.repeat(np.arange(len(samples)), batches)
-    table[:, 2] = sizes = np.repeat(np.stack([rows, size + 1, size], 1).ravel(), runs)
-    table[:, 1] = np.cumsum(sizes) - sizes - np.repeat(np.cumsum(samples) - samples, batches)
+    table[:, GROUP] = np.repeat(np.arange(len(samples)), batches)
+    table[:, COUNT] = sizes = np.repeat(np.stack([rows, size + 1, size], 1).ravel(), runs)
+    table[:, START] = np.cumsum(sizes) - sizes - np.repeat(np.cumsum(samples) - samples, batches)
     return table
 
 
@@ -145,5 +137,5 @@ def _deal(table: Ints, batches: Ints, parts: int) -> Ints:
     runs = np.stack([batches - odd, odd], 1).ravel()
     left_over = np.repeat(np.tile([False, True], len(batches)), runs)
     empty = np.zeros((-len(table) % parts, 4), np.int64)
-    empty[:, 0] = table[left_over][-1, 0]
+    empty[:, GROUP] = table[left_over][-1, GROUP]
     return np.concatenate([table[~left_over], table[left_over], empty])

@@ -2,43 +2,51 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
-from typing import Any
+from inspect import ismethod
+from typing import Any, Self
 
-from ndload.engine.batch import DataBatch, generalise, inherit
+from ndload.engine.batch import Batch, DataBatch, Functions, apply, generalise
 from ndload.engine.desc import Descriptors
-from ndload.engine.epochs import EpochIter, Functions
-from ndload.engine.state import VERSION
+from ndload.engine.epochs import EpochIter, Mapped
+from ndload.engine.state import VERSION, State
+
+# The methods of built-in iterators that only report, and so are safe to call through a wrapper.
+REPORTS = ("describe", "plot", "summary")
 
 
-def apply(functions: Functions, batch: Any) -> Any:
-    """Return a batch after the functions given to `map`."""
-    for function in functions:
-        try:
-            result = function(batch)
-        except StopIteration as error:  # It would pass for the end of the epoch.
-            raise RuntimeError("the function given to map() raised StopIteration") from error
-        if result is None:
-            raise TypeError("the function given to map() returned None; it must return the batch")
-        if result is not batch and isinstance(result, DataBatch) and isinstance(batch, DataBatch):
-            inherit(result, batch)
-        batch = result
-    return batch
+class Wrapper(EpochIter[Batch]):
+    """An iterator around another, whose public values, such as `buckets`, show through.
 
-
-class Wrapper(EpochIter):
-    """An iterator around another, whose public attributes, such as `buckets`, show through."""
+    Its methods do not, since one could move it behind the wrapper's back.
+    """
 
     _inner: Any
     _epoch = _step = 0
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._inner, name)
+        # Python also comes here when one of our own properties raises AttributeError.
+        if name.startswith("_") or hasattr(type(self), name):
+            return super().__getattribute__(name)
+        try:
+            value = getattr(self._inner, name)
+        except AttributeError:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}") from None
+        if ismethod(value) and name not in REPORTS:
+            raise AttributeError(
+                f"{type(self).__name__} has no method {name!r}. "
+                f"Keep the {type(self._inner).__name__} that it wraps, and call it there"
+            )
+        return value
 
-    def map(self, function: Callable[[Any], Any]) -> EpochIter:
-        """Return an iterator over `function(batch)` that shares this one's position."""
+    def _follow(self, inner: EpochIter[Any]) -> None:
+        """Wrap `inner`, and take on what it says of itself."""
+        self._inner, self.batch_size = inner, inner.batch_size
+        self._in_lockstep, self._resumable = inner._in_lockstep, inner._resumable
+        self._maps_on_threads = inner._maps_on_threads
+
+    def map(self, function: Callable[[Batch], Mapped]) -> EpochIter[Mapped]:
         return MapIter(self, (function,))
 
     @property
@@ -49,34 +57,50 @@ class Wrapper(EpochIter):
     def _steps_done(self) -> int:
         return self._step
 
-    def _state(self, kind: str, **more: Any) -> dict[str, Any]:
+    def _state(self, kind: str, **more: Any) -> State:
         """Return a state with this wrapper's own place: the next epoch, once a loop has run out."""
         epoch, step = (self._epoch + 1, 0) if self._progress.ran_out else (self._epoch, self._step)
         return {"version": VERSION, "wrapper": kind, "epoch": epoch, "step": step, **more}
 
+    def _stop(self) -> None:
+        self._inner._stop()
 
-class MapIter(Wrapper):
+    def close(self) -> None:
+        super().close()
+        self._inner.close()
+
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin._inner = copy.copy(self._inner)
+        return twin
+
+
+class MapIter(Wrapper[Batch]):
     """What `map` returns: a view of an iterator, which shares its position."""
 
-    _inner: EpochIter
+    _inner: EpochIter[Any]
 
-    def __init__(self, inner: EpochIter, functions: Functions) -> None:
+    def __init__(self, inner: EpochIter[Any], functions: Functions) -> None:
         if not all(map(callable, functions)):
             raise TypeError(f"map takes a function of a batch, not {functions[-1]!r:.80}")
-        self.batch_size = inner.batch_size
-        self._inner, self._functions = inner, functions
-        self._progress, self._in_lockstep = inner._progress, inner._in_lockstep
-        self._resumable = inner._resumable
+        self._follow(inner)
+        self._progress, self._functions = inner._progress, functions
 
     def __repr__(self) -> str:
         names = (getattr(function, "__name__", "...") for function in self._functions)
         return repr(self._inner) + "".join(f".map({name})" for name in names)
 
-    def _advance(self, functions: Functions) -> Any:
-        return next_from(self._inner, self._functions + functions)
+    def __copy__(self) -> Self:
+        twin = super().__copy__()
+        twin._progress = twin._inner._progress
+        return twin
 
-    def peek(self) -> Any:
-        return apply(self._functions, self._inner.peek())
+    def _advance(self, functions: Functions) -> Any:
+        return self._inner._next_mapped(self._functions + functions)
+
+    def peek(self) -> Batch:
+        batch: Batch = apply(self._functions, self._inner.peek())
+        return batch
 
     def _describe(self) -> Descriptors:
         data, label = self._inner.provide_data, self._inner.provide_label
@@ -100,49 +124,20 @@ class MapIter(Wrapper):
     def __len__(self) -> int:
         return len(self._inner)
 
-    def close(self) -> None:
-        self._inner.close()
-
     def _run_out(self) -> None:
         self._inner._run_out()
 
     def _begin_next_epoch(self) -> None:
         self._inner.reset()
 
-    def _steps_in(self, epoch: int) -> int:
-        return self._inner._steps_in(epoch)
+    def _skip(self, steps: int) -> None:
+        self._inner._skip(steps)
 
-    def _seek(self, epoch: int, step: int = 0) -> None:
-        seek(self._inner, epoch, step)
+    def _seek(self, epoch: int) -> None:
+        self._inner._go_to(epoch)
 
-    def _save(self) -> dict[str, Any]:
+    def _save(self) -> State:
         return self._inner.state_dict()
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._inner.load_state_dict(state)
-
-    def _stop(self) -> None:
-        self._inner._stop()
-
-
-def next_from(inner: EpochIter, functions: Functions) -> Any:
-    """Return a wrapped iterator's next batch after `functions`. If they fail, it stays the next."""
-    if type(inner).next is EpochIter.next:
-        return inner._deliver(functions)  # It may run them on its threads.
-    state = inner._save() if functions and inner._resumable else None
-    batch = inner.next()
-    try:
-        return apply(functions, batch)
-    except BaseException:
-        if state is not None:
-            inner._restore(state)
-        raise
-
-
-def seek(inner: EpochIter, epoch: int, step: int) -> None:
-    """Move a wrapped iterator to a step, through any `set_epoch` that its class overrides."""
-    inner._progress.restored = None
-    inner.set_epoch(epoch)
-    if step:
-        inner._seek(epoch, step)
-        inner._progress.taken = True

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
-from ndload._base.workers import Task, Workers
+from ndload._base.threads import Task, Workers
 from ndload.engine.epochs import EpochIter
+from ndload.engine.state import State
 
 AHEAD = 2
 END = object()
@@ -16,11 +17,11 @@ END = object()
 class Feed:
     """One iterator, the thread that advances it, and the batches that it is ahead by."""
 
-    def __init__(self, inner: EpochIter) -> None:
+    def __init__(self, inner: EpochIter[Any]) -> None:
         self.inner, self.pull = inner, _Pull(inner)
         self.workers: Workers | None = None
         self.ahead: deque[Task] = deque()
-        self.state: dict[str, Any] | None = None  # after the last batch delivered, while ahead
+        self.state: State | None = None  # after the last batch delivered, while ahead
 
     def head(self) -> Any:
         """Return the next batch, or END, and leave it in place."""
@@ -33,7 +34,7 @@ class Feed:
             task = self.ahead.popleft()
             self.settle()
             task.outcome()
-        return self.ahead[0].result[0]
+        return self.ahead[0].result.batch
 
     def start(self) -> None:
         if self.workers is not None and self.workers.forked:
@@ -49,7 +50,7 @@ class Feed:
             self.ahead.append(self.workers.submit(self.pull))
 
     def deliver(self) -> None:
-        self.state = self.ahead.popleft().result[1]
+        self.state = self.ahead.popleft().result.state
         self.start()
 
     def stop(self) -> None:
@@ -68,29 +69,44 @@ class Feed:
                 "cannot be resumed. Create it in the child process"
             )
         ahead, self.ahead = self.ahead, deque()
-        if (forked or [task for task in ahead if task.wait()]) and self.state is not None:
+        moved = forked or [task for task in ahead if task.wait()]
+        if moved and self.state is not None:
             self.inner.load_state_dict(self.state)
 
-    def saved(self) -> dict[str, Any]:
+    def run_out(self) -> None:
+        """End the iterator's epoch after the last batch delivered."""
+        self.stop()
+        pulled = self.ahead[0].result if self.ahead else None
+        if pulled is not None and pulled.batch is END:
+            self.state = None  # It is there already, and need not go back.
+        self.settle()
+        self.inner._run_out()
+
+    def saved(self) -> State:
         if self.ahead and self.state is not None:
             return copy.deepcopy(self.state)
         return self.inner.state_dict()
 
 
+class _Pulled(NamedTuple):
+    batch: Any
+    state: State | None  # the iterator's, after that batch
+
+
 class _Pull:
     """The call that a feed's thread repeats. After an error it takes nothing more."""
 
-    def __init__(self, inner: EpochIter) -> None:
+    def __init__(self, inner: EpochIter[Any]) -> None:
         self.inner, self.failed = inner, False
 
-    def __call__(self) -> tuple[Any, dict[str, Any] | None]:
+    def __call__(self) -> _Pulled:
         if self.failed:
-            return END, None
+            return _Pulled(END, None)
         try:
             batch = self.inner.next()
-            return batch, self.inner.state_dict() if self.inner._resumable else None
+            return _Pulled(batch, self.inner.state_dict() if self.inner._resumable else None)
         except StopIteration:
-            return END, None
+            return _Pulled(END, None)
         except BaseException:
             self.failed = True
             raise

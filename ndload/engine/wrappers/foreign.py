@@ -4,34 +4,45 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-from ndload.engine.batch import DataBatch
+from ndload.engine.batch import Batch, DataBatch, Functions, apply
 from ndload.engine.desc import DataDesc, Descriptors
-from ndload.engine.epochs import EpochIter, Functions
-from ndload.engine.state import check_state
-from ndload.engine.wrappers.base import Wrapper, apply
+from ndload.engine.epochs import EpochIter
+from ndload.engine.state import State, check_state
+from ndload.engine.wrappers.base import Wrapper
 
 
-def with_epochs(source: Any) -> EpochIter:
+def with_epochs(source: Iterable[Batch]) -> EpochIter[Batch]:
     """Return `source`, adapted if it does not follow our rules for epochs itself."""
     return source if isinstance(source, EpochIter) else ForeignIter(source)
 
 
-class ForeignIter(Wrapper):
+def without_epochs(it: EpochIter[Batch]) -> Iterable[Batch]:
+    """Return what `with_epochs` was given."""
+    return it._inner if isinstance(it, ForeignIter) else it
+
+
+class _Peeked(NamedTuple):
+    batch: Any
+    state_before: Any
+
+
+class ForeignIter(Wrapper[Batch]):
     """An MXNet-style iterator, which has `reset()`, or anything that a `for` loop accepts.
 
     `len`, `set_epoch`, `state_dict` and `load_state_dict` work if the source has them.
     """
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Iterable[Batch]) -> None:
         if not isinstance(source, Iterable):
             raise TypeError(f"expected an iterable of batches, not {source!r:.80}")
         super().__init__(getattr(source, "batch_size", None))
         self._inner: Any = source
         self._resumable = hasattr(source, "state_dict") and hasattr(source, "load_state_dict")
         self._batches: Iterator[Any] | None = None
-        self._peeked: list[tuple[Any, Any]] = []  # a batch, and the source's state before it
+        self._peeked: _Peeked | None = None
+        self._owed = 0  # batches that were skipped, but that the source has yet to give
         self._first_seen: Descriptors | None = None
         self._fresh = True  # whether the source is at the start of an epoch
 
@@ -50,27 +61,42 @@ class ForeignIter(Wrapper):
             self._first_seen = batch.provide_data, batch.provide_label
         return batch
 
+    def _catch_up(self) -> None:
+        while self._owed:
+            if not self._peeked:
+                self._pull()
+            self._peeked, self._owed = None, self._owed - 1
+
     def _state_now(self) -> Any:
+        self._catch_up()
         if self._peeked:
-            return self._peeked[0][1]
+            return self._peeked.state_before
         return copy.deepcopy(self._inner.state_dict()) if self._resumable else None
 
     def _head(self) -> Any:
+        self._catch_up()
         if not self._peeked:
             state = self._state_now()
-            self._peeked.append((self._pull(), state))
-        return self._peeked[0][0]
+            self._peeked = _Peeked(self._pull(), state)
+        return self._peeked.batch
 
-    def peek(self) -> Any:
-        return copy.deepcopy(self._head())
+    def peek(self) -> Batch:
+        batch: Batch = copy.deepcopy(self._head())
+        return batch
 
     def _advance(self, functions: Functions) -> Any:
+        self._catch_up()
         batch = apply(functions, self._head()) if functions or self._peeked else self._pull()
-        self._peeked = []
+        self._peeked = None
         self._step += 1
         return batch
 
-    def _seek(self, epoch: int, step: int = 0) -> None:
+    def _skip(self, steps: int) -> None:
+        """Only loading them can skip batches, so wait: the epoch may be left first."""
+        self._step += steps
+        self._owed += steps
+
+    def _seek(self, epoch: int) -> None:
         source = self._inner
         if not self._fresh:
             if hasattr(source, "reset"):
@@ -83,12 +109,10 @@ class ForeignIter(Wrapper):
         if hasattr(source, "set_epoch"):
             source.set_epoch(epoch)
         self._place(epoch, 0, fresh=True)
-        for _ in range(step):
-            self._advance(())
 
     def _place(self, epoch: int, step: int, fresh: bool) -> None:
         self._epoch, self._step, self._fresh = epoch, step, fresh
-        self._batches, self._peeked = None, []
+        self._batches, self._peeked, self._owed = None, None, 0
 
     def _require_state(self) -> None:
         if not self._resumable:
@@ -97,7 +121,7 @@ class ForeignIter(Wrapper):
                 "cannot be resumed. An IndexedIter subclass has both"
             )
 
-    def _save(self) -> dict[str, Any]:
+    def _save(self) -> State:
         self._require_state()
         return self._state("iterable", ran_out=self._progress.ran_out, inner=self._state_now())
 
@@ -111,6 +135,12 @@ class ForeignIter(Wrapper):
 
     def _stop(self) -> None:
         pass
+
+    def close(self) -> None:
+        self._current = None  # The source is the user's to close.
+
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # There is no telling where the source keeps its position.
 
     def _describe(self) -> Descriptors:
         source = self._inner

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
 
-from ndload.engine.batch import DataBatch, inherit
+import numpy as np
+
+from ndload.engine.batch import Batch, DataBatch, Functions, apply, inherit
 from ndload.engine.desc import DataDesc, Descriptors
-from ndload.engine.epochs import EpochIter, Functions
-from ndload.engine.state import VERSION, check_state
-from ndload.engine.wrappers.base import Wrapper, apply, seek
+from ndload.engine.epochs import EpochIter
+from ndload.engine.state import VERSION, State, check_state
+from ndload.engine.wrappers.base import Wrapper
 from ndload.engine.wrappers.feed import END, Feed
-from ndload.engine.wrappers.foreign import with_epochs
+from ndload.engine.wrappers.foreign import with_epochs, without_epochs
 
 Renames = Sequence[Mapping[str, str]]
 
 
-class PrefetchingIter(Wrapper):
+class PrefetchingIter(Wrapper[Batch]):
     """Takes batches from one or more iterators in the background, two ahead of the loop.
 
     Args:
@@ -25,20 +27,31 @@ class PrefetchingIter(Wrapper):
             all their data and all their labels, and other attributes from the first that has them.
         rename_data: For each iterator, a dict from its data's names to new ones.
         rename_label: The same for labels.
+
+    Raises:
+        ValueError: During a loop, if joined iterators differ in length or give different samples.
+
+    Example:
+        >>> list(PrefetchingIter(n * n for n in range(4)))
+        [0, 1, 4, 9]
     """
 
-    _inner: EpochIter
+    _inner: EpochIter[Any]
 
     def __init__(
-        self, iters: Any, rename_data: Renames | None = None, rename_label: Renames | None = None
+        self,
+        iters: Iterable[Batch] | Sequence[Iterable[Batch]],
+        rename_data: Renames | None = None,
+        rename_label: Renames | None = None,
     ) -> None:
         several = isinstance(iters, list | tuple) and iters and all(map(_is_source, iters))
-        self.iters = list(iters) if several else [iters]
-        self._inners = inners = [with_epochs(each) for each in self.iters]
+        given: list[Any] = list(iters) if several else [iters]
+        inners = [with_epochs(each) for each in given]
         if len({id(inner._progress) for inner in inners}) < len(inners):
             raise ValueError("the same iterator is given twice, and would split its batches")
-        self._inner = inners[0]
-        super().__init__(self._inner.batch_size)
+        super().__init__(None)
+        self._follow(inners[0])
+        self._maps_on_threads = False
         self._renames = [
             _checked("rename_data", rename_data, len(inners)),
             _checked("rename_label", rename_label, len(inners)),
@@ -48,24 +61,35 @@ class PrefetchingIter(Wrapper):
         self._resumable = all(inner._resumable for inner in inners)
         self._feeds = [Feed(inner) for inner in inners]
         # Wrapping an iterator that is in use carries on from where it is.
-        vars(self._progress).update(vars(inners[0]._progress), restored=None)
-        self._follow_inner()
+        self._progress = copy.copy(inners[0]._progress)
+        self._progress.restored = None
+        self._take_position()
+
+    @property
+    def _inners(self) -> list[EpochIter[Any]]:
+        return [feed.inner for feed in self._feeds]
+
+    @property
+    def iters(self) -> list[Iterable[Any]]:
+        """What it wraps."""
+        return [without_epochs(inner) for inner in self._inners]
 
     def __repr__(self) -> str:
         return f"PrefetchingIter({', '.join(map(repr, self._inners))})"
 
-    def _follow_inner(self) -> None:
+    def _take_position(self) -> None:
         self._epoch, self._step = self._inner.epoch, self._inner._steps_done
 
     def __len__(self) -> int:
         return len(self._inner)
 
-    def peek(self) -> Any:
-        return self._merge(copy.deepcopy(self._heads()))
+    def peek(self) -> Batch:
+        batch: Batch = self._merge(copy.deepcopy(self._heads()))
+        return batch
 
     def close(self) -> None:
-        self._stop()
-        for inner in self._inners:
+        super().close()
+        for inner in self._inners[1:]:
             inner.close()
 
     def _heads(self) -> list[Any]:
@@ -98,6 +122,12 @@ class PrefetchingIter(Wrapper):
             raise TypeError("only iterators that yield DataBatch can be joined or renamed")
         if len({batch.pad for batch in batches}) > 1:
             raise ValueError(f"the iterators' batches differ in pad: {[b.pad for b in batches]}")
+        indices = [batch.index for batch in batches if batch.index is not None]
+        if not all(np.array_equal(index, indices[0]) for index in indices):
+            raise ValueError(
+                f"the iterators give different samples in batch {self._step}, so their rows do "
+                "not belong together. Give them the same batch_size, shuffle, seed and ranks"
+            )
         data, label = self._joined(batches)
         merged = DataBatch(
             [array for batch in batches for array in batch.data],
@@ -139,27 +169,24 @@ class PrefetchingIter(Wrapper):
     def _run_out(self) -> None:
         super()._run_out()
         for feed in self._feeds:
-            feed.state = None  # Each has run out as well, and says so in its own state.
-            feed.settle()
-            feed.inner._run_out()
+            feed.run_out()
 
     def _begin_next_epoch(self) -> None:
+        self._move_each(lambda inner: inner._roll_on())
+
+    def _skip(self, steps: int) -> None:
+        self._move_each(lambda inner: inner._skip(steps))
+
+    def _seek(self, epoch: int) -> None:
+        self._move_each(lambda inner: inner._go_to(epoch))
+
+    def _move_each(self, move: Callable[[EpochIter[Any]], None]) -> None:
         self._settle()
         for inner in self._inners:
-            inner._progress.taken = True  # Going back to the last batch delivered cleared it.
-            inner.reset()
-        self._follow_inner()
+            move(inner)
+        self._take_position()
 
-    def _steps_in(self, epoch: int) -> int:
-        return self._inner._steps_in(epoch)
-
-    def _seek(self, epoch: int, step: int = 0) -> None:
-        self._settle()
-        for inner in self._inners:
-            seek(inner, epoch, step)
-        self._follow_inner()
-
-    def _save(self) -> dict[str, Any]:
+    def _save(self) -> State:
         states = [feed.saved() for feed in self._feeds]
         if len(states) == 1:  # So that a run may resume with or without prefetching.
             return states[0]
@@ -180,17 +207,29 @@ class PrefetchingIter(Wrapper):
                 inner.load_state_dict(own)
             raise
         finally:
-            self._follow_inner()
+            self._take_position()
 
     def _stop(self) -> None:
         for feed in self._feeds:
             feed.stop()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def _settle_for_a_copy(self) -> None:
         if not self._resumable and any(feed.ahead for feed in self._feeds):
-            raise TypeError("cannot pickle a running PrefetchingIter whose iterator cannot resume")
+            raise TypeError(
+                "cannot copy or pickle a running PrefetchingIter whose iterator cannot resume"
+            )
         self._settle()
-        return vars(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._settle_for_a_copy()
+        return super().__getstate__()
+
+    def __copy__(self) -> Self:
+        self._settle_for_a_copy()
+        twin = super().__copy__()
+        others = [copy.copy(inner) for inner in self._inners[1:]]
+        twin._feeds = [Feed(inner) for inner in (twin._inner, *others)]
+        return twin
 
 
 def _is_source(item: Any) -> bool:

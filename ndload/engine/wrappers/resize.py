@@ -2,36 +2,52 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from operator import length_hint
 from typing import Any
 
 from ndload._base.arguments import whole_number
+from ndload.engine.batch import Batch, Functions
 from ndload.engine.desc import Descriptors
-from ndload.engine.epochs import EpochIter, Functions
-from ndload.engine.state import check_state
-from ndload.engine.wrappers.base import Wrapper, next_from, seek
-from ndload.engine.wrappers.foreign import with_epochs
+from ndload.engine.epochs import EpochIter
+from ndload.engine.state import State, check_state
+from ndload.engine.wrappers.base import Wrapper
+from ndload.engine.wrappers.foreign import with_epochs, without_epochs
 
 
-class ResizeIter(Wrapper):
+class ResizeIter(Wrapper[Batch]):
     """Gives `size` batches an epoch, starting `data_iter` again whenever it runs out.
 
-    With `reset_internal`, each epoch begins a new epoch of `data_iter`. Without it, each carries
-    on where the last one stopped. An empty epoch of `data_iter` ends the epoch early.
+    Args:
+        data_iter: Any iterable of batches. If an epoch of it is empty, this one ends early.
+        size: The number of batches in an epoch.
+        reset_internal: Whether each epoch begins a new epoch of `data_iter`. If not, each carries
+            on where the last one stopped.
+
+    Raises:
+        TypeError: If `data_iter` is not iterable, or `size` is no integer.
+
+    Example:
+        >>> import ndload
+        >>> it = ResizeIter(ndload.NDArrayIter([1, 2, 3], batch_size=2), size=3)
+        >>> [batch["data"].tolist() for batch in it]
+        [[1, 2], [3], [1, 2]]
     """
 
-    _inner: EpochIter
+    _inner: EpochIter[Batch]
 
-    def __init__(self, data_iter: Any, size: int, reset_internal: bool = True) -> None:
-        self.data_iter = data_iter
+    def __init__(self, data_iter: Iterable[Batch], size: int, reset_internal: bool = True) -> None:
+        super().__init__(None)
+        self._follow(with_epochs(data_iter))
         self.size = whole_number("size", size)
         self.reset_internal = reset_internal
-        self._inner = inner = with_epochs(data_iter)
-        super().__init__(inner.batch_size)
-        self._in_lockstep, self._resumable = inner._in_lockstep, inner._resumable
-        # An epoch, and the inner epoch and step at its start: the first, and the last worked out.
-        self._origin = self._landmark = 0, inner.epoch, 0
+        self._first_inner_epoch = self._inner.epoch
+        self._inner_at_start: State | None = None  # of this epoch, if that is known
+
+    @property
+    def data_iter(self) -> Iterable[Batch]:
+        """What it wraps."""
+        return without_epochs(self._inner)
 
     def __repr__(self) -> str:
         return f"ResizeIter({self._inner!r}, size={self.size})"
@@ -39,73 +55,74 @@ class ResizeIter(Wrapper):
     def __len__(self) -> int:
         return self.size
 
-    def peek(self) -> Any:
-        return self._from_inner(self._inner.peek)
+    def peek(self) -> Batch:
+        batch: Batch = self._from_inner(self._inner.peek)
+        return batch
 
-    def close(self) -> None:
-        self._inner.close()
+    def _advance(self, functions: Functions) -> Any:
+        batch = self._from_inner(lambda: self._inner._next_mapped(functions))
+        self._step += 1
+        return batch
 
     def _from_inner(self, take: Callable[[], Any]) -> Any:
         if self._step >= self.size:
             raise StopIteration
+        if self._step == 0 and self._resumable:
+            self._inner_at_start = self._inner.state_dict()
         try:
             return take()
         except StopIteration:
-            self._inner._run_out()
-            self._inner.reset()
+            self._inner._roll_on()
             return take()
 
-    def _advance(self, functions: Functions) -> Any:
-        batch = self._from_inner(lambda: next_from(self._inner, functions))
-        self._step += 1
-        return batch
+    def _skip(self, steps: int) -> None:
+        inner = self._inner
+        self._step += steps
+        while steps and length_hint(inner):  # Without a length, there is no telling where to go.
+            if not inner.remaining:
+                inner._roll_on()
+            now = min(steps, inner.remaining)
+            inner._skip(now)
+            steps -= now
 
     def _run_out(self) -> None:
-        super()._run_out()
-        if self.reset_internal:
+        if self.reset_internal and not self._progress.ran_out:
+            # However early an epoch is left, the next one begins at the same place.
+            self._skip(self.remaining)
             self._inner._run_out()
+        super()._run_out()
 
     def _begin_next_epoch(self) -> None:
-        if self.reset_internal and self._step < self.size and length_hint(self._inner):
-            # However early an epoch is left, the next one begins at the same place.
-            seek(self._inner, *self._inner_place(self._epoch + 1, 0))
-        elif self.reset_internal:
-            self._inner._run_out()  # The inner iterator may have been restored and left untouched.
+        self._run_out()
+        if self.reset_internal:
             self._inner.reset()
-        self._epoch, self._step = self._epoch + 1, 0
+        self._epoch, self._step, self._inner_at_start = self._epoch + 1, 0, None
+        self._progress.arrive()
 
-    def _seek(self, epoch: int, step: int = 0) -> None:
-        if (epoch, step) == (self._epoch + 1, 0) and self._step >= self.size:
+    def _seek(self, epoch: int) -> None:
+        """Go where a run without interruptions would be, counting from here if possible.
+
+        Counting from the first epoch is the last resort: steps may have had other sizes then.
+        """
+        if epoch == self._epoch and self._inner_at_start is not None:
+            self._inner.load_state_dict(self._inner_at_start)
+            self._step = 0
+        elif epoch < self._epoch or (epoch == self._epoch and self._step):
+            self._inner._go_to(self._first_inner_epoch)
+            self._epoch, self._step, self._inner_at_start = 0, 0, None
+            self._progress.arrive()
+        while self._epoch < epoch:
+            self._skip(self.remaining)
             self._begin_next_epoch()
-        elif (epoch, step) != (self._epoch, self._step):
-            seek(self._inner, *self._inner_place(epoch, step))
-            self._epoch, self._step = epoch, step
 
-    def _inner_place(self, epoch: int, step: int) -> tuple[int, int]:
-        """Return the inner epoch and step that a run without interruptions would be at."""
-        start = self._landmark if self._landmark[0] <= epoch else self._origin
-        first, inner_epoch, inner_step = start
-        for outer in range(first, epoch + 1):
-            self._landmark = outer, inner_epoch, inner_step
-            inner_step += self.size if outer < epoch else step
-            while inner_step and inner_step > (steps := self._inner._steps_in(inner_epoch)):
-                inner_epoch += 1
-                inner_step = inner_step - steps if self._inner._steps_in(inner_epoch) else 0
-            if self.reset_internal and outer < epoch:
-                inner_epoch, inner_step = inner_epoch + 1, 0
-        return inner_epoch, inner_step
-
-    def _save(self) -> dict[str, Any]:
+    def _save(self) -> State:
         return self._state("ResizeIter", inner=self._inner.state_dict())
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         check_state(state, {"wrapper": "ResizeIter"})
         epoch, step = whole_number("epoch", state["epoch"]), whole_number("step", state["step"])
         self._inner.load_state_dict(state["inner"])
-        self._epoch, self._step = epoch, min(step, self.size)
-
-    def _stop(self) -> None:
-        self._inner._stop()
+        self._epoch, self._step, self._inner_at_start = epoch, min(step, self.size), None
 
     def _examples(self) -> list[Any]:
         return self._inner._examples()
