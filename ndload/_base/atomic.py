@@ -37,6 +37,7 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
     if not os.path.isabs(target):  # The working folder may change before the block ends.
         target = os.path.join(os.getcwd(), target)
     draft = os.path.join(os.path.dirname(target), f".ndload-{os.urandom(8).hex()}.tmp")
+    writer = os.getpid()
     try:
         os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if old else 0o666))
         mode = stat.S_IMODE((old or os.stat(draft)).st_mode)
@@ -47,8 +48,9 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
         os.chmod(draft, mode)
         os.replace(draft, target)
     except BaseException as error:
-        with suppress(OSError):
-            os.unlink(draft)
+        if os.getpid() == writer:  # A forked child that leaves the block must leave the draft.
+            with suppress(OSError):
+                os.unlink(draft)
         if isinstance(error, OSError) and error.errno and error.filename in (draft, None):
             error.filename = os.fspath(path)
         raise

@@ -1,10 +1,9 @@
 """Writing records: the files, and the header of an image record."""
 
-import gc
 import numbers
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
@@ -17,6 +16,8 @@ from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import frame
 from ndload.datasets.recordio.lists import index_line, is_records
 from ndload.text.chunks import Path
+
+HeaderFields = Sequence[Any]  # An IRHeader, or its four fields in a tuple or a list.
 
 HEADER = struct.Struct("<IfQQ")
 PLAIN_LABELS = {int, float, np.int32, np.int64, np.float32, np.float64}
@@ -38,7 +39,7 @@ class RecordWriter:
             raise ValueError(f"{index_path} is for records, not an index. Are the paths swapped?")
         self.path, self.real_path = os.fspath(path), os.path.realpath(path)
         self.size = 0
-        self.offsets: dict[Any, int] = {}
+        self.offsets: dict[Hashable, int] = {}
         self.closed = False
         self._index_path = None if index_path is None else os.path.realpath(index_path)
         with ExitStack() as files:
@@ -51,7 +52,7 @@ class RecordWriter:
             self._files = files.pop_all()
         _open_writers.add(self)
 
-    def write(self, record: bytes, key: Any = None) -> None:
+    def write(self, record: bytes, key: Hashable = None) -> None:
         """Append a record, and list it in the index if it has a key."""
         if self.closed:
             raise ValueError(f"{self.path} is closed, or belongs to the parent of this process")
@@ -83,6 +84,17 @@ class RecordWriter:
             self._replace_pair()
         else:
             self._files.close()
+
+    def disown(self) -> None:
+        """Leave the files to the process that this one was forked from.
+
+        The buffers are copies of that process's, and would be written twice. Closing the
+        descriptors beneath them drops them unwritten.
+        """
+        self.closed = True
+        self._records.raw.close()  # type: ignore[attr-defined]
+        if self._index_path is not None:
+            self._index.raw.close()  # type: ignore[attr-defined]
 
     def _replace_pair(self) -> None:
         """Two files cannot be replaced at once, so a mark warns readers until both have been."""
@@ -140,23 +152,33 @@ def is_being_written(path: Path) -> bool:
 
 
 def _disown_writers() -> None:
-    """Freeing a forked copy would flush its buffers again and delete the parent's drafts."""
-    if _open_writers:
-        kept: list[object] = [*_open_writers]
-        kept.append(kept)
-        gc.freeze()  # A frozen cycle is never freed, not even at exit.
     while _open_writers:
-        _open_writers.pop().closed = True
+        _open_writers.pop().disown()
 
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_disown_writers)
 
 
-def pack(header: Sequence[Any], s: bytes) -> bytes:
-    """Return a record of an `IRHeader` and the body `s`. `flag` is worked out from the label.
+def pack(header: HeaderFields, s: bytes) -> bytes:
+    """Make a record of a header and a body.
 
-    Labels are stored as float32. An integer that this would round is refused.
+    Args:
+        header: An `IRHeader`, or its four fields. `flag` is worked out from the label, which is
+            stored as float32.
+        s: The body, which is usually an encoded image.
+
+    Returns:
+        The record, which `unpack` takes apart.
+
+    Raises:
+        TypeError: The header, the label or the body is of another type.
+        ValueError: float32 would round a label that is an integer, or an id is out of range.
+
+    Example:
+        >>> from ndload.recordio import IRHeader, pack, unpack
+        >>> unpack(pack(IRHeader(flag=0, label=3, id=42, id2=0), b"body"))
+        (IRHeader(flag=0, label=3.0, id=42, id2=0), b'body')
     """
     try:
         _, label, id_, id2 = header

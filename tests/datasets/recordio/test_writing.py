@@ -142,14 +142,33 @@ def test_a_writer_that_is_never_closed(tmp_path):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-def test_a_fork_that_exits_leaves_the_writer_alone(tmp_path):
-    script = """if True:
-        import os, sys, ndload.recordio
-        writer = ndload.recordio.MXRecordIO(sys.argv[1], "w")
-        writer.write(b"a")
+@pytest.mark.parametrize(
+    "child", ["pass", "del writer; gc.collect()", "writer.close()", "raise KeyError", "os._exit(0)"]
+)
+def test_a_fork_that_exits_leaves_the_writer_alone(tmp_path, child):
+    script = f"""if True:
+        import gc, os, ndload.recordio
+        writer = ndload.recordio.MXIndexedRecordIO("a.idx", "a.rec", "w")
+        writer.write_idx(1, b"a")
         if os.fork():
             os.wait()
-            writer.write(b"b")
+            assert not os.path.exists("a.rec")
+            writer.write_idx(2, b"b")
+        else:
+            print(gc.get_freeze_count(), flush=True)
+            {child}
     """
-    subprocess.run([sys.executable, "-c", script, tmp_path / "a.rec"], check=True)
-    assert list(RecordFile(tmp_path / "a.rec")) == [b"a", b"b"]
+    command = [sys.executable, "-c", script]
+    done = subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True)
+    assert (done.stdout, "Exception ignored" in done.stderr) == ("0\n", False)
+    records = RecordFile(tmp_path / "a.rec")
+    assert (list(records), records.keys.tolist()) == ([b"a", b"b"], [1, 2])
+    assert sorted(os.listdir(tmp_path)) == ["a.idx", "a.rec"]
+
+
+def test_a_slip_in_a_shell_does_not_lose_what_was_written(tmp_path):
+    typed = "import ndload\nw = ndload.recordio.MXRecordIO('a.rec', 'w')\nw.write(b'a')\nslip\n"
+    command = [sys.executable, "-i"]
+    done = subprocess.run(command, input=typed, cwd=tmp_path, capture_output=True, text=True)
+    assert "NameError" in done.stderr
+    assert list(RecordFile(tmp_path / "a.rec")) == [b"a"]
