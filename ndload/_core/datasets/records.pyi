@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 _Bytes = TypeVar("_Bytes", bytes, bytearray, memoryview)
 
 HEADER_DTYPE: np.dtype[np.void]
+NO_HEADER: int
 
 class IRHeader(NamedTuple):
     flag: int

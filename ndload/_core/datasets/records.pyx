@@ -7,7 +7,6 @@ writer cuts a record wherever it holds the magic at a multiple of 4, and the rea
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.object cimport PyObject, PyTypeObject
 from cpython.time cimport PyTime_PerfCounterRaw
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
@@ -33,12 +32,10 @@ cdef enum:
     FIRST_PREFETCH = 1024  # Bytes fetched before the record's size is known.
     MOST_PREFETCH = 8192
     WORTH_THE_GIL = 1 << 16  # A shorter copy takes less time than getting the GIL back may.
-    # A system call costs as much as reading a cached record, so quick loops go without most.
+    # Asking for the file's size costs as much as reading a cached record, so a quick loop asks
+    # only this often, in nanoseconds.
     SIZE_CHECK_NS = 30000
-    CACHED_NS = 4000  # A request that takes longer had to go to the disk.
-    ALERT_REQUESTS = 128  # After that, this many are all made,
-    SAMPLED_REQUESTS = 32  # and then one in this many.
-    FIRST_REQUEST = 4096  # Bytes asked for before the record's size is known.
+    WORTH_A_REQUEST = 1 << 14  # A smaller record comes from the disk with its first page.
 
 cdef enum Fault:
     SOUND, PAST_END, NO_RECORD, CUT, BROKEN_CHAIN
@@ -54,11 +51,18 @@ cdef struct Header:
     uint64_t id2
 
 IRHeader = namedtuple("IRHeader", "flag label id id2", module="ndload.recordio")
-IRHeader.__doc__ = "The start of an image record. `flag` is 0, or the length of a vector `label`."
+IRHeader.__doc__ = """The start of an image record.
+
+Attributes:
+    flag: 0, or the length of a vector `label`. `pack` works it out by itself.
+    label: A number or a vector of numbers, stored as float32.
+    id: An integer from 0 to 2**64-1, which is usually the record's key.
+    id2: Another such integer, for any use.
+"""
 
 HEADER_DTYPE = np.dtype([("flag", "u4"), ("label", "f4"), ("id", "u8"), ("id2", "u8")])
+NO_HEADER = 0xFFFFFFFF  # The `flag` that `Reader.headers` gives for a record that has none.
 
-cdef object header_type = IRHeader
 cdef int64_t PAGE_SIZE = mmap.PAGESIZE
 # Elsewhere this advice is missing, or waits for the disk.
 cdef object WILL_NEED = mmap.MADV_WILLNEED if sys.platform == "linux" else None
@@ -129,8 +133,7 @@ cdef class Reader:
     cdef const uint8_t *start
     cdef readonly object source
     cdef object mapping
-    # These only decide when to make system calls, so threads may race on them.
-    cdef int64_t checked_at, read_to, cached_requests
+    cdef int64_t checked_at  # It only times a system call, so threads may race on it.
     cdef readonly int64_t size
     cdef readonly str name
 
@@ -177,15 +180,8 @@ cdef class Reader:
 
         Left to itself, the system reads up to megabytes around each page that a random read misses.
         """
-        if self.mapping is None or WILL_NEED is None or not 0 <= offset < self.size:
-            return
-        self.cached_requests += 1
-        if self.cached_requests > ALERT_REQUESTS and self.cached_requests % SAMPLED_REQUESTS:
-            return
-        cdef int64_t began = PyTime_PerfCounterRaw()
-        self.mapping.madvise(WILL_NEED, offset - offset % PAGE_SIZE, size + offset % PAGE_SIZE)
-        if PyTime_PerfCounterRaw() - began > CACHED_NS:
-            self.cached_requests = 0
+        if self.mapping is not None and WILL_NEED is not None and 0 <= offset < self.size:
+            self.mapping.madvise(WILL_NEED, offset - offset % PAGE_SIZE, size + offset % PAGE_SIZE)
 
     def end(self, int64_t offset, key=None):
         """Check the record at `offset`, and return the offset of the next."""
@@ -201,13 +197,9 @@ cdef class Reader:
         # Records of a few kilobytes are too short for the processor's own prefetcher.
         prefetch_span(self.start, offset, 0, FIRST_PREFETCH)
         self.check_size(offset, key)
-        cdef bint jumped = offset != self.read_to  # Reading in order is best left to the system.
-        if jumped:
-            self.request(offset, FIRST_REQUEST)
         self.fail_if(parse(self.start, self.size, offset, &extent, NULL, 0), offset, key)
-        if jumped and extent.end - offset > FIRST_REQUEST:
+        if extent.size > WORTH_A_REQUEST:
             self.request(offset, extent.end - offset)
-        self.read_to = extent.end
         cdef int64_t size = extent.size
         prefetch_span(self.start, offset, FIRST_PREFETCH, min(size + 8, MOST_PREFETCH))
         record = PyBytes_FromStringAndSize(NULL, size)
@@ -241,7 +233,7 @@ cdef class Reader:
         return result[:count], offset
 
     def headers(self, const int64_t[::1] offsets not None):
-        """Return each record's header. A short or unsound record gives one of all 1 bits."""
+        """Return each record's header. A short or unsound record's flag is NO_HEADER."""
         cdef Extent extent
         cdef Py_ssize_t i
         cdef uint8_t *out
@@ -273,10 +265,11 @@ cdef int64_t put_record(uint8_t *out, int64_t room, const uint8_t *data,
     cdef uint32_t cuts = 0
     for i in range(size // 4):  # This loop vectorises, and nearly always spares us the next.
         cuts += word_at(data + 4 * i) == MAGIC
-    for i in range(0, size - 3 if cuts else 0, 4):
-        if word_at(data + i) == MAGIC:
-            at = put_part(out, room, at, MIDDLE if begin else FIRST, data + begin, i - begin)
-            begin = i + 4
+    if cuts:
+        for i in range(0, size - 3, 4):
+            if word_at(data + i) == MAGIC:
+                at = put_part(out, room, at, MIDDLE if begin else FIRST, data + begin, i - begin)
+                begin = i + 4
     return put_part(out, room, at, LAST if begin else WHOLE, data + begin, size - begin)
 
 
@@ -304,7 +297,14 @@ def frame(record):
 def unpack(s):
     """Split a record into its `IRHeader` and its body.
 
-    The label is a float, or a float32 array if `flag` is above 0.
+    Args:
+        s: A record that `pack` made.
+
+    Returns:
+        The header and the body. The label is a float, or a float32 array if `flag` is above 0.
+
+    Raises:
+        FormatError: The record is too short to have a header.
     """
     cdef Py_buffer view
     cdef Header header
@@ -322,6 +322,4 @@ def unpack(s):
         label = np.frombuffer(s, np.float32, header.flag, HEADER_SIZE).copy()
     else:
         label = header.label
-    cdef tuple arguments = ((header.flag, label, header.id, header.id2),)
-    # Calling IRHeader would run its __new__, which is Python code.
-    return (<PyTypeObject *>tuple).tp_new(header_type, <PyObject *>arguments, NULL), s[body:]
+    return IRHeader(header.flag, label, header.id, header.id2), s[body:]
