@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import operator
 import os
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndload._core.base.errors import FormatError
-from ndload._core.datasets.records import IRHeader, unpack
+from ndload._core.datasets.records import NO_HEADER, IRHeader, unpack
 from ndload.datasets.recordio.index import find_index, open_index, open_reader, rebuild_index
 from ndload.datasets.recordio.writer import check_finished
 from ndload.text.chunks import Path
@@ -17,15 +18,35 @@ from ndload.text.chunks import Path
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-MAX_REQUEST = 1 << 20
+    from ndload.datasets.recordio.index import Keys
+
+MAX_REQUEST = 1 << 20  # A larger gap between two offsets may hold records that are not listed.
+USUAL_REQUEST = 1 << 17  # For a record of unknown size: enough for most photographs.
 
 
 class RecordFile:
     """The records of a .rec file, as a sequence of bytes in the order of its index.
 
-    `index` is the path of an .idx file, which may list only some of the records. Left out, it is
-    the .idx beside the file, or is rebuilt in memory if there is none. A RecordFile can be shared
-    by threads, used after a fork and pickled.
+    It can be shared by threads, used after a fork and pickled.
+
+    Args:
+        path: The file.
+        index: An .idx file, which may list only some of the records. By default it is the one
+            beside the file, or is rebuilt in memory if there is none.
+
+    Raises:
+        FormatError: The file is damaged, or the index does not fit it. Opening checks a sample of
+            the records, and each read checks its own.
+        ValueError: The file is a pipe, or this process is still writing it.
+
+    Example:
+        >>> from ndload.recordio import MXIndexedRecordIO, RecordFile
+        >>> with MXIndexedRecordIO("words.idx", "words.rec", "w") as writer:
+        ...     writer.write_idx(7, b"seven")
+        ...     writer.write_idx(3, b"three")
+        >>> records = RecordFile("words.rec")
+        >>> records[0], records.read(3)
+        (b'seven', b'three')
     """
 
     def __init__(self, path: Path, index: Path | None = None) -> None:
@@ -39,7 +60,7 @@ class RecordFile:
             self._index = open_index(self._reader, listed, whole=index is None)
 
     @property
-    def keys(self) -> NDArray[Any]:
+    def keys(self) -> Keys:
         """The key of each record: int64, or `str` objects if any key is not an integer."""
         return self._index.keys
 
@@ -52,29 +73,27 @@ class RecordFile:
         return len(self._index.offsets)
 
     def __getitem__(self, position: int) -> bytes:
-        index = self._index
         try:
-            offset: object = index.offset_at[position]
+            offset = self._index.offset_at[operator.index(position)]
         except IndexError:
             raise IndexError(f"no record {position}: {self.path} has {len(self)}") from None
-        except TypeError:
-            offset = None
-        if type(offset) is not int:
-            raise TypeError(f"records are read one at a time, by an integer, not {position!r:.60}")
-        return self._reader.read(offset, index.key_at[position])[0]
+        return self._reader.read(offset, self._index.key_at[position])[0]
 
     def __iter__(self) -> Iterator[bytes]:
-        read = self._reader.read
-        for offset, key in zip(self._index.offset_at, self._index.key_at, strict=True):
-            yield read(offset, key)[0]
+        return map(self.__getitem__, range(len(self)))
 
-    def read(self, key: Any) -> bytes:
-        """Return the record that has `key`. Raises KeyError if there is none."""
-        return self._reader.read(self._index.table.offset(key), key)[0]
+    def read(self, key: Hashable) -> bytes:
+        """Return the record that has `key`.
 
-    def position(self, key: Any) -> int:
-        """Return the position of the record that has `key`. Raises KeyError if there is none."""
-        return self._index.table.position(key)
+        Raises:
+            KeyError: No record has it.
+            FormatError: Several have it, or the record is damaged.
+        """
+        return self._reader.read(self._index.offset(key), key)[0]
+
+    def position(self, key: Hashable) -> int:
+        """Return the position of the record that has `key`. Raises as `read` does."""
+        return self._index.position(key)
 
     def unpack(self, position: int) -> tuple[IRHeader, memoryview]:
         """Like `unpack(self[position])`, but with one copy less, and errors name the record."""
@@ -86,19 +105,18 @@ class RecordFile:
 
     def request(self, positions: Iterable[int]) -> None:
         """Start reading these records from the disk, all at once, if they are not cached."""
-        offset_at, request = self._index.offset_at, self._reader.request
-        count, previous = len(offset_at), -2
+        offset_at = self._index.offset_at
         for position in positions:
-            if position != previous + 1:  # Reading in order is best left to the system.
-                # The next offset ends the record, unless the index skips about in the file.
-                size = offset_at[(position + 1) % count] - offset_at[position]
-                request(offset_at[position], size if 0 < size < MAX_REQUEST else MAX_REQUEST // 8)
-            previous = position
+            # The next offset ends the record, unless the index skips about in the file.
+            size = offset_at[(position + 1) % len(offset_at)] - offset_at[position]
+            self._reader.request(
+                offset_at[position], size if 0 < size < MAX_REQUEST else USUAL_REQUEST
+            )
 
     def headers(self, positions: NDArray[np.int64] | slice) -> NDArray[np.void]:
         """Return the `flag`, scalar `label`, `id` and `id2` of many records, as one array."""
         headers = self._reader.headers(np.ascontiguousarray(self.offsets[positions]))
-        unsound = headers["flag"] == 2**32 - 1
+        unsound = headers["flag"] == NO_HEADER
         if unsound.any():
             self.unpack(int(np.arange(len(self))[positions][unsound][0]))  # Raises, and says why.
         return headers

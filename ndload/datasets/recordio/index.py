@@ -5,14 +5,15 @@ from __future__ import annotations
 import copyreg
 import mmap
 import os
-from collections.abc import Callable
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._base.lazy import lazy
 from ndload._base.mapped import by_path, map_file
 from ndload._core.base.errors import FormatError
-from ndload._core.datasets.record_keys import KeyTable
 from ndload._core.datasets.records import Reader
 from ndload.datasets.recordio.lists import read_index
 from ndload.datasets.recordio.writer import is_being_written
@@ -21,23 +22,60 @@ from ndload.text.chunks import Path
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    Keys = NDArray[Any]  # Of int64, or of objects.
+
 PROBES = 16  # How many of an index's records are checked when it is opened.
 SCAN_STEP = 4096  # Records between chances to show progress, or to be interrupted.
 
 
 class RecordIndex:
-    """The keys and offsets of records. `table` finds a key among them."""
+    """The keys and offsets of records. `name` is that of the file which lists them."""
 
-    def __init__(self, keys: NDArray[Any], offsets: NDArray[np.int64], name: str) -> None:
+    def __init__(self, keys: Keys, offsets: NDArray[np.int64], name: str) -> None:
         keys.flags.writeable = offsets.flags.writeable = False
         self.keys, self.offsets, self.name = keys, offsets, name
-        # Indexing a memoryview gives a Python int, at a third of the cost of indexing the array.
-        self.offset_at = offsets.data
-        self.key_at: Any = keys if keys.dtype == object else keys.data
-        self.table = KeyTable(keys, offsets, name)
+        self.key_at = _items(keys)
+        self.offset_at: Sequence[int] = _items(offsets)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    @lazy
+    def _sorted(self) -> tuple[Sequence[Any], Sequence[int], set[Hashable]]:
+        """The keys in order, the position of each, and those that are there more than once.
+
+        A dict would take six times the memory.
+        """
+        if (self.keys[1:] > self.keys[:-1]).all():
+            return self.key_at, range(len(self.keys)), set()
+        order = np.argsort(self.keys)
+        keys = self.keys[order]
+        return _items(keys), _items(order), set(keys[1:][keys[1:] == keys[:-1]].tolist())
+
+    def position(self, key: Any) -> int:
+        """Raises KeyError if `key` is absent, and FormatError if it is there twice."""
+        keys, positions, repeated = self._sorted
+        if key in repeated:
+            raise FormatError(f"{self.name}: the key {key!r} is there more than once")
+        try:
+            if isinstance(key, int) and 0 <= key < len(keys) and keys[key] == key:
+                return positions[key]  # Most files count their keys from 0.
+            # NumPy's searchsorted would convert all the keys, to find one of another type.
+            rank = bisect_left(keys, key)
+            if keys[rank] == key:
+                return positions[rank]
+        except (TypeError, IndexError):  # The key is of another kind, or above them all.
+            pass
+        raise KeyError(f"{self.name} has no record with the key {key!r}")
+
+    def offset(self, key: Hashable) -> int:
+        """Return the offset of the record that has `key`."""
+        return self.offset_at[self.position(key)]
+
+    def __reduce__(self) -> tuple[type[RecordIndex], tuple[object, ...]]:
         return RecordIndex, (self.keys, self.offsets, self.name)
+
+
+def _items(array: Keys) -> Sequence[Any]:
+    """A view whose items are Python's own numbers, which are quicker to take and to compare."""
+    return array.tolist() if array.dtype == object else array.data
 
 
 def open_reader(path: Path) -> Reader:
@@ -52,7 +90,8 @@ def open_reader(path: Path) -> Reader:
 
 
 def _reader_of(data: NDArray[np.uint8], name: str) -> Reader:
-    owner: Any = data
+    """A reader of `data`, and of the mmap at the end of its chain of views."""
+    owner: object = data
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return Reader(data, name, owner if isinstance(owner, mmap.mmap) else None)
@@ -80,11 +119,9 @@ def open_index(reader: Reader, path: Path, *, whole: bool) -> RecordIndex:
     index = RecordIndex(*read_index(path), os.fspath(path))
     count, start, end = len(index.offsets), 0, 0
     if count:
-        # In writing order the last offset is the highest. argmax would copy a read-only array.
-        start, highest = int(index.offsets.min()), int(index.offsets.max())
-        last = count - 1
-        if index.offset_at[last] != highest:
-            last = int(np.flatnonzero(index.offsets == highest)[0])
+        start = int(index.offsets.min())
+        # argmax would copy a read-only array.
+        last = int(np.flatnonzero(index.offsets == index.offsets.max())[0])
         for position in [*range(0, count, count // PROBES + 1), count - 1, last]:
             end = reader.end(index.offset_at[position], index.key_at[position])
     if whole and (start, end) != (0, reader.size):
