@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,7 @@ import numpy as np
 from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader, unpack
-from ndload.datasets.recordio.writer import pack
+from ndload.datasets.recordio.writer import HeaderFields, pack
 from ndload.images.headers import (
     JPEG_END,
     Encoded,
@@ -116,6 +116,12 @@ def resize(image: Image, height: int, width: int, method: int) -> Image:
     return resized.reshape(height, width, -1)
 
 
+def with_border(image: Image, size: int, shade: int) -> Image:
+    """Put an HWC image inside a border of `size` pixels."""
+    cv2, sides = opencv(), (size, size, size, size)
+    return np.atleast_3d(cv2.copyMakeBorder(image, *sides, cv2.BORDER_CONSTANT, value=[shade] * 3))
+
+
 def with_shorter_edge(height: int, width: int, edge: int) -> tuple[int, int]:
     """Scale a size so that its shorter edge is `edge`."""
     shorter = min(height, width)
@@ -159,15 +165,46 @@ def encode_bgr(image: Image, quality: int, extension: str) -> bytes:
     return bytes(encoded)
 
 
-def pack_img(header: Sequence[Any], img: Image, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
-    """Return a record of `header` and an encoded image, which is given in **BGR** order."""
+def pack_img(header: HeaderFields, img: Image, quality: int = 95, img_fmt: str = ".jpg") -> bytes:
+    """Encode an image, and make a record of it.
+
+    Args:
+        header: An `IRHeader`, as for `pack`.
+        img: An array of shape (height, width, 3) in **BGR** order, or (height, width) for grey.
+        quality: From 1 to 100 for JPEG and WebP. For PNG it is the compression level, up to 9.
+        img_fmt: The format's extension, such as ".jpg" or ".png".
+
+    Returns:
+        The record.
+
+    Raises:
+        TypeError: `img` is not an array, or `header` is not a header.
+        ValueError: The format cannot hold the array, or its values are floats of 0 to 1.
+
+    Example:
+        >>> import numpy as np
+        >>> from ndload.recordio import IRHeader, pack_img, unpack_img
+        >>> record = pack_img(IRHeader(0, 3, 42, 0), np.zeros((48, 64, 3), np.uint8))
+        >>> header, bgr = unpack_img(record)
+        >>> header.label, bgr.shape
+        (3.0, (48, 64, 3))
+    """
     return pack(header, encode_bgr(img, quality, img_fmt))
 
 
 def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Image]:
-    """Return the header and the **BGR** image of a record.
+    """Split a record into its header and its decoded image.
 
-    `iscolor` is -1 for the channels as stored, 0 for grey and 1 for colour.
+    Args:
+        s: A record that `pack_img` made.
+        iscolor: One of OpenCV's `IMREAD` flags: -1 for the pixels as they are stored, 0 for
+            upright grey, 1 for upright colour, and 129 for colour that is not turned upright.
+
+    Returns:
+        The `IRHeader`, and the image in **BGR** order.
+
+    Raises:
+        FormatError: The record holds no image, or one that is damaged or too large.
     """
     header, body = unpack(memoryview(s))
     kind, height, width, _ = read_header(body)

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ndload._core.images.pixels import with_border
-from ndload.images.codec import resize, with_shorter_edge
+from ndload.images.codec import resize, with_border, with_shorter_edge
 
 if TYPE_CHECKING:
     from ndload.images.codec import Image

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndload._base.arguments import whole_number
+from ndload._base.casts import cast_scalar
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader
 from ndload.datasets.recordio.lists import read_image_list
@@ -33,9 +34,12 @@ class Labels:
         pad_value: float | None,
     ) -> None:
         self._images, self._list_path, self.pad_value = images, list_path, pad_value
-        if list_path:
-            if pad_value is not None:
+        if pad_value is not None:
+            if list_path:
                 raise ValueError("label_pad_value pads the records' own labels, not a list's")
+            for dtype in np.dtype(np.float32), images.label_dtype:  # It is cast with the labels.
+                cast_scalar(pad_value, dtype, "label_pad_value")
+        if list_path:
             ids, labels, _ = read_image_list(list_path)
             if width is not None and not 0 < width <= labels.shape[1]:
                 raise ValueError(f"label_width is {width}, but {list_path} has {labels.shape[1]}")

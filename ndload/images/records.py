@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from ndload._base.casts import cast
+from ndload._base.lazy import lazy
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader
 from ndload.datasets.recordio.file import RecordFile
@@ -21,15 +21,39 @@ if TYPE_CHECKING:
 
     from ndload.images.codec import Image
 
-LABEL_SCAN_STEP = 1 << 16
+LABEL_SCAN_STEP = 1 << 16  # Headers that are in memory at a time.
+MAX_KEY = 2**62  # Leaves room in int64 for float32's rounding.
 
 
 class ImageRecords:
     """A sequence of (RGB uint8 array, label), which any loader can use as a data set.
 
-    A label is a float32 or a float32 vector, or of `label_dtype` if that is given. A file in the
-    InsightFace layout yields only its images, each with its identity as an int64. `transform` is
-    applied to each image. `index` is as for `RecordFile`.
+    An image is upright, and has the shape (height, width, 3). A label is a number or a vector.
+    A face data set in the InsightFace layout yields only its images, each with its identity.
+
+    Args:
+        path: A .rec file of images.
+        index: Its index, as for `RecordFile`.
+        transform: Takes each image, and returns what is yielded in its place.
+        label_dtype: The labels' dtype. By default float32, as stored, or int64 for faces.
+
+    Attributes:
+        records: The `RecordFile` that is read.
+        is_faces: Whether the layout is InsightFace's.
+
+    Raises:
+        FormatError: The file is damaged. A bad image, or a label that `label_dtype` cannot hold,
+            raises when it is read, with the record's key and offset.
+        TypeError: `label_dtype` is not an integer or a float.
+
+    Example:
+        >>> import numpy as np
+        >>> from ndload import recordio
+        >>> with recordio.MXRecordIO("photos.rec", "w") as writer:
+        ...     writer.write(recordio.pack_img((0, 3, 0, 0), np.zeros((48, 64, 3), np.uint8)))
+        >>> rgb, label = recordio.ImageRecords("photos.rec", label_dtype="int64")[0]
+        >>> rgb.shape, int(label)
+        ((48, 64, 3), 3)
     """
 
     def __init__(
@@ -37,7 +61,7 @@ class ImageRecords:
         path: Path,
         index: Path | None = None,
         *,
-        transform: Callable[[Image], Any] | None = None,
+        transform: Callable[[Image], object] | None = None,
         label_dtype: DTypeLike | None = None,
     ) -> None:
         self.records = RecordFile(path, index)
@@ -57,7 +81,7 @@ class ImageRecords:
     def __len__(self) -> int:
         return len(self.records if self._positions is None else self._positions)
 
-    def __getitem__(self, sample: int) -> tuple[Any, Any]:
+    def __getitem__(self, sample: int) -> tuple[Any, np.generic | NDArray[np.generic]]:
         if not -len(self) <= operator.index(sample) < len(self):
             raise IndexError(f"no image {sample}: {self.records.path} has {len(self)}")
         position = self.positions(operator.index(sample))
@@ -69,7 +93,11 @@ class ImageRecords:
     def __repr__(self) -> str:
         return f"<ImageRecords {self.records.path!r}: {len(self)} images>"
 
-    def positions(self, samples: Any) -> Any:
+    @overload
+    def positions(self, samples: int) -> int: ...
+    @overload
+    def positions(self, samples: NDArray[np.int64]) -> NDArray[np.int64]: ...
+    def positions(self, samples: int | NDArray[np.int64]) -> int | NDArray[np.int64]:
         """Return the position in `records` of a sample, or of each in an array."""
         return samples if self._positions is None else self._positions[samples]
 
@@ -84,7 +112,9 @@ class ImageRecords:
         """Return the label in a header, which for a face is its identity alone."""
         return header.label[0] if self.is_faces and header.flag else header.label
 
-    def cast_labels(self, labels: NDArray[Any], positions: Any) -> NDArray[Any]:
+    def cast_labels(
+        self, labels: NDArray[np.floating], positions: list[int]
+    ) -> NDArray[np.generic]:
         """Return these records' labels as `label_dtype`. Only a fraction may be rounded."""
 
         def place(position: tuple[int, ...]) -> str:
@@ -95,7 +125,7 @@ class ImageRecords:
         except ValueError as error:
             raise FormatError(f"{error}; pass another label_dtype") from None
 
-    @cached_property
+    @lazy
     def num_classes(self) -> int | None:
         """One more than the highest label, or None if the labels are not class numbers.
 
@@ -136,11 +166,11 @@ def _first_identity_key(records: RecordFile) -> int | None:
     if not len(zeros):
         return None
     header, body = records.unpack(int(zeros[0]))
-    if len(body) or header.flag < 2 or not 1 <= header.label[0] <= header.label[1] < 2**62:
+    if len(body) or header.flag < 2 or not 1 <= header.label[0] <= header.label[1] < MAX_KEY:
         return None
     stored = int(header.label[0])
     # float32 rounds A above 2**24. The true A is the first key near it that has no body.
-    error = int(np.spacing(header.label[0])) // 2 if stored >= 2**24 else 0
+    error = int(np.spacing(header.label[0])) // 2
     near = np.flatnonzero((keys >= stored - error) & (keys < stored + error))
     empty = [keys[each] for each in near.tolist() if not len(records.unpack(each)[1])]
     return int(min(empty, default=stored + error))

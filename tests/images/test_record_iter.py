@@ -240,6 +240,7 @@ def test_a_bad_image_reaches_the_loop(write, picture, encode):
         ({"mean_r": 0.485, "std_r": 0.229, "scale": 1 / 255}, "scale of 0 to 1.*by 255"),
         ({"mean_r": 0.5, "mean_g": 0.5, "mean_b": 0.5, "std_r": 0.5}, "scale of 0 to 1"),
         ({"data_shape": (1, 4, 4), "mean_r": 0.1307, "std_r": 0.3081}, "scale of 0 to 1"),
+        ({"label_pad_value": -1, "label_dtype": "uint8"}, "label_pad_value is -1"),
         ({"label_pad_value": -1, "path_imglist": "a.lst"}, "not a list's"),
         ({"layout": "CHW"}, "layout"),
         ({"inter_method": 7}, "inter_method"),

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Any, final
+from typing import final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,8 +9,10 @@ MAX_CROPS: int
 @final
 class Canvas:
     def __new__(
-        cls, batch: NDArray[Any], means: Sequence[float], gains: Sequence[float], planar: bool
+        cls,
+        batch: NDArray[np.generic],
+        means: Sequence[float],
+        gains: Sequence[float],
+        planar: bool,
     ) -> Canvas: ...
     def add(self, crops: list[tuple[NDArray[np.uint8], int, int, bool]]) -> None: ...
-
-def with_border(image: NDArray[np.uint8], size: int, value: int) -> NDArray[np.uint8]: ...

@@ -2,7 +2,7 @@
 
 cimport cython
 from libc.stdint cimport int32_t, uint8_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
 import numpy as np
 
@@ -46,7 +46,8 @@ cdef void fill_planes(Crop crop, const float *means, const float *gains, value_t
                       Py_ssize_t height, Py_ssize_t width) noexcept nogil:
     """RGB to NCHW. Pixels are staged as words, which vectorises."""
     cdef int32_t[RUN] words
-    cdef Py_ssize_t x, y, run, start, count, last, plane = height * width, mirrored = crop.step < 0
+    cdef Py_ssize_t x, y, run, start, count, plane = height * width
+    cdef Py_ssize_t first, highest
     cdef const uint8_t *pixel
     cdef const uint8_t *source
     cdef value_t *red
@@ -61,11 +62,14 @@ cdef void fill_planes(Crop crop, const float *means, const float *gains, value_t
             count = min(RUN, width - start)
             pixel = crop.corner + y * crop.row_stride + start * crop.step
             # A word is a byte longer than a pixel, so the one at the highest address is read apart.
-            last = 0 if mirrored else count - 1
-            for x in range(mirrored, count - 1 + mirrored):
+            if crop.step < 0:
+                first, highest = 1, 0
+            else:
+                first, highest = 0, count - 1
+            for x in range(first, first + count - 1):
                 memcpy(&words[x], pixel + x * crop.step, 4)
-            source = pixel + last * crop.step
-            words[last] = source[0] | source[1] << 8 | source[2] << 16
+            source = pixel + highest * crop.step
+            words[highest] = source[0] | source[1] << 8 | source[2] << 16
             red = out + y * width + start
             green, blue = red + plane, red + 2 * plane
             for x in range(count):
@@ -92,7 +96,7 @@ cdef class Canvas:
     cdef bint planar, floats
 
     def __cinit__(self, batch, means, gains, bint planar):
-        cdef Py_ssize_t i
+        cdef Py_ssize_t i, shade
         if planar:
             _, self.channels, self.height, self.width = batch.shape
         else:
@@ -103,8 +107,8 @@ cdef class Canvas:
             raise ValueError(f"cannot fill a batch of {batch.dtype} {batch.shape}")
         for i in range(self.channels):
             self.means[i], self.gains[i] = means[i], gains[i]
-        for i in range(256 * self.channels):
-            self.table[i] = (<float>(i & 255) - self.means[i >> 8]) * self.gains[i >> 8]
+            for shade in range(256):
+                self.table[256 * i + shade] = (<float>shade - self.means[i]) * self.gains[i]
         size = self.height * self.width * self.channels
         self.rows = batch.reshape(len(batch), size).view(np.uint8)
 
@@ -134,19 +138,6 @@ cdef class Canvas:
                     fill(self, located[i], <float *>&self.rows[first + i, 0])
                 else:
                     fill(self, located[i], &self.rows[first + i, 0])
-
-
-def with_border(const uint8_t[:, :, ::1] image not None, Py_ssize_t size, uint8_t value):
-    """Return an HWC image inside a border. NumPy would give up the GIL twice for this."""
-    cdef Py_ssize_t y, height = image.shape[0], width = image.shape[1], channels = image.shape[2]
-    if size < 0 or not height * width * channels:
-        raise ValueError(f"cannot put a border of {size} around an image of {width}x{height}")
-    result = np.empty((height + 2 * size, width + 2 * size, channels), np.uint8)
-    cdef uint8_t[:, :, ::1] out = result
-    memset(&out[0, 0, 0], value, out.shape[0] * out.shape[1] * channels)
-    for y in range(height):
-        memcpy(&out[y + size, size, 0], &image[y, 0, 0], width * channels)
-    return result
 
 
 cdef void fill(Canvas canvas, Crop crop, value_t *out) noexcept nogil:
