@@ -56,7 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     check.set_defaults(run=_check)
 
     arrays.add_commands(commands)
-    records.add_commands(commands)
+    records.add_commands(commands.add_parser)
     return parser
 
 

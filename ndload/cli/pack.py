@@ -6,8 +6,9 @@ import argparse
 import os
 import signal
 import stat
+from collections.abc import Callable
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ndload._base.atomic import atomic_write
 from ndload._base.threads import map_in_threads
@@ -21,9 +22,18 @@ from ndload.datasets.recordio.lists import read_image_list
 from ndload.datasets.recordio.writer import RecordWriter, pack
 from ndload.images import codec
 
-EXTENSIONS = tuple(
-    f".{name}"
-    for name in ["jpg", "jpeg", "jfif", "png", "webp", "bmp", "gif", "tif", "tiff", "ppm", "pgm"]
+EXTENSIONS = (
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".png",
+    ".webp",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
 )
 IMAGES_PER_TASK = 16
 INTERRUPTS = signal.SIGINT, signal.SIGTERM
@@ -34,13 +44,13 @@ class Item(NamedTuple):
     """One image to pack."""
 
     key: int
-    label: Any
+    label: float | list[float]
     path: str
 
 
-def add_command(commands: Any) -> None:
+def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     """Add `pack`."""
-    parser = commands.add_parser("pack", help="pack images into a .rec file and its .idx")
+    parser = add_parser("pack", help="pack images into a .rec file and its .idx")
     parser.add_argument("source", metavar="SOURCE", help="a folder of class folders, or a .lst")
     parser.add_argument("target", metavar="OUT.rec")
     parser.add_argument("--root", help="where a .lst's paths start (default: its own folder)")

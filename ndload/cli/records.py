@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import os
+import shutil
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from ndload._base.atomic import atomic_write
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
-from ndload._core.datasets.records import Reader
+from ndload._core.datasets.records import NO_HEADER, Reader
 from ndload.cli import output, pack, unpack
 from ndload.datasets.recordio.file import RecordFile
 from ndload.datasets.recordio.index import (
@@ -33,11 +34,11 @@ SAMPLES = 16  # How many records are looked at to tell what a file holds.
 IMAGES_PER_TASK = 64
 
 
-def add_commands(commands: Any) -> None:
+def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     """Add `pack`, `unpack` and `index`."""
-    pack.add_command(commands)
-    unpack.add_command(commands)
-    parser = commands.add_parser("index", help="rebuild the .idx of a .rec file")
+    pack.add_command(add_parser)
+    unpack.add_command(add_parser)
+    parser = add_parser("index", help="rebuild the .idx of a .rec file")
     parser.add_argument("file", metavar="FILE.rec")
     parser.add_argument("-o", "--output", metavar="FILE.idx", help="default: beside the file")
     parser.add_argument("--ids", action="store_true", help="use the records' ids as their keys")
@@ -47,7 +48,7 @@ def add_commands(commands: Any) -> None:
 def inspect(path: str, as_json: bool) -> None:
     """Print what a file holds, from its index and a few of its records."""
     records = RecordFile(path)
-    facts: dict[str, Any] = {"format": "RecordIO", "bytes": os.path.getsize(path)}
+    facts: dict[str, object] = {"format": "RecordIO", "bytes": os.path.getsize(path)}
     facts |= {"index": find_index(path), "records": len(records)}
     if len(records):
         facts["keys"] = "text"
@@ -84,8 +85,8 @@ def check(path: str) -> None:
                 images.decode(position, images.records.unpack(position)[1], decoder)
             return len(samples)
 
-        every = range(len(images))
-        tasks = (every[start : start + IMAGES_PER_TASK] for start in every[::IMAGES_PER_TASK])
+        every, starts = range(len(images)), range(0, len(images), IMAGES_PER_TASK)
+        tasks = (every[start : start + IMAGES_PER_TASK] for start in starts)
         with output.progress("decoding", len(images), " images") as bar:
             for done in map_in_threads(decode, tasks):
                 bar.update(done)
@@ -104,7 +105,7 @@ def _index(arguments: argparse.Namespace) -> None:
     if arguments.ids:
         headers = reader.headers(found.offsets)
         keys = headers["id"]
-        if (headers["flag"] == 2**32 - 1).any() or len(np.unique(keys)) < len(keys):
+        if (headers["flag"] == NO_HEADER).any() or len(np.unique(keys)) < len(keys):
             raise ValueError(f"{path}: not every record has an id of its own; leave out --ids")
     elif os.path.isfile(target) and not os.path.exists(mark):
         with suppress(FormatError):
@@ -115,8 +116,6 @@ def _index(arguments: argparse.Namespace) -> None:
     with atomic_write(target) as file:
         file.writelines(map(index_line, np.ascontiguousarray(keys).data, found.offset_at))
         if os.path.isfile(target):  # Its keys may be nowhere else.
-            import shutil
-
             backup = f"{target}.old"
             while os.path.lexists(backup):
                 backup += ".old"
@@ -137,17 +136,16 @@ def _compare(reader: Reader, found: RecordIndex, path: str) -> None:
     listed = RecordIndex(*read_index(path), path)
     advice = "`ndload index` rebuilds the index"
     if not np.array_equal(np.sort(listed.offsets), found.offsets):
-        for line in np.flatnonzero(~np.isin(listed.offsets, found.offsets))[:1].tolist():
-            place = reader.place(listed.offset_at[line], listed.key_at[line])
+        if len(wrong := np.flatnonzero(~np.isin(listed.offsets, found.offsets))):
+            place = reader.place(listed.offset_at[wrong[0]], listed.key_at[wrong[0]])
             raise FormatError(f"{place}: {path} lists a record, but none starts here; {advice}")
-        for offset in np.setdiff1d(found.offsets, listed.offsets)[:1].tolist():
-            raise FormatError(
-                f"{reader.place(offset, None)}: the record is not in {path}; {advice}"
-            )
+        if len(unlisted := np.setdiff1d(found.offsets, listed.offsets)):
+            place = reader.place(unlisted[0], None)
+            raise FormatError(f"{place}: the record is not in {path}; {advice}")
         raise FormatError(f"{path} lists a record more than once; {advice}")
     keys = np.sort(listed.keys)
-    for key in keys[1:][keys[1:] == keys[:-1]][:1].tolist():
-        raise FormatError(f"{path}: the key {key!r} is there more than once; {advice}")
+    if repeated := keys[1:][keys[1:] == keys[:-1]].tolist():
+        raise FormatError(f"{path}: the key {repeated[0]!r} is there more than once; {advice}")
 
 
 def _image_kinds(records: RecordFile) -> list[str]:

@@ -2,10 +2,11 @@
 
 import argparse
 import os
+import posixpath
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,9 @@ from ndload.images.records import ImageRecords
 UNFINISHED, LIST, CLASSES = "UNFINISHED", "images.lst", "images.classes.json"
 
 
-def add_command(commands: Any) -> None:
+def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     """Add `unpack`."""
-    parser = commands.add_parser("unpack", help="write the images of a .rec file to a folder")
+    parser = add_parser("unpack", help="write the images of a .rec file to a folder")
     parser.add_argument("file", metavar="FILE.rec")
     parser.add_argument("target", metavar="FOLDER", help="a new or empty folder")
     parser.add_argument("--index", metavar="FILE.idx", help="default: the one beside the file")
@@ -44,7 +45,7 @@ def _unpack(arguments: argparse.Namespace) -> None:
             with suppress(OSError):
                 os.rmdir(target)
         raise
-    for name in sorted(os.listdir(draft), key=LIST.__eq__):  # The list goes last.
+    for name in sorted(os.listdir(draft), key=lambda name: name == LIST):  # The list goes last.
         os.rename(os.path.join(draft, name), os.path.join(target, name))
     os.rmdir(draft)
     output.say(f"{target}: wrote {output.count(len(images), 'image')} and {LIST}")
@@ -52,6 +53,7 @@ def _unpack(arguments: argparse.Namespace) -> None:
 
 def _write_images(images: ImageRecords, folder: str) -> None:
     records, keys = images.records, images.records.keys
+    # A list's ids are distinct natural numbers. Other keys are replaced by counting.
     numbered = keys.dtype != object and keys.min(initial=0) >= 0
     numbered = numbered and len(np.unique(keys)) == len(keys)
     num_classes = images.num_classes
@@ -74,10 +76,12 @@ def _write_images(images: ImageRecords, folder: str) -> None:
                 if group not in classes:
                     os.mkdir(os.path.join(folder, group))
                     classes[group] = int(group)
-            number = stem = keys[position] if numbered else sample
-            if not numbered:  # A key can be any text, so only its harmless letters are used.
+            if numbered:
+                number = stem = keys[position]
+            else:  # A key can be any text, so only its harmless letters are used.
+                number = sample
                 stem = f"{sample}-{re.sub('[^A-Za-z0-9-]', '_', str(keys[position])[-100:])}"
-            name = f"{group}/{stem}.{extension}".lstrip("/")
+            name = posixpath.join(group, f"{stem}.{extension}")
             with open(os.path.join(folder, name), "xb") as file:
                 file.write(body)
             print(number, *labels.tolist(), name, sep="\t", file=listing)
