@@ -11,7 +11,11 @@ cdef struct Item:
 
 
 cdef inline void sort_items(Item *items, int64_t count, Item *spare) noexcept nogil:
-    """A stable sort by key that never branches on a comparison."""
+    """A stable sort by key that never branches on a comparison. `spare` has room for `count`.
+
+    A few items are ranked by counting those that precede each (an enumeration sort). More go
+    through a radix sort, a byte at a time from the lowest, up to the highest that any key uses.
+    """
     cdef int64_t[256] offsets
     cdef int64_t i, j, rank, shift = 0
     cdef uint64_t bits = 0

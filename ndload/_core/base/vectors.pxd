@@ -10,7 +10,7 @@ cdef struct Vector:
     int64_t size
     int64_t capacity
     int64_t needed  # The most that was reserved since `renew`.
-    PyObject *owner
+    PyObject *owner  # The `Vectors` that holds the array behind `data`.
 
 
 @cython.final

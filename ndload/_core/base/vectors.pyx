@@ -38,6 +38,7 @@ cdef class Vectors:
             needed = self.items[i].needed
             self.items[i].size = self.items[i].needed = 0
             if needed > self.items[i].capacity:
+                # Small sizes vary the most, so those get up to double, and others an eighth more.
                 self.allocate(&self.items[i], needed + max(needed // 8, min(needed, 512)))
         return 0
 
@@ -47,7 +48,7 @@ cdef class Vectors:
             return ndarray(0, INT64)
         if vector.capacity > 2 * vector.size + SPARE:
             self.allocate(vector, vector.size)
-        vector.capacity = 0
+        vector.capacity = 0  # The array is the caller's now, so the next use allocates.
         return self.arrays[vector - self.items][:vector.size]
 
     cdef release_pairs(self, Vector *vector):

@@ -11,10 +11,11 @@ import numpy as np
 
 cdef enum:
     # Writing edges straight to their rows misses the cache twice for each. So they first go to a
-    # few buckets of consecutive rows, each of which is then sorted within the cache.
-    BUCKETS = 512
-    BUCKET_EDGES = 16384
-    MAX_SHIFT = 16
+    # few buckets of consecutive rows, each of which is then sorted within the cache: a radix
+    # sort in two passes, most significant digit first.
+    BUCKETS = 512  # About the most whose ends stay in the cache while they are filled.
+    BUCKET_EDGES = 16384  # Buckets need be no smaller than this.
+    MAX_SHIFT = 16  # A row's number within its bucket is kept as a uint16.
 
 
 cdef struct EdgeList:
@@ -46,7 +47,8 @@ cdef int count_buckets(EdgeList edges, int64_t *counts) except -1 nogil:
         counts[target >> edges.shift] += 1
         if edges.undirected:
             source = end_at(edges.src, i, edges.num_targets, "src")
-            counts[source >> edges.shift] += source != target
+            if source != target:
+                counts[source >> edges.shift] += 1
     return 0
 
 
@@ -66,7 +68,7 @@ cdef int fill_buckets(EdgeList edges, int64_t *cursors, int64_t size, uint16_t *
             rows[position] = <uint16_t>(target & mask)
             indices[position] = <id_t>source
             edge_ids[position] = <id_t>edge_id
-            prefetch(rows + position + 32)
+            prefetch(rows + position + 32)  # The bucket's next cache line, in each array.
             prefetch(indices + position + 16)
             prefetch(edge_ids + position + 16)
             if not edges.undirected or source == target:
@@ -104,6 +106,7 @@ cdef tuple build(EdgeList edges, id_t[::1] pointers, indptr):
     counts[:] = bounds
     cdef const int64_t[::1] starts = bounds
     cdef int64_t size = starts[num_buckets]
+    # One spare entry gives even an empty array an address.
     indices, edge_ids = np.empty(size + 1, indptr.dtype), np.empty(size + 1, indptr.dtype)
     cdef id_t[::1] neighbors = indices, numbers = edge_ids
     cdef uint16_t[::1] rows = np.empty(size + 1, np.uint16)
@@ -137,7 +140,8 @@ def group_edges(src, dst, int64_t num_sources, int64_t num_targets, bint undirec
     cdef int64_t wanted = min(<int64_t>BUCKETS, len(src) // BUCKET_EDGES + 1)
     while edges.shift < MAX_SHIFT and num_targets >> edges.shift > wanted:
         edges.shift += 1
-    if max(num_sources, len(src) * (1 + undirected)) < 2**31:
+    most_edges = 2 * len(src) if undirected else len(src)
+    if max(num_sources, most_edges) < 2**31:
         indptr = np.full(num_targets + 1, 0, np.int32)
         return build[int32_t](edges, indptr, indptr)
     indptr = np.full(num_targets + 1, 0, np.int64)
@@ -162,7 +166,7 @@ def time_order(Csr csr not None):
         return None
     result = np.arange(rows.indices.size, dtype=np.int64)
     cdef int64_t[::1] order = result
-    cdef int64_t[::1] scratch = np.empty(4 * longest, np.int64)
+    cdef int64_t[::1] scratch = np.empty(4 * longest, np.int64)  # Two lists of `Item`s.
     cdef Item *items = <Item *>&scratch[0]
     with nogil:
         for row in range(rows.num_rows):
@@ -170,7 +174,7 @@ def time_order(Csr csr not None):
             count, earliest = span.end - span.start, INT64_MAX
             if count > longest:  # It was found to be in order.
                 continue
-            for i in range(span.start, span.end):
+            for i in range(span.start, span.end):  # Small keys take the sort fewer passes.
                 earliest = min(earliest, id_at(rows.times, i))
             for i in range(span.start, span.end):
                 items[i - span.start] = Item(<uint64_t>id_at(rows.times, i) - earliest, i)

@@ -6,8 +6,9 @@ from libc.string cimport memset
 import numpy as np
 
 cdef enum:
-    MAX_LABELS = 0x7FFFFFFF
-    MIN_BITS = 10
+    MAX_LABELS = 0x7FFFFFFF  # `base` is at most this too, so that their sum fits in a mark.
+    MIN_BITS = 10  # 1,024 slots are 12 KB, which fit in the first-level cache.
+    MAX_OVERSIZE = 16  # A table that is this many times too large is replaced.
 
 
 @cython.final
@@ -26,7 +27,7 @@ cdef class IdMap:
         """Forget every key."""
         self.forget()
         # Give back what one unusually large use left behind.
-        if self.capacity > <int64_t>16 << bits_for(self.most_entries):
+        if self.capacity > <int64_t>MAX_OVERSIZE << bits_for(self.most_entries):
             with gil:
                 self.allocate(self.most_entries)
         use_slots(&self.table, bits_for(self.capacity // 2 - 1))
@@ -56,7 +57,7 @@ cdef class IdMap:
     cdef void forget(self) noexcept nogil:
         if <int64_t>self.table.base + self.label_limit <= MAX_LABELS:
             self.table.base += <uint32_t>self.label_limit
-        else:
+        else:  # The marks have run out, so this once they are really cleared.
             self.table.base = 1
             if self.table.dense:
                 memset(self.table.dense, 0, self.num_keys * sizeof(uint32_t))
@@ -72,11 +73,14 @@ cdef class IdMap:
         return 0
 
     cdef int allocate(self, int64_t entries) except -1:
+        """Make the dense marks, or move the present entries to a hash table for `entries`."""
         cdef Table old = self.table
         cdef int64_t i, size = <int64_t>1 << bits_for(entries)
         cdef bint dense = self.num_keys >= 0
-        # NumPy asks for huge pages in `full` but not in `zeros`, and look-ups here are random.
-        storage = np.full(4 * (self.num_keys + 1) if dense else size * sizeof(Slot), 0, np.uint8)
+        nbytes = (self.num_keys + 1) * sizeof(uint32_t) if dense else size * sizeof(Slot)
+        # Look-ups are random, so they gain from huge pages, which NumPy asks for in `full` but not
+        # in `zeros`.
+        storage = np.full(nbytes, 0, np.uint8)
         cdef unsigned char[::1] memory = storage
         if dense:
             self.table.dense = <uint32_t *>&memory[0]

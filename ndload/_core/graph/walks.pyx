@@ -1,4 +1,4 @@
-"""Random walks.
+"""Random walks: uniform, by weight, or with the bias of node2vec (Grover and Leskovec, 2016).
 
 Each step of a walk is two cache misses that depend on each other, so a block of walks takes each
 step together, in stages that prefetch for the next. Every walk has a random stream of its own.
@@ -19,6 +19,7 @@ cdef enum:
     BLOCK = 128  # Walks that step together.
     AHEAD = 4  # How many walks early a whole row is prefetched.
     SCANNED_PER_DRAW = 64  # Searching this many entries of a row costs about as much as a draw.
+    MIN_DRAWS = 16  # Rejection sampling gets this many tries, however short the rows.
 
 cdef double TINY = 1e-280  # Sums below this lose precision when they are multiplied.
 cdef double HUGE = 1e260  # Sums above this may have been scaled down, unlike the weights.
@@ -36,9 +37,9 @@ cdef struct Walk:
 
 # node2vec's factors on an edge's weight, by where it leads as seen from the walk's last node.
 cdef struct Bias:
-    double back
-    double near
-    double far
+    double back  # To that node.
+    double near  # To one in its row.
+    double far  # To any other.
 
 
 def walk(EdgeFinder finder not None, const int64_t[::1] starts not None, double p, double q,
@@ -120,14 +121,17 @@ cdef class _Walker:
         return 0
 
     cdef int64_t draw_by_scanning(self, Walk *walk, bint biased) except -2 nogil:
-        """Weigh every edge of the row: slow, but exact and bounded for any weights, p and q."""
+        """Weighted reservoir sampling (Chao, 1982) of one edge from the whole row.
+
+        It is slow, but exact and bounded for any weights, p and q.
+        """
         cdef const Rows *rows = &self.rows
         cdef const Table *near = NULL
         cdef int64_t position, node, found, chosen = -1
-        cdef double share, total = 0, largest = 0 if rows.weights else 1
-        for position in range(walk.row.start, walk.row.end if rows.weights else 0):
-            largest = max(largest, weight_at(rows, position))
-        if largest == 0 or walk.row.start == walk.row.end:
+        cdef double share, total = 0, largest = 0
+        for position in range(walk.row.start, walk.row.end):
+            largest = max(largest, weight_or_one(rows, position))
+        if largest == 0:
             return -1
         # A long row is left to the finder, which keeps its table from step to step.
         if biased and walk.last_row.end - walk.last_row.start < LONG_ROW:
@@ -137,7 +141,7 @@ cdef class _Walker:
             for position in range(walk.last_row.start, walk.last_row.end):
                 label(near, neighbor_at(rows, position), position - walk.last_row.start)
         for position in range(walk.row.start, walk.row.end):
-            share = weight_at(rows, position) / largest if rows.weights else 1
+            share = weight_or_one(rows, position) / largest  # Scaled, so `total` cannot overflow.
             if biased:
                 node = neighbor_at(rows, position)
                 if node == walk.last_node:
@@ -179,6 +183,10 @@ cdef inline int64_t draw_evenly(Walk *walk) noexcept nogil:
     return walk.row.start + <int64_t>below(&walk.rng, degree) if degree else -1
 
 
+cdef inline double weight_or_one(const Rows *rows, int64_t position) except -1 nogil:
+    return weight_at(rows, position) if rows.weights else 1
+
+
 cdef inline double row_total(const Rows *rows, Span row) noexcept nogil:
     if rows.sums and row.start < row.end:
         return rows.sums[row.end - 1]
@@ -197,13 +205,16 @@ cdef inline int64_t draw(const Rows *rows, Walk *walk) noexcept nogil:
 cdef inline int64_t draw_by_rejecting(EdgeFinder finder, Bias bias, Walk *walk) except -2 nogil:
     """Draw without the bias, and keep the edge if a random height lies under its factor.
 
-    That is exact but may never end, so it returns -1 after about the work of a scan, which can
+    This is the rejection sampling of KnightKing (Yang et al., 2019), with its two shortcuts: a
+    height under every factor needs no look-up, and an outlying factor is drawn apart.
+
+    It is exact but may never end, so it returns -1 after about the work of a scan, which can
     take over: a rejected draw says nothing about the next accepted one.
     """
     cdef const Rows *rows = &finder.rows
     cdef int64_t position, node, back = -1
     cdef int64_t last_degree = min(walk.last_row.end - walk.last_row.start, <int64_t>LONG_ROW)
-    cdef int64_t budget = 16 + (walk.row.end - walk.row.start + last_degree) // 2
+    cdef int64_t budget = MIN_DRAWS + (walk.row.end - walk.row.start + last_degree) // 2
     cdef double height, excess = 0, low = min(bias.near, bias.far), top = max(bias.near, bias.far)
     cdef double total = row_total(rows, walk.row)
     cdef bint near
@@ -243,7 +254,7 @@ cdef inline double share_of(const Rows *rows, Span row, int64_t node, double tot
     cdef double share = 0
     cdef int64_t found = scan_row(rows.indices, row, node)
     while found >= 0:
-        share += weight_at(rows, found) if rows.weights else 1
+        share += weight_or_one(rows, found)
         position[0] = found
         found = scan_row(rows.indices, Span(found + 1, row.end), node)
     return share / total
