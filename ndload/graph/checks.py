@@ -14,6 +14,8 @@ from ndload._base.casts import cast
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
+    Ids = NDArray[np.int64]
+    StoredIds = NDArray[np.signedinteger[Any]]  # int32 or int64, as the user has them
     Rng = int | np.random.Generator | None
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)

@@ -1,5 +1,5 @@
-# A map from ids to small labels that is emptied in constant time. An entry holds `base + label`,
-# and raising `base` above all entries makes them absent.
+# A map from ids to small labels that is emptied in constant time. An entry holds a mark, which is
+# `base + label`. Raising `base` above all marks makes every entry absent without clearing any.
 cimport cython
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 
@@ -7,6 +7,7 @@ from ndload._core.base.intrinsics cimport prefetch
 
 cdef enum:
     MAX_DENSE = 12_000_000  # Keys; 48 MB. Above this, memory follows the number of entries.
+    KEYS_PER_ENTRY = 64  # Clearing this many dense marks costs about as much as hashing one key.
 
 
 cdef packed struct Slot:
@@ -17,9 +18,9 @@ cdef packed struct Slot:
 # Copy this into a local variable before a hot loop, and again after each call on its IdMap.
 cdef struct Table:
     uint32_t *dense  # One mark for each key; NULL where `slots` is used.
-    Slot *slots  # Open addressing, at most half full.
-    uint64_t mask
-    int shift
+    Slot *slots  # A hash table with linear probing, at most half full.
+    uint64_t mask  # The number of slots in use, a power of 2, less 1.
+    int shift  # 64, less the bits of `mask`.
     uint32_t base
 
 
@@ -30,7 +31,7 @@ cdef class IdMap:
     cdef int64_t num_keys
     cdef int64_t capacity  # The slots in `storage`. `restart` may use fewer.
     cdef int64_t most_entries  # Since the last `reset`.
-    cdef int64_t label_limit
+    cdef int64_t label_limit  # Above every label since the last `forget`.
 
     cdef int reset(self) except -1 nogil
     cdef int reserve(self, int64_t count) except -1 nogil
@@ -40,7 +41,13 @@ cdef class IdMap:
     cdef int allocate(self, int64_t entries) except -1
 
 
+cdef inline IdMap map_for(int64_t entries, int64_t num_keys):
+    """A map that is dense only if its entries are enough to repay setting that up."""
+    return IdMap(num_keys) if num_keys // KEYS_PER_ENTRY < entries else IdMap()
+
+
 cdef inline uint64_t home_slot(const Table *table, int64_t key) noexcept nogil:
+    """Fibonacci hashing (Knuth): the top bits of the key times 2**64 over the golden ratio."""
     return (<uint64_t>key * 0x9E3779B97F4A7C15ULL) >> table.shift
 
 

@@ -1,28 +1,30 @@
 """The edges among a set of nodes.
 
-Most neighbours are outside the set, so each is first tested against a bit filter that is small
-enough to stay in the cache. Only those that pass are looked up in the id map.
+Most neighbours are outside the set, so each is first tested against a Bloom filter that is small
+enough to stay in the cache. Its one hash function is the id's low bits. Only the neighbours that
+pass are looked up in the id map.
 
 A loop as long as a row would be mispredicted once for every row. So rows are cut into runs of a
 fixed length, and a block of runs goes through each stage together.
 """
 
 cimport cython
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from ndload._core.arrays.csr cimport Csr, Rows, Span, find_rows, neighbor_at, prefetch_id
-from ndload._core.graph.idmap cimport IdMap, Table, find, label, prefetch_key
+from ndload._core.graph.idmap cimport IdMap, Table, find, label, map_for, prefetch_key
 from ndload._core.base.intrinsics cimport trailing_zeros
 from ndload._core.base.pool cimport Pool
 from ndload._core.base.vectors cimport Vector, Vectors, reserve
 
 cdef enum:
     RUN = 16  # Entries of a row that are tested together.
-    BLOCK = 512  # Runs.
-    BLOCK_ROWS = 128
-    RUN_AHEAD = 32
-    MAP_AHEAD = 32
+    RUNS_AT_ONCE = 4  # So many are written for any row, which spares most rows a second pass.
+    BLOCK = 512  # Runs that go through a stage together. At 16 KB, they stay in the cache.
+    BLOCK_ROWS = 128  # Rows that are looked up together, so that their cache misses overlap.
+    RUN_AHEAD = 32  # How many runs early one is prefetched.
+    MAP_AHEAD = 32  # How many nodes early one's entry in the id map is prefetched.
     BITS_PER_NODE = 64  # The filter passes about one stranger in this many.
 
 
@@ -35,7 +37,10 @@ cdef struct Run:
 
 @cython.final
 cdef class EdgeInducer:
-    """Works for one thread at a time, and keeps its scratch for the next call."""
+    """Works for one thread at a time, and keeps its scratch for the next call.
+
+    That scratch grows with the graph. For one use on a small set, give the set's size.
+    """
 
     cdef Csr csr
     cdef IdMap places
@@ -45,10 +50,11 @@ cdef class EdgeInducer:
     cdef Vector *positions
     cdef Vector *filter  # One bit for each value of `id & mask`.
     cdef uint64_t mask
-    cdef Run[BLOCK + RUN_AHEAD + 4] runs
+    cdef Run[BLOCK + RUN_AHEAD + RUNS_AT_ONCE] runs
 
-    def __cinit__(self, Csr csr not None, Pool pool not None):
-        self.csr, self.places, self.vectors = csr, IdMap(csr.rows.num_columns), Vectors(4, pool)
+    def __cinit__(self, Csr csr not None, Pool pool not None, int64_t set_size=INT64_MAX):
+        self.csr, self.vectors = csr, Vectors(4, pool)
+        self.places = map_for(set_size, csr.rows.num_columns)
         cdef Vector *own = self.vectors.items
         self.edges, self.targets, self.positions, self.filter = own, own + 1, own + 2, own + 3
 
@@ -69,6 +75,7 @@ cdef class EdgeInducer:
         return result
 
     cdef int mark(self, const int64_t *nodes, int64_t count) except -1 nogil:
+        """Put the set's nodes in the filter and in the id map."""
         cdef int64_t i, node, num_nodes = self.csr.rows.num_columns, bits = 64
         while bits < min(num_nodes, BITS_PER_NODE * count):
             bits *= 2
@@ -90,6 +97,7 @@ cdef class EdgeInducer:
         return 0
 
     cdef int scan(self, const int64_t *nodes, int64_t count) except -1 nogil:
+        """Cut the nodes' rows into runs, and send each block of those through the two stages."""
         cdef Rows rows = self.csr.rows
         cdef Run *runs = self.runs
         cdef Span span
@@ -103,10 +111,10 @@ cdef class EdgeInducer:
                     prefetch_id(rows.indices, spans[j].start)
             span = spans[i % BLOCK_ROWS]
             while span.start < span.end:
-                for j in range(4):  # The next row overwrites the excess.
+                for j in range(RUNS_AT_ONCE):  # The next row overwrites the excess.
                     runs[waiting + j] = Run(span.start + j * RUN, span.end, i, 0)
-                waiting += min((span.end - span.start + RUN - 1) // RUN, 4)
-                span.start += 4 * RUN
+                waiting += min((span.end - span.start + RUN - 1) // RUN, <int64_t>RUNS_AT_ONCE)
+                span.start += RUNS_AT_ONCE * RUN
                 if waiting >= BLOCK + RUN_AHEAD:  # The last ones wait while they are prefetched.
                     self.look_up(self.sift(BLOCK))
                     waiting -= BLOCK
@@ -121,7 +129,7 @@ cdef class EdgeInducer:
         cdef uint64_t passed, mask = self.mask
         cdef int64_t i, j, node, start, kept = 0
         for i in range(count):
-            if i < BLOCK:
+            if i < BLOCK:  # Past that, the run to prefetch may be outside `runs`.
                 start = runs[i + RUN_AHEAD].start
                 prefetch_id(rows.indices, start)
                 prefetch_id(rows.indices, start + RUN - 1)
@@ -135,7 +143,7 @@ cdef class EdgeInducer:
                     node = neighbor_at(&rows, start + j)
                     passed = 2 * passed + (words[(node & mask) >> 6] >> (node & 63) & 1)
             runs[i].passed = passed & ((1 << min(runs[i].end - start, <int64_t>RUN)) - 1)
-        for i in range(count):
+        for i in range(count):  # A branch would be mispredicted, so a failed run is overwritten.
             passed = runs[i].passed
             runs[kept] = runs[i]
             kept += passed != 0
@@ -160,9 +168,9 @@ cdef class EdgeInducer:
                 sources[end] = neighbor_at(&rows, positions[end])
                 targets[end] = run.target
                 prefetch_key(&table, sources[end])
-                run.passed &= run.passed - 1
+                run.passed &= run.passed - 1  # Clears the lowest bit.
                 end += 1
-        for i in range(size, end):
+        for i in range(size, end):  # As in `sift`, the next edge overwrites a false positive.
             source = find(&table, sources[i])
             sources[size], targets[size], positions[size] = source, targets[i], positions[i]
             size += source >= 0
