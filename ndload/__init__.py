@@ -19,10 +19,10 @@ from ndload.files.load_save import inspect, load, load_frombuffer, load_params, 
 from ndload.graph.batches import LinkBatch, NeighborBatch
 from ndload.graph.edge_list import read_edge_list
 from ndload.graph.graph import Graph
-from ndload.graph.hetero import HeteroGraph, HeteroSubgraph
+from ndload.graph.hetero import HeteroGraph
 from ndload.graph.link_iter import LinkIter
 from ndload.graph.neighbor_iter import NeighborIter
-from ndload.graph.subgraph import Subgraph
+from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.images.record_iter import ImageRecordIter
 from ndload.sequences.bucket_iter import BucketIter
 from ndload.sequences.bucket_sampler import BucketSampler

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
     Rng = int | np.random.Generator | None
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
-UNSIGNED: dict[int, np.dtype[Any]] = {4: np.dtype(np.uint32), 8: np.dtype(np.uint64)}
+# What to do with ids of each kind of dtype that is refused.
 ADVICE = {"f": "use .astype(int) on whole numbers", "b": "numpy.flatnonzero gives a mask's ids"}
 
 
@@ -37,7 +36,7 @@ def as_vector(values: ArrayLike, name: str, length: int | None = None) -> NDArra
     return array
 
 
-def as_ids(values: ArrayLike, name: str, length: int | None = None) -> NDArray[Any]:
+def as_ids(values: ArrayLike, name: str, length: int | None = None) -> StoredIds:
     """Return a contiguous int32 or int64 vector, without a copy if `values` is one."""
     array = as_vector(values, name, length)
     if array.dtype not in (INT32, INT64):
@@ -50,19 +49,16 @@ def as_ids(values: ArrayLike, name: str, length: int | None = None) -> NDArray[A
     return np.ascontiguousarray(array)
 
 
-def check_range(
-    ids: NDArray[Any], name: str, limit: int, error: type[Exception] = IndexError
-) -> None:
-    """Raise unless all of `ids`, which are int32 or int64, are in [0, limit)."""
-    unsigned = ids.view(UNSIGNED[ids.itemsize])  # Negative ids turn huge, which saves a pass.
-    if ids.size and int(np.maximum.reduce(unsigned)) >= min(limit, 1 << 8 * ids.itemsize - 1):
+def check_range(ids: StoredIds, name: str, limit: int, error: type[Exception] = IndexError) -> None:
+    """Raise unless all of `ids` are in [0, limit)."""
+    if ids.size and (ids.min() < 0 or int(ids.max()) >= limit):
         place = int(ids.argmin() if ids.min() < 0 else ids.argmax())
         raise error(f"{name}[{place}] is {ids[place]}, outside [0, {limit})")
 
 
 def as_nodes(
     nodes: ArrayLike | None, num_nodes: int, name: str = "nodes", *, check: bool = True
-) -> NDArray[np.int64]:
+) -> Ids:
     """Return a private int64 copy of node ids, of those that a mask selects, or for None of all.
 
     `check=False` leaves the range check to a kernel that makes it anyway.
@@ -84,11 +80,11 @@ def as_seed(rng: Rng) -> int:
     """Return the 64 bits that start a kernel's random stream."""
     if rng is None:
         return int.from_bytes(os.urandom(8))
-    if not isinstance(rng, int | np.integer):
-        if not isinstance(rng, np.random.Generator):
-            raise TypeError(f"rng must be None, an integer or a NumPy Generator, not {rng!r}")
+    if isinstance(rng, np.random.Generator):
         return int(rng.integers(1 << 63))
-    seed = operator.index(rng)
-    if seed < 0:
-        raise ValueError(f"rng is {seed}, but a seed cannot be negative")
-    return seed if seed < 1 << 64 else as_seed(np.random.default_rng(seed))
+    if not isinstance(rng, int | np.integer):
+        raise TypeError(f"rng must be None, an integer or a NumPy Generator, not {rng!r}")
+    if rng < 0:
+        raise ValueError(f"rng is {rng}, but a seed cannot be negative")
+    # NumPy takes seeds of any length, and mixes all their bits.
+    return int(rng) if int(rng) < 1 << 64 else as_seed(np.random.default_rng(rng))

@@ -22,17 +22,21 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
-    Ids = NDArray[np.int64]
+    from ndload.graph.checks import Ids, StoredIds
 
 MAX_NODES = 1 << 40
+# Without num_nodes, a graph may have this many nodes, or else this many for each end of an edge.
+UNDOUBTED_NODES, UNDOUBTED_NODES_PER_END = 1 << 28, 100
+PIECE = 1 << 16  # Entries that are compared at a time, so that the temporary array stays small.
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
 class Edges:
     """CSR arrays with a row for each target node. `prepare` makes them ready to sample.
 
-    `weight_sums` and `ticks` follow from the others. An edge's tick is its own time or its source
-    node's, whichever is later.
+    `weight_sums` and `ticks` follow from the others. The first has the running sums of each row's
+    weights, which a weighted draw searches. An edge's tick is its own time or its source node's,
+    whichever is later, as an integer; rows are sorted by it, so a seed sees a row's beginning.
     """
 
     GIVEN = ("indptr", "indices", "edge_ids", "weights", "edge_times")
@@ -78,8 +82,8 @@ class Edges:
     @classmethod
     def from_lists(
         cls,
-        src: NDArray[Any],
-        dst: NDArray[Any],
+        src: StoredIds,
+        dst: StoredIds,
         shape: tuple[int, int],
         weights: ArrayLike | None,
         edge_times: ArrayLike | None,
@@ -121,12 +125,11 @@ class Edges:
                 )
         if clock is not None and timed and self.ticks is None:
             self._sort_by_time(num_sources, source_times, clock)
-        unsummed = self.weights is not None and self.weight_sums is None
-        if unsummed:
-            self.weight_sums = np.empty(len(self.indices))
+        if self.weights is not None and self.weight_sums is None:
+            self.weight_sums = sums = np.empty(len(self.indices))
+            unsummed = Csr(self.indptr, self.indices, num_sources, self.weights, sums)
+            csr_build.sum_weights(unsummed, sums)
         self.pin(num_sources)
-        if unsummed and self.weight_sums is not None:
-            csr_build.sum_weights(self.csr, self.weight_sums)
 
     def pin(self, num_sources: int) -> None:
         """Make `csr` and `finder`, through which the kernels read the arrays."""
@@ -146,7 +149,7 @@ class Edges:
         self.ticks = functools.reduce(np.maximum, parts)
         order = csr_build.time_order(Csr(self.indptr, self.indices, num_sources, times=self.ticks))
         if order is not None:
-            same = self.ticks is self.edge_times
+            same = self.ticks is self.edge_times  # Integer times are their own ticks.
             self.indices = reorder(self.indices, order)
             self.edge_ids = order if self.edge_ids is None else reorder(self.edge_ids, order)
             self.weights = reorder(self.weights, order)
@@ -164,20 +167,19 @@ class Edges:
             return len(self.indices)
         return 0 if is_mapped(self.edge_ids) else int(self.edge_ids.max(initial=-1)) + 1
 
-    def lazy_ids(self, positions: Ids) -> Ids | Callable[[], Ids]:
-        """The ids of the edges at CSR positions, or a function that looks them up."""
-        if self.edge_ids is None:
-            return positions
-        return functools.partial(take, self.edge_ids, positions, INT64)
+    def lazy_ids(self, positions: Ids) -> Callable[[], Ids]:
+        """Return a function that looks up the ids of the edges at CSR positions."""
+        edge_ids = self.edge_ids
+        return lambda: positions if edge_ids is None else take(edge_ids, positions, INT64)
 
 
 def _drop_repeats(
-    indptr: NDArray[Any],
-    indices: NDArray[Any],
-    places: NDArray[Any],
+    indptr: StoredIds,
+    indices: StoredIds,
+    places: StoredIds,
     weights: NDArray[Any] | None,
     edge_times: NDArray[Any] | None,
-) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+) -> tuple[StoredIds, StoredIds, StoredIds]:
     """Return what `group_edges` made, less the added reverses that the lists had already."""
     order = np.maximum(places, ~places)  # The reverse of edge i has the place ~i.
     weight_keys, time_keys = (
@@ -190,16 +192,17 @@ def _drop_repeats(
     return indptr, indices[~repeats], order[~repeats]
 
 
-def first_fall(values: NDArray[Any]) -> int | None:
+def first_fall(values: StoredIds) -> int | None:
     """The first position whose value is above the next, found a piece at a time."""
-    for start in range(0, len(values), 1 << 16):
-        piece = values[start : start + (1 << 16) + 1]
+    for start in range(0, len(values), PIECE):
+        piece = values[start : start + PIECE + 1]
         if (falls := piece[1:] < piece[:-1]).any():
             return start + int(falls.argmax())
     return None
 
 
 def is_mapped(array: NDArray[Any]) -> bool:
+    """Whether the array is a view of a file."""
     return by_path(array) is not array
 
 
@@ -209,10 +212,12 @@ def snapshot(array: NDArray[Any]) -> NDArray[Any]:
 
 
 def read_only(array: NDArray[Any] | None) -> NDArray[Any] | None:
+    """Return a view that cannot be written to."""
     return None if array is None else np.broadcast_to(array, array.shape)
 
 
 def as_weights(values: ArrayLike, length: int, name: str = "weights") -> NDArray[Any]:
+    """Return a contiguous float32 or float64 vector, whose values are not checked yet."""
     weights = as_vector(values, name, length)
     if weights.dtype in FLOATS:
         return np.ascontiguousarray(weights)
@@ -221,7 +226,7 @@ def as_weights(values: ArrayLike, length: int, name: str = "weights") -> NDArray
     return np.ascontiguousarray(cast(weights, np.float64, name))
 
 
-def reorder(values: Any, order: NDArray[Any]) -> Any:
+def reorder(values: Any, order: StoredIds) -> Any:
     """`values[order]`, with the cache misses overlapped. `values` may be None."""
     if values is None:
         return None
@@ -229,7 +234,9 @@ def reorder(values: Any, order: NDArray[Any]) -> Any:
     return take(bits, order, bits.dtype).view(values.dtype)
 
 
-def count_nodes(ends: Sequence[NDArray[Any]], num_nodes: Any, node_times: Any) -> int:
+def count_nodes(
+    ends: Sequence[StoredIds], num_nodes: int | None, node_times: ArrayLike | None
+) -> int:
     """The number of nodes: as given, or as the times or else the ids in `ends` imply."""
     if num_nodes is not None:
         return whole_number("num_nodes", num_nodes, most=MAX_NODES)
@@ -237,7 +244,7 @@ def count_nodes(ends: Sequence[NDArray[Any]], num_nodes: Any, node_times: Any) -
         return len(as_vector(node_times, "node_times"))
     count = max((int(ids.max()) + 1 for ids in ends if ids.size), default=0)
     # Ids such as hashes would otherwise fill the memory with empty rows.
-    if count > 1 << 28 and count > 100 * sum(map(len, ends)):
+    if count > max(UNDOUBTED_NODES, UNDOUBTED_NODES_PER_END * sum(map(len, ends))):
         raise ValueError(
             f"the largest id is {count - 1}, so nearly all nodes would have no edges. Renumber "
             "the ids from 0, for example with numpy.unique, or confirm this by passing num_nodes."

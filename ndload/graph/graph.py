@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 from typing import TYPE_CHECKING, Any, Self
 
@@ -10,6 +9,7 @@ import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._base.arrays import is_sparse
+from ndload._base.lazy import lazy
 from ndload._core.graph.induced import EdgeInducer
 from ndload._core.graph.walks import walk
 from ndload.files.sparse import csr_structure
@@ -24,22 +24,41 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from numpy.typing import ArrayLike, NDArray
+    from scipy.sparse import sparray, spmatrix
 
-    from ndload.graph.checks import Rng
+    from ndload.graph.checks import Ids, Rng, StoredIds
+    from ndload.graph.settings import Strategy
+
+MAX_WALK_LENGTH = (1 << 31) - 1
 
 
 class Graph(BaseGraph):
     """A directed graph in CSR form, which any number of threads can sample at once.
 
-    Row v, `indices[indptr[v]:indptr[v + 1]]`, lists the nodes that v samples and aggregates from.
-    int32 and int64 ids are used without a copy, unless rows have to be sorted by time. Weights and
-    times are copied, unless they are mapped from a file.
+    Most programs build one with `from_edges`, `from_scipy` or `load`. In the arrays that this
+    constructor takes, row v is `indices[indptr[v]:indptr[v + 1]]`, and lists the nodes that v
+    samples and aggregates from. int32 and int64 ids are used without a copy, unless rows have to be
+    sorted by time. Weights and times are copied, unless they are mapped from a file.
 
     Args:
-        edge_ids: The id that samples report for each edge, in place of its CSR position.
+        indptr: Where each node's row starts in `indices`, and where the last ends.
+        indices: The neighbours of all nodes, row after row.
+        edge_ids: The id that samples report for each edge, in place of its position in `indices`.
         weights: A finite weight of at least 0 for each edge. Edges are then sampled by weight.
         edge_times: When each edge appears, as numbers or datetime64.
         node_times: When each node appears. The edges from it are hidden until then.
+
+    Raises:
+        TypeError: Ids are not integers, or weights or times are of an unsuitable type.
+        ValueError: The arrays do not fit together, or a weight or a time is not allowed.
+
+    Example:
+        >>> from ndload import Graph
+        >>> graph = Graph(indptr=[0, 2, 3, 3], indices=[1, 2, 2])
+        >>> graph
+        Graph(3 nodes, 3 edges)
+        >>> graph.sample_neighbors([0], [-1]).nodes.tolist()
+        [0, 1, 2]
     """
 
     def __init__(
@@ -71,9 +90,33 @@ class Graph(BaseGraph):
     ) -> Self:
         """Build a graph in which messages flow from `src[i]` to `dst[i]`, as in PyG and DGL.
 
-        Edge i has id i. `undirected` adds the reverse of each edge under the same id, unless the
-        lists have it already, with the same weight and time. `num_nodes` defaults to the length of
-        `node_times`, or the largest id plus one.
+        Edge i has id i. Self-loops and parallel edges are kept.
+
+        Args:
+            src: The node that each edge comes from. Nodes are numbered from 0.
+            dst: The node that each edge leads to, which is the one that samples it.
+            num_nodes: By default the length of `node_times`, or else the largest id plus one.
+            weights: A finite weight of at least 0 for each edge. Edges are then sampled by weight.
+            edge_times: When each edge appears, as numbers or datetime64.
+            node_times: When each node appears. The edges from it are hidden until then.
+            undirected: Add the reverse of each edge under the same id, unless the lists have it
+                already, with the same weight and time.
+
+        Returns:
+            A graph that shares no memory with the lists.
+
+        Raises:
+            IndexError: An id is negative, or not below `num_nodes`.
+            TypeError: Ids are not integers, or weights or times are of an unsuitable type.
+            ValueError: The lengths differ, a weight or a time is not allowed, or the ids are so
+                large that they were hardly meant as numbers from 0.
+
+        Example:
+            >>> from ndload import Graph
+            >>> Graph.from_edges([0, 1, 1], [1, 0, 2])
+            Graph(3 nodes, 3 edges)
+            >>> Graph.from_edges([0, 1, 1], [1, 0, 2], undirected=True)
+            Graph(3 nodes, 4 edges)
         """
         sources = as_ids(src, "src")
         targets = as_ids(dst, "dst", len(sources))
@@ -84,11 +127,28 @@ class Graph(BaseGraph):
         return graph
 
     @classmethod
-    def from_scipy(cls, matrix: Any, *, weighted: bool = False) -> Self:
+    def from_scipy(
+        cls, matrix: sparray[Any, Any] | spmatrix[Any], *, weighted: bool = False
+    ) -> Self:
         """Build a graph whose row v is `matrix[v]`, with an edge for each stored entry.
 
-        Edge ids are positions in `matrix.tocsr()`. `weighted` takes the values as weights. The
-        arrays are copied, unless they are mapped from a file.
+        Args:
+            matrix: A square SciPy sparse array or matrix. Its arrays are copied, unless they are
+                mapped from a file.
+            weighted: Take its values as the edges' weights.
+
+        Returns:
+            A graph whose edge ids are positions in `matrix.tocsr()`.
+
+        Raises:
+            TypeError: `matrix` is not sparse.
+            ValueError: It is not square or is damaged, or a weight is negative or not finite.
+
+        Example:
+            >>> from scipy.sparse import csr_array
+            >>> from ndload import Graph
+            >>> Graph.from_scipy(csr_array([[0, 0.5], [2, 0]]), weighted=True).weights.tolist()
+            [0.5, 2.0]
         """
         if not is_sparse(matrix):
             raise TypeError(
@@ -108,11 +168,11 @@ class Graph(BaseGraph):
             indptr, indices = snapshot(indptr), snapshot(indices)
         return cls(indptr, indices, weights=csr.data[:count] if weighted else None)
 
-    @functools.cached_property
+    @lazy
     def _edges(self) -> Edges:
         return self._relations[PLAIN]
 
-    @functools.cached_property
+    @lazy
     def _inducers(self) -> Workspaces:
         return Workspaces(EdgeInducer, self._edges.csr, self._pool)
 
@@ -127,22 +187,22 @@ class Graph(BaseGraph):
         return len(self._edges.indices)
 
     @property
-    def indptr(self) -> NDArray[Any]:
+    def indptr(self) -> StoredIds:
         """Where each node's row starts in `indices`, and where the last ends."""
         return self._edges.indptr
 
     @property
-    def indices(self) -> NDArray[Any]:
+    def indices(self) -> StoredIds:
         """The neighbours of all nodes, row after row."""
         return self._edges.indices
 
     @property
-    def edge_ids(self) -> NDArray[Any] | None:
+    def edge_ids(self) -> StoredIds | None:
         """The id of each entry of `indices`, or None where that is its position."""
         return self._edges.edge_ids
 
     @property
-    def weights(self) -> NDArray[Any] | None:
+    def weights(self) -> NDArray[np.floating[Any]] | None:
         """The weight of each entry of `indices`, if the graph has weights."""
         return read_only(self._edges.weights)
 
@@ -158,26 +218,43 @@ class Graph(BaseGraph):
 
     def sample_neighbors(
         self,
-        nodes: ArrayLike,
+        nodes: ArrayLike | None,
         fanouts: Sequence[int],
         *,
         rng: Rng = None,
         replace: bool = False,
         disjoint: bool = False,
         times: ArrayLike | None = None,
-        strategy: str = "uniform",
+        strategy: Strategy = "uniform",
     ) -> Subgraph:
         """Sample the neighbourhood of `nodes`. A node is expanded at the hop that first reaches it.
 
         Args:
-            nodes: The seeds, as ids or a boolean mask. Each copy of a repeated seed is expanded.
+            nodes: The seeds, as ids or a boolean mask; None for all. Each copy of a repeated seed
+                is expanded.
             fanouts: The most edges to take for a node at each hop; -1 takes all.
             rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
             replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
             disjoint: Give each seed its own copy of the nodes that it reaches.
             times: A time for each seed, or one for all. It sees nothing later, at any hop.
                 A graph with times needs them, and they imply `disjoint`.
-            strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+            strategy: "uniform" draws among the visible edges; "last", or "recent", takes the
+                latest.
+
+        Returns:
+            The seeds, the nodes that they reached, and the edges that were taken.
+
+        Raises:
+            IndexError: A seed is not a node.
+            TypeError: The seeds or the fanouts are not integers.
+            ValueError: The options do not suit each other or the graph, or the graph is damaged.
+
+        Example:
+            >>> from ndload import Graph
+            >>> chain = Graph.from_edges(src=[5, 7], dst=[3, 5])
+            >>> sample = chain.sample_neighbors([3], fanouts=[10, 10], rng=0)
+            >>> sample.nodes.tolist(), sample.edge_index.tolist()
+            ([3, 5, 7], [[1, 2], [0, 1]])
         """
         seeds = as_nodes(nodes, self._sizes[""], check=False)
         limits = self._last_visible(times, len(seeds))
@@ -188,28 +265,58 @@ class Graph(BaseGraph):
     def subgraph(self, nodes: ArrayLike) -> Subgraph:
         """Return `nodes`, in the order given, and every edge between two of them.
 
-        `nodes` holds ids or is a boolean mask. Edges are grouped by target, in stored order. Each
-        copy of a repeated node receives its edges, and the first copy sends them.
+        Args:
+            nodes: Ids, or a boolean mask. Each copy of a repeated node receives its edges, and the
+                first copy sends them.
+
+        Returns:
+            The induced subgraph. Its edges are grouped by target, in stored order.
+
+        Raises:
+            IndexError: An id is not a node.
+            ValueError: The graph is damaged.
+
+        Example:
+            >>> from ndload import Graph
+            >>> ring = Graph.from_edges([0, 1, 2, 3], [1, 2, 3, 0])
+            >>> part = ring.subgraph([3, 2])
+            >>> part.edge_index.tolist(), part.edge_ids.tolist()
+            ([[1], [0]], [2])
         """
         ids = as_nodes(nodes, self.num_nodes, check=False)
         edge_index, positions = self._inducers.run(ids)
+        edge_ids = self._edges.lazy_ids(positions)
         # The edges count as one hop that adds no nodes.
-        per_hop = [len(ids), 0], [len(positions)]
-        return Subgraph(ids, edge_index, self._edges.lazy_ids(positions), *per_hop)
+        return Subgraph(ids, edge_index, edge_ids, [len(ids), 0], [len(positions)])
 
     def random_walks(
         self, nodes: ArrayLike, length: int, *, p: float = 1.0, q: float = 1.0, rng: Rng = None
-    ) -> NDArray[np.int64]:
-        """Walk `length` steps from each of `nodes`. Return shape `(len(nodes), length + 1)`.
+    ) -> Ids:
+        """Walk `length` steps from each of `nodes`.
 
         A step goes from v to an entry of row v, by weight if the graph has weights: that is from
-        `dst` to `src` in a graph from `from_edges`. After a dead end the walk is filled with -1.
+        `dst` to `src` in a graph from `from_edges`.
 
         Args:
+            nodes: Where the walks start, as ids or a boolean mask.
+            length: The number of steps.
             p: node2vec's return parameter, which divides the weight of a step straight back.
             q: node2vec's in-out parameter, which divides the weight of a step to a node that the
                 walk's previous node does not list.
             rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
+
+        Returns:
+            A row for each walk: its start, then its steps. After a dead end it is filled with -1.
+
+        Raises:
+            IndexError: A start is not a node.
+            ValueError: The graph has times or is damaged, or `p` or `q` is outside 1e-100 to 1e100.
+
+        Example:
+            >>> from ndload import Graph
+            >>> chain = Graph.from_edges(src=[1, 2], dst=[0, 1])
+            >>> chain.random_walks([0, 1], length=3).tolist()
+            [[0, 1, 2, -1], [1, 2, -1, -1]]
         """
         if self._clock is not None:
             raise ValueError(
@@ -217,20 +324,22 @@ class Graph(BaseGraph):
                 "times, walk on Graph(graph.indptr, graph.indices, weights=graph.weights)."
             )
         starts = as_nodes(nodes, self.num_nodes)
-        length = whole_number("length", length, 0, (1 << 31) - 1)
+        length = whole_number("length", length, most=MAX_WALK_LENGTH)
         factors = _as_factor("p", p), _as_factor("q", q)
-        walks: NDArray[np.int64] = self._pool.empty((len(starts), length + 1), np.int64)
+        walks: Ids = self._pool.empty((len(starts), length + 1), np.int64)
         walk(self._edges.finder, starts, *factors, as_seed(rng), walks)
         return walks
 
-    def _fanout_table(self, fanouts: Any) -> tuple[int, list[int]]:
+    def _fanout_table(self, fanouts: object) -> tuple[int, list[int]]:
         counts = as_fanouts(fanouts)
         return len(counts), counts
 
     def _subgraph(self, found: tuple[list[Any], ...]) -> Subgraph:
-        (nodes,), batch, (nodes_per_hop,), (edge_index,), (positions,), (edges_per_hop,) = found
+        # Each is a list by node type or by relation, and this graph has one of each.
+        (nodes,), batches, (nodes_per_hop,), (edge_index,), (positions,), (edges_per_hop,) = found
+        batch = batches[0] if batches else None
         edge_ids = self._edges.lazy_ids(positions)
-        return Subgraph(nodes, edge_index, edge_ids, nodes_per_hop, edges_per_hop, *batch)
+        return Subgraph(nodes, edge_index, edge_ids, nodes_per_hop, edges_per_hop, batch)
 
     def __repr__(self) -> str:
         extras = ("weights", "edge_times", "node_times")
@@ -241,6 +350,7 @@ class Graph(BaseGraph):
 def _as_factor(name: str, value: object) -> float:
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, not {value!r}")
+    # Within these limits, a row's weights times either factor have a sum that a double can hold.
     if not 1e-100 <= float(value) <= 1e100:
         raise ValueError(f"{name} must be above 0 and finite, from 1e-100 to 1e100, not {value}")
     return float(value)

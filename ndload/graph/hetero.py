@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -18,14 +18,16 @@ from ndload.graph.times import as_times
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    from ndload.graph.base import Ids, Relation
-    from ndload.graph.checks import Rng
+    from ndload.graph.checks import Ids, Rng, StoredIds
+    from ndload.graph.names import Relation
+    from ndload.graph.settings import Strategy
 
-    Lists = dict[Relation, tuple[NDArray[Any], NDArray[Any]]]
+    Ends = tuple[StoredIds, StoredIds]  # The sources and the targets of a relation's edges.
+    Lists = dict[Relation, Ends]
 
-__all__ = ["HeteroGraph", "HeteroSubgraph"]
+Key = TypeVar("Key")
 
 
 class HeteroGraph(BaseGraph):
@@ -33,9 +35,15 @@ class HeteroGraph(BaseGraph):
 
     Each node type has its own ids, from 0. A relation is a triple of strings, `(source type, name,
     target type)`; wherever one is asked for, its name alone will do if no other has that name.
+
+    Example:
+        >>> from ndload import HeteroGraph
+        >>> graph = HeteroGraph.from_edges({("user", "rates", "film"): ([0, 1, 2], [1, 1, 0])})
+        >>> graph.num_nodes
+        {'user': 3, 'film': 2}
     """
 
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+    def __init__(self, *arguments: object, **keywords: object) -> None:
         raise TypeError("build a HeteroGraph with HeteroGraph.from_edges or HeteroGraph.load")
 
     @classmethod
@@ -50,9 +58,40 @@ class HeteroGraph(BaseGraph):
     ) -> Self:
         """Build a graph from `(src, dst)` for each relation. Messages flow from `src` to `dst`.
 
-        `weights` and `edge_times` go by relation, `num_nodes` and `node_times` by node type, and
-        each may leave some out. An edge's id is its position in its relation's lists. A relation
-        without times that has just the reverses of a timed relation's edges shares their times.
+        An edge's id is its position in its relation's lists. The dicts of options may leave out
+        some relations or types.
+
+        Args:
+            edges: For each relation, a pair `(src, dst)` of ids, or an array of shape (2, E).
+            num_nodes: By node type. By default the length of its `node_times`, or else its largest
+                id plus one.
+            weights: By relation, a finite weight of at least 0 for each edge.
+            edge_times: By relation, when each edge appears. A relation without times that has just
+                the reverses of a timed relation's edges shares their times.
+            node_times: By node type, when each node appears.
+
+        Returns:
+            A graph that shares no memory with the lists.
+
+        Raises:
+            IndexError: An id is negative, or not below the number of nodes of its type.
+            TypeError: A relation is not three strings, or an array is of an unsuitable type.
+            ValueError: A name is unknown or ambiguous, the lengths differ, or a weight or a time is
+                not allowed.
+
+        Example:
+            >>> from ndload import HeteroGraph
+            >>> users, films = [0, 1, 2], [1, 1, 0]
+            >>> graph = HeteroGraph.from_edges(
+            ...     {
+            ...         ("user", "rates", "film"): (users, films),
+            ...         ("film", "rated_by", "user"): (films, users),
+            ...     },
+            ...     num_nodes={"film": 10},
+            ...     weights={"rates": [5, 3, 4]},
+            ... )
+            >>> graph.num_nodes
+            {'user': 3, 'film': 10}
         """
         lists = {key: _as_lists(key, pair) for key, pair in as_mapping(edges, "edges").items()}
         node_times = as_mapping(node_times, "node_times")
@@ -62,8 +101,9 @@ class HeteroGraph(BaseGraph):
         edge_times |= _mirrored_times(lists, edge_times)
         relations = {}
         for key, (src, dst) in lists.items():
+            source, _, target = key
             with naming(key):
-                shape = sizes[key[0]], sizes[key[2]]
+                shape = sizes[source], sizes[target]
                 relations[key] = Edges.from_lists(
                     src, dst, shape, weights.get(key), edge_times.get(key)
                 )
@@ -100,12 +140,36 @@ class HeteroGraph(BaseGraph):
         replace: bool = False,
         disjoint: bool = False,
         times: Mapping[str, ArrayLike] | ArrayLike | None = None,
-        strategy: str = "uniform",
+        strategy: Strategy = "uniform",
     ) -> HeteroSubgraph:
-        """Like `Graph.sample_neighbors`. A node samples every relation that leads to its type.
+        """Sample the neighbourhood of `nodes`, through every relation that leads to a node's type.
 
-        `nodes` is `{type: ids}` or `(type, ids)`. `fanouts` is one list for all relations, or one
-        for each. `times` goes by type, or runs through the seeds in the order given.
+        Args:
+            nodes: The seeds, as `{type: ids}` or `(type, ids)`.
+            fanouts: The most edges of a relation to take for a node at each hop; -1 takes all. It
+                is one list for all relations, or a dict with a list for each.
+            rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
+            replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
+            disjoint: Give each seed its own copy of the nodes that it reaches.
+            times: A dict by type, a time for each seed in the order given, or one for all. A seed
+                sees nothing later. A graph with times needs them, and they imply `disjoint`.
+            strategy: "uniform" draws among the visible edges; "last", or "recent", takes the
+                latest.
+
+        Returns:
+            The seeds, the nodes that they reached, and the edges that were taken, each by type.
+
+        Raises:
+            IndexError: A seed is not a node of its type.
+            TypeError: The seeds have no type, or they or the fanouts are not integers.
+            ValueError: A name is unknown, the options do not suit each other or the graph, or the
+                graph is damaged.
+
+        Example:
+            >>> from ndload import HeteroGraph
+            >>> graph = HeteroGraph.from_edges({("user", "rates", "film"): ([0, 1, 2], [1, 1, 0])})
+            >>> graph.sample_neighbors({"film": [1]}, [-1]).nodes["user"].tolist()
+            [0, 1]
         """
         seeds = self._seeds(nodes)
         limits = self._seed_limits(times, seeds)
@@ -114,7 +178,7 @@ class HeteroGraph(BaseGraph):
         subgraph: HeteroSubgraph = self._sample(numbered, settings, as_seed(rng), limits)
         return subgraph
 
-    def _seeds(self, nodes: Any) -> dict[str, Ids]:
+    def _seeds(self, nodes: object) -> dict[str, Ids]:
         if isinstance(nodes, tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
             nodes = {nodes[0]: nodes[1]}
         if not isinstance(nodes, Mapping):
@@ -137,7 +201,7 @@ class HeteroGraph(BaseGraph):
                 limits.append(self._last_visible(times[kind], len(ids)))
         return np.concatenate(limits)
 
-    def _fanout_table(self, fanouts: Any) -> tuple[int, list[int]]:
+    def _fanout_table(self, fanouts: object) -> tuple[int, list[int]]:
         if not isinstance(fanouts, Mapping):
             counts = as_fanouts(fanouts)
             return len(counts), [count for count in counts for _ in self._relations]
@@ -151,14 +215,17 @@ class HeteroGraph(BaseGraph):
         return len(hops), [count for hop in hops for count in hop]
 
     def _subgraph(self, found: tuple[list[Any], ...]) -> HeteroSubgraph:
-        nodes, batch, nodes_per_hop = (
-            dict(zip(self._sizes, own, strict=False)) for own in found[:3]
+        nodes, batches, nodes_per_hop, edge_index, positions, edges_per_hop = found
+        kinds, relations = self.node_types, self.edge_types
+        look_ups = list(map(Edges.lazy_ids, self._relations.values(), positions))
+        return HeteroSubgraph(
+            _keyed(kinds, nodes),
+            _keyed(relations, edge_index),
+            lambda: _keyed(relations, [look_up() for look_up in look_ups]),
+            _keyed(kinds, nodes_per_hop),
+            _keyed(relations, edges_per_hop),
+            _keyed(kinds, batches) if batches else None,
         )
-        edge_index, positions, edges_per_hop = (
-            dict(zip(self._relations, own, strict=True)) for own in found[3:]
-        )
-        ids = {key: edges.lazy_ids(positions[key]) for key, edges in self._relations.items()}
-        return HeteroSubgraph(nodes, edge_index, ids, nodes_per_hop, edges_per_hop, batch or None)
 
     @classmethod
     def _is_typed(cls) -> bool:
@@ -168,7 +235,11 @@ class HeteroGraph(BaseGraph):
         return f"HeteroGraph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
 
-def _as_lists(relation: Any, pair: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+def _keyed(keys: list[Key], values: list[Any]) -> dict[Key, Any]:
+    return dict(zip(keys, values, strict=True))
+
+
+def _as_lists(relation: object, pair: Any) -> Ends:
     if not (isinstance(relation, tuple) and len(relation) == 3 and are_names(relation)):
         raise TypeError(f"a relation is three strings, (source, name, target), not {relation!r}")
     with naming(relation):
@@ -184,7 +255,7 @@ def _count_types(
     """Return the number of nodes of each type that `lists` or `counts` names."""
     if not are_names(counts):
         raise TypeError(f"node types must be strings, not {list(counts)}")
-    ends: dict[str, list[NDArray[Any]]] = {}
+    ends: dict[str, list[StoredIds]] = {}
     for (source, _, target), (src, dst) in lists.items():
         ends.setdefault(source, []).append(src)
         ends.setdefault(target, []).append(dst)
@@ -199,26 +270,29 @@ def _count_types(
 
 def _mirrored_times(lists: Lists, edge_times: Mapping[Relation, Any]) -> dict[Relation, Any]:
     """Return times for the reverses that were given none, which would show the future."""
-    timed: dict[tuple[str, str, int], list[Relation]] = {}
-    for key, times in edge_times.items():
+    timed: dict[tuple[str, str, int], list[Relation]] = {}  # By end types and number of edges.
+    for (source, name, target), times in edge_times.items():
         if times is not None:
-            timed.setdefault((key[0], key[2], len(lists[key][0])), []).append(key)
+            src, _ = lists[source, name, target]
+            timed.setdefault((source, target, len(src)), []).append((source, name, target))
     found = {}
     for reverse, (dst, src) in lists.items():
         if edge_times.get(reverse) is None:
-            for key in timed.get((reverse[2], reverse[0], len(src)), ()):
+            target, _, source = reverse
+            for key in timed.get((source, target, len(src)), ()):
                 if (places := _places_in(lists[key], (src, dst))) is not None:
                     with naming(key):
                         found[reverse] = as_times(edge_times[key], "edge_times", len(src))[places]
     return found
 
 
-def _places_in(edges: Sequence[NDArray[Any]], shuffled: Sequence[NDArray[Any]]) -> Any:
+def _places_in(edges: Ends, shuffled: Ends) -> slice | Ids | None:
     """Return the index that turns `edges` into `shuffled`, or None if they are other edges."""
     if all(map(np.array_equal, edges, shuffled)):
         return slice(None)
     if [ids.sum() for ids in edges] != [ids.sum() for ids in shuffled]:  # That saves most sorts.
         return None
     places = np.empty(len(edges[0]), np.int64)
-    places[np.lexsort(shuffled)] = np.lexsort(edges)
-    return places if all(map(np.array_equal, (ids[places] for ids in edges), shuffled)) else None
+    places[np.lexsort(shuffled)] = np.lexsort(edges)  # This pairs the two in sorted order.
+    moved = [ids[places] for ids in edges]
+    return places if all(map(np.array_equal, moved, shuffled)) else None

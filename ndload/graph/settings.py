@@ -5,7 +5,9 @@ from __future__ import annotations
 import operator
 import reprlib
 from collections.abc import Mapping, Set
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+Strategy = Literal["uniform", "last", "recent"]
 
 MAX_FANOUT = (1 << 31) - 1
 
@@ -21,7 +23,7 @@ class Settings(NamedTuple):
 def as_fanouts(fanouts: Any) -> list[int]:
     """Return one relation's fanouts, checked."""
     try:
-        if type(fanouts) is not list and isinstance(fanouts, Mapping | Set):
+        if isinstance(fanouts, Mapping | Set):  # Their keys are integers, but not hops in order.
             raise TypeError
         counts = [*map(operator.index, fanouts)]
     except TypeError:
@@ -29,6 +31,7 @@ def as_fanouts(fanouts: Any) -> list[int]:
             "fanouts must be a list with an integer for each hop, such as [10, 5], "
             f"not {reprlib.repr(fanouts)}"
         ) from None
+    # No network is that deep, and a deep search would repeat a few fanouts.
     if len(counts) > 32 and len(set(counts)) > len(counts) // 2:
         raise ValueError(
             f"fanouts has {len(counts)} entries that look like node ids, {reprlib.repr(counts)}; "

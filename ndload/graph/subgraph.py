@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -12,34 +12,29 @@ from ndload.graph.checks import as_ids
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-    from numpy.typing import NDArray
     from scipy.sparse import csr_array
 
+    from ndload.graph.checks import Ids
     from ndload.graph.names import Relation
 
-    Ids = NDArray[np.int64]
+# Each is an array or a list for a plain graph, and a dict of those for a typed one.
+NodeIds = TypeVar("NodeIds")
+EdgeIds = TypeVar("EdgeIds")
+NodeCounts = TypeVar("NodeCounts")
+EdgeCounts = TypeVar("EdgeCounts")
 
 
-class Subgraph:
-    """Part of a graph, with its nodes numbered from 0. All arrays are int64.
-
-    Attributes:
-        nodes: The graph's id of each node: the seeds as given, then the rest by first appearance.
-        edge_index: Shape (2, E), positions in `nodes`. Row 0 is the neighbour and row 1 the node
-            that sampled it. Edges are in order of hop.
-        nodes_per_hop: The number of seeds, then how many nodes each hop added.
-        edges_per_hop: How many edges each hop added.
-        batch: For disjoint samples, the number of the seed that each node belongs to; else None.
-    """
+class BaseSubgraph(Generic[NodeIds, EdgeIds, NodeCounts, EdgeCounts]):
+    """The attributes of `Subgraph` and `HeteroSubgraph`."""
 
     def __init__(
         self,
-        nodes: Ids,
-        edge_index: Ids,
-        edge_ids: Ids | Callable[[], Ids],
-        nodes_per_hop: list[int],
-        edges_per_hop: list[int],
-        batch: Ids | None = None,
+        nodes: NodeIds,
+        edge_index: EdgeIds,
+        edge_ids: EdgeIds | Callable[[], EdgeIds],
+        nodes_per_hop: NodeCounts,
+        edges_per_hop: EdgeCounts,
+        batch: NodeIds | None = None,
     ) -> None:
         self.nodes = nodes
         self.edge_index = edge_index
@@ -49,12 +44,38 @@ class Subgraph:
         self.batch = batch
 
     @property
-    def edge_ids(self) -> Ids:
+    def edge_ids(self) -> EdgeIds:
         """The graph's id of each edge. It is looked up on first use, since few models need it."""
         ids = self._edge_ids
         if callable(ids):
             ids = self._edge_ids = ids()
         return ids
+
+    def __getstate__(self) -> dict[str, Any]:
+        # The function that looks ids up would take those of the whole graph into the pickle.
+        return vars(self) | {"_edge_ids": self.edge_ids}
+
+
+class Subgraph(BaseSubgraph["Ids", "Ids", list[int], list[int]]):
+    """Part of a graph, with its nodes numbered from 0. All arrays are int64.
+
+    Attributes:
+        nodes: The graph's id of each node: the seeds as given, then the rest by first appearance.
+        edge_index: Shape (2, E), positions in `nodes`. Row 0 is the neighbour and row 1 the node
+            that sampled it. Edges are in order of hop.
+        edge_ids: The graph's id of each edge.
+        nodes_per_hop: The number of seeds, then how many nodes each hop added.
+        edges_per_hop: How many edges each hop added.
+        batch: For disjoint samples, the number of the seed that each node belongs to; else None.
+
+    Example:
+        >>> from ndload import Graph
+        >>> sample = Graph.from_edges([5, 7, 7], [3, 3, 5]).sample_neighbors([3], [-1, -1])
+        >>> sample
+        Subgraph(nodes_per_hop=[1, 2, 0], edges_per_hop=[2, 1])
+        >>> sample.nodes[sample.edge_index].tolist()  # the edges, by the graph's own ids
+        [[5, 7, 7], [3, 3, 5]]
+    """
 
     @property
     def num_seeds(self) -> int:
@@ -72,49 +93,48 @@ class Subgraph:
         return int(self.edge_index.shape[1])
 
     def to_scipy(self) -> csr_array[np.float32]:
-        """Return `A` with a 1 for each edge, so that `A @ X` sums each node's neighbours."""
-        return adjacency_matrix(self.edge_index, (self.num_nodes, self.num_nodes))
+        """Return the adjacency matrix.
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_edge_ids": self.edge_ids}
+        Returns:
+            `A`, with a float32 1 for each edge, so that `A @ X` sums each node's neighbours.
+
+        Example:
+            >>> from ndload import Graph
+            >>> sample = Graph.from_edges([1, 2], [0, 0]).sample_neighbors([0], [-1])
+            >>> (sample.to_scipy() @ [100, 10, 1]).tolist()
+            [11.0, 0.0, 0.0]
+        """
+        return adjacency_matrix(self.edge_index, self.num_nodes, self.num_nodes)
 
     def __repr__(self) -> str:
         return f"Subgraph(nodes_per_hop={self.nodes_per_hop}, edges_per_hop={self.edges_per_hop})"
 
 
-class HeteroSubgraph:
-    """Part of a `HeteroGraph`: the attributes of `Subgraph`, as dicts by node type or relation.
+class HeteroSubgraph(
+    BaseSubgraph[
+        "dict[str, Ids]", "dict[Relation, Ids]", "dict[str, list[int]]", "dict[Relation, list[int]]"
+    ]
+):
+    """Part of a `HeteroGraph`. Every type and relation of the graph is there, if only empty.
 
-    Every type and relation of the graph is there, if only empty. Row 0 of `edge_index[relation]`
-    holds positions in the nodes of its source type, and row 1 in those of its target type. `batch`
-    numbers the seeds of all types together, in the order given.
+    Attributes:
+        nodes: By type, the graph's id of each node: the seeds as given, then the rest.
+        edge_index: By relation, shape (2, E). Row 0 holds positions in the nodes of its source
+            type, and row 1 in those of its target type.
+        edge_ids: By relation, the graph's id of each edge.
+        nodes_per_hop: By type, the number of seeds, then how many nodes each hop added.
+        edges_per_hop: By relation, how many edges each hop added.
+        batch: For disjoint samples, by type, the number of the seed that each node belongs to; else
+            None. The seeds of all types are numbered together, in the order given.
+
+    Example:
+        >>> from ndload import HeteroGraph
+        >>> rates = ("user", "rates", "film")
+        >>> graph = HeteroGraph.from_edges({rates: ([4, 8, 2], [1, 1, 0])})
+        >>> sample = graph.sample_neighbors({"film": [1]}, [-1])
+        >>> sample.num_nodes, sample.edge_index[rates].tolist()
+        ({'user': 2, 'film': 1}, [[0, 1], [0, 0]])
     """
-
-    def __init__(
-        self,
-        nodes: dict[str, Ids],
-        edge_index: dict[Relation, Ids],
-        edge_ids: dict[Relation, Any],
-        nodes_per_hop: dict[str, list[int]],
-        edges_per_hop: dict[Relation, list[int]],
-        batch: dict[str, Ids] | None,
-    ) -> None:
-        self.nodes = nodes
-        self.edge_index = edge_index
-        self._edge_ids = edge_ids
-        self._looked_up = False
-        self.nodes_per_hop = nodes_per_hop
-        self.edges_per_hop = edges_per_hop
-        self.batch = batch
-
-    @property
-    def edge_ids(self) -> dict[Relation, Ids]:
-        """The graph's id of each edge. They are looked up on first use."""
-        if not self._looked_up:
-            waiting = self._edge_ids.items()
-            self._edge_ids = {key: ids() if callable(ids) else ids for key, ids in waiting}
-            self._looked_up = True
-        return self._edge_ids
 
     @property
     def num_seeds(self) -> dict[str, int]:
@@ -132,24 +152,26 @@ class HeteroSubgraph:
         return {relation: index.shape[1] for relation, index in self.edge_index.items()}
 
     def to_scipy(self) -> dict[Relation, csr_array[np.float32]]:
-        """Return a matrix for each relation, with a row for each node of its target type."""
+        """Return each relation's adjacency matrix.
+
+        Returns:
+            For each relation, a matrix with a row for each node of its target type, a column for
+            each of its source type, and a float32 1 for each edge.
+        """
         sizes = self.num_nodes
         return {
-            relation: adjacency_matrix(index, (sizes[relation[2]], sizes[relation[0]]))
-            for relation, index in self.edge_index.items()
+            (source, name, target): adjacency_matrix(index, sizes[source], sizes[target])
+            for (source, name, target), index in self.edge_index.items()
         }
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_edge_ids": self.edge_ids}
 
     def __repr__(self) -> str:
         return f"HeteroSubgraph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
 
-def adjacency_matrix(edge_index: Ids, shape: tuple[int, int]) -> csr_array[np.float32]:
+def adjacency_matrix(edge_index: Ids, num_sources: int, num_targets: int) -> csr_array[np.float32]:
     """Return the matrix with an entry of 1 for each edge, from its column to its row."""
     from scipy.sparse import csr_array
 
     src, dst = (as_ids(ends, "edge_index") for ends in edge_index)
-    indptr, indices, _ = group_edges(src, dst, shape[1], shape[0], False)
-    return csr_array((np.ones(len(src), np.float32), indices, indptr), shape)
+    indptr, indices, _ = group_edges(src, dst, num_sources, num_targets, undirected=False)
+    return csr_array((np.ones(len(src), np.float32), indices, indptr), (num_targets, num_sources))

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
+    from ndload.graph.checks import Ids
+
 EARLIEST, LATEST = -(1 << 63), (1 << 63) - 1
 
 
@@ -49,7 +51,8 @@ def check_known(times: NDArray[Any], name: str) -> None:
 def common_clock(all_times: Iterable[NDArray[Any] | None]) -> np.dtype[Any] | None:
     """Return the clock of a graph with these times, or None if it has none."""
     dtypes = [times.dtype for times in all_times if times is not None]
-    if len({dtype.kind.replace("f", "i") for dtype in dtypes}) > 1:
+    kinds = {dtype.kind for dtype in dtypes}
+    if len(kinds) > 1 and kinds != {"i", "f"}:
         raise TypeError(f"times of types {' and '.join(map(str, dtypes))} cannot be compared")
     return np.result_type(*dtypes) if dtypes else None
 
@@ -78,33 +81,37 @@ def exact_ticks(times: NDArray[Any], clock: np.dtype[Any], name: str) -> NDArray
 
 def last_visible(
     values: ArrayLike, clock: np.dtype[Any], count: int, *, before: bool = False
-) -> NDArray[np.int64]:
+) -> Ids:
     """Return the last tick at (or `before`) each of `count` seeds' times, or at their one time."""
     times = as_times(values, "times", count)
     if count == 0:
         return np.empty(0, np.int64)
     check_known(times, "times")
-    common_clock([times, np.empty(0, clock)])
-    exact: Any = True
-    ticks: NDArray[np.int64]
-    if clock.kind == "i" and times.dtype.kind == "f":
-        floor = np.floor(times, dtype=np.float64)
-        ticks = saturate(floor)
-        exact = ticks == times
-    elif clock.kind == "f" and times.dtype.kind == "i":  # Above 2**53 they round, up or down.
-        rounded = saturate(times.astype(np.float64))
-        ticks, exact = to_ticks(times, clock) - (rounded > times), rounded == times
-    elif clock.kind in "Mm" and not np.can_cast(times.dtype, clock):
-        floor = times.astype(clock)
-        ticks, exact = floor.view(np.int64), floor == times
-    else:
-        ticks = to_ticks(times, clock).astype(np.int64)
-    if before:
-        ticks -= exact & (ticks > EARLIEST)
+    common_clock([times, np.empty(0, clock)])  # It raises unless the two can be compared.
+    ticks, exact = _round_down(times, clock)
+    if before:  # A tick that was rounded down is before its time already.
+        ticks[exact & (ticks > EARLIEST)] -= 1
     return ticks
 
 
-def saturate(whole: NDArray[Any]) -> NDArray[np.int64]:
+def _round_down(times: NDArray[Any], clock: np.dtype[Any]) -> tuple[Ids, NDArray[np.bool_] | bool]:
+    """Return a new array of the last tick at each time, and whether it is that very time."""
+    if clock.kind == "i" and times.dtype.kind == "f":
+        ticks = saturate(np.floor(times, dtype=np.float64))
+        return ticks, ticks == times
+    if clock.kind == "f" and times.dtype.kind == "i":  # Above 2**53 they round, up or down.
+        rounded = saturate(times.astype(np.float64))
+        ticks = to_ticks(times, clock)
+        ticks[rounded > times] -= 1
+        return ticks, rounded == times
+    if clock.kind in "Mm" and not np.can_cast(times.dtype, clock):  # Such as hours, for days.
+        floor = times.astype(clock)
+        return floor.view(np.int64), floor == times
+    return to_ticks(times, clock).astype(np.int64), True
+
+
+def saturate(whole: NDArray[Any]) -> Ids:
     """Return the int64 that is nearest to each whole float64."""
+    # As a float, LATEST rounds up to 2**63, which would overflow; so clip to the float below that.
     inside = np.clip(whole, EARLIEST, np.nextafter(2.0**63, 0)).astype(np.int64)
     return np.where(whole < 2.0**63, inside, LATEST)
