@@ -63,7 +63,7 @@ $(VENV)/.built: setup.py $(KERNELS)
 
 $(VENV)/.test: $(VENV)/.base
 	$(PIP) --group test
-	$(PIP) --no-build-isolation --only-deps '.[csv,images,plot,safetensors,url]'
+	$(PIP) --no-build-isolation --only-deps '.[images,plot,safetensors,url]'
 	touch $@
 
 $(VENV)/.lint $(VENV)/.integration $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base

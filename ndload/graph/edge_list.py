@@ -16,13 +16,13 @@ from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.graph import numbering
 from ndload._core.graph.edge_parser import parse_edges
+from ndload.graph.edge_layout import EdgeLayout, check_edges, find_layout
+from ndload.graph.matrix_market import declared_graph, find_matrix
 from ndload.text.chunks import Chunk, Path, check_path, read_chunks, show
 from ndload.text.spill import collect
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
-
-    from ndload.graph.edge_layout import EdgeLayout
 
     Ids = NDArray[np.int64]
 
@@ -54,8 +54,6 @@ def read_edge_list(
     - `id_type`: `int` or `str`.
     - `comments`: whether lines that start with `#` or `%` are skipped.
     """
-    from ndload.graph.edge_layout import find_layout, header_or_edge
-
     check_path(path)
     if not isinstance(header, bool | None):
         raise TypeError(f"header must be True, False or None, not {header!r}")
@@ -66,26 +64,30 @@ def read_edge_list(
     if os.path.isdir(path):
         raise IsADirectoryError(f"{path} is a folder; name the edge list in it")
     chunks = read_chunks(path)
-    for first in chunks:
+    first = next(chunks, None)
+    if first is not None and (matrix := find_matrix(first, columns)):
+        rest = itertools.chain([first.from_line(matrix.layout.first_line)], chunks)
+        src, dst, ids = declared_graph(path, matrix, *_read_integers(path, rest, matrix.layout))
+        return src, dst, ids.astype(str).astype(object) if id_type is str else ids
+    while first is not None:
         if layout := find_layout(first, delimiter, header, columns, comments):
             break
+        first = next(chunks, None)
     else:
         raise FormatError(f"{path}: the file has no edges")
     rest = itertools.chain([first.from_line(layout.first_line)], chunks)
     if id_type is str or (id_type is None and layout.words):
-        src, dst, ids = _read_words(path, rest, layout)
-        # A header that was not recognised leaves two nodes that are in no other edge.
-        if layout.maybe_header and len(src) > 1 and min(src[1:].min(), dst[1:].min()) > 1:
-            raise header_or_edge(path, layout.first_line, ids[:2].tolist())
-        return src, dst, ids
-    try:
-        return _read_integers(path, rest, layout)
-    except _NeedsWords as error:
-        if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
-            raise FormatError(*error.args) from None
-    return read_edge_list(
-        path, delimiter=delimiter, header=header, columns=columns, id_type=str, comments=comments
-    )
+        edges = _read_words(path, rest, layout)
+    else:
+        try:
+            edges = _read_integers(path, rest, layout)
+        except _NeedsWords as error:
+            if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
+                raise FormatError(*error.args) from None
+            again = (chunk.from_line(layout.first_line) for chunk in read_chunks(path))
+            edges = _read_words(path, again, layout)
+    check_edges(path, layout, *edges)
+    return edges
 
 
 def _is_pair(columns: Any) -> bool:

@@ -1,25 +1,21 @@
-"""CSV files of numbers, as people save them.
-
-A kernel reads the numbers. It finds the fields by itself if each is on one line and has no quote
-within it, which is twice as fast. PyArrow splits any other chunk into fields first.
-"""
+"""CSV files of numbers, as people save them."""
 
 from __future__ import annotations
 
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from ndload._base.casts import cast_scalar
-from ndload._base.extras import require
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.tables.csv_values import BLANK, RowReader, is_missing
 from ndload.text.chunks import Chunk, Path, read_chunks, rounding_problem, show
+from ndload.text.rows import is_number, numbered_lines, split
 from ndload.text.spill import collect
 
 if TYPE_CHECKING:
@@ -40,6 +36,7 @@ class CSVOptions(NamedTuple):
     header: bool | None = None
     skip_rows: int = 0
     fill_value: float | None = None
+    empty_rows: Literal["skip", "fill"] | None = None
     memory_limit: int | None = None
     exact: bool = False  # Whether it is an error if float32 changes the whole part of a number.
 
@@ -68,6 +65,8 @@ def _check(options: CSVOptions) -> None:
         raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}")
     if not isinstance(options.header, bool | None):
         raise TypeError(f"header must be True, False or None, not {options.header!r}")
+    if options.empty_rows not in (None, "skip", "fill"):
+        raise ValueError(f"empty_rows must be 'skip', 'fill' or None, not {options.empty_rows!r}")
     if fill is None:
         return
     if isinstance(fill, str):
@@ -100,6 +99,7 @@ def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> 
     most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)
     out = pool.empty((most, layout.num_data + layout.num_labels), options.dtype)
     fill = options.fill_value
+    at_top = chunk.first_line <= layout.first_line
     reader = RowReader(
         layout.places,
         layout.num_data,
@@ -107,100 +107,69 @@ def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> 
         ord(options.decimal),
         int(fill) if fill is not None and options.dtype.kind == "i" else fill,
         options.exact,
-        chunk.first_line <= layout.first_line,
+        at_top,
+        options.empty_rows or ("skip" if fill is None else "refuse"),
     )
     delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
-    if (result := reader.read_lines(chunk.text, delimiter, out)) is None:
-        columns = _split(chunk, layout)
-        buffers = [tuple(column.buffers()[1:]) for column in columns]
-        result = reader.read_columns(buffers, out[: len(columns[0])])
-    count, fault = result
-    if fault is not None:
-        raise _value_error(chunk, layout, options, count, fault)
-    return out[:count]
-
-
-def _split(chunk: Chunk, layout: CSVLayout) -> list[Any]:
-    """Return the chunk's columns as Arrow arrays of bytes."""
-    if b'"' not in chunk.text:  # Then a row is damaged, and it takes no extra to say which.
-        _check_widths(chunk, layout)
-    arrow, csv = require("pyarrow", "csv"), require("pyarrow.csv", "csv")
-    names = [str(i) for i in range(len(layout.places))]
-    blanks = " \t" + layout.delimiter
-    # Arrow cannot pass a row that is not UTF-8 to the handler, and such bytes are never numbers.
-    text = chunk.text if chunk.text.isascii() else chunk.text.decode(errors="replace").encode()
-    if layout.delimiter == " ":  # Arrow takes each space of a run for a delimiter.
-        lines = re.sub(rb"[ \t]+", b" ", text).splitlines()
-        text = b"".join(line.strip(b" ") + b"\n" for line in lines)
-    try:
-        table = csv.read_csv(
-            arrow.BufferReader(text),
-            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=names),
-            csv.ParseOptions(
-                delimiter=layout.delimiter,
-                newlines_in_values=True,
-                invalid_row_handler=lambda row: "error" if row.text.strip(blanks) else "skip",
-            ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, arrow.binary())),
+    count, fault = reader.read(chunk.text, delimiter, out)
+    if fault is None:
+        return out[:count]
+    kind, offset, column = fault
+    line = chunk.line_at(offset)
+    row = next(split(chunk.path, numbered_lines(chunk.from_line(line)), layout.delimiter), None)
+    fields = row.fields if row and row.line == line else [""] * len(layout.places)
+    is_first = at_top and count == 0
+    if kind == "value":
+        problem = _value_problem(layout, options, fields, column, line if is_first else None)
+        raise FormatError(f"{chunk.path}, line {line}, {layout.describe(column)}: {problem}")
+    if kind == "empty":
+        raise chunk.error(
+            offset,
+            "every field is empty, so this may be a spacer or a sample whose values are missing. "
+            "Pass empty_rows='skip' or empty_rows='fill'.",
         )
-    except arrow.ArrowInvalid as error:
-        _check_widths(chunk, layout)
-        raise chunk.error(0, f"not valid CSV from here on: {str(error)[:200]!r}") from None
-    return [column.combine_chunks() for column in table.columns]
-
-
-def _check_widths(chunk: Chunk, layout: CSVLayout) -> None:
+    if kind == "text":
+        raise chunk.error(
+            offset,
+            f"{show(', '.join(fields[:20]))} has text and no number, as units, names and notes "
+            "have, so fill_value does not apply. Remove the line"
+            + (f", or pass skip_rows={line}." if is_first else "."),
+        )
     width = len(layout.places)
-    for line, fields in _rows(chunk, layout):
-        if len(fields) != width:
-            raise FormatError(
-                f"{chunk.path}, line {line}, column {min(len(fields), width) + 1}: the row has "
-                f"{len(fields)} fields, but others have {width}, separated by {layout.delimiter!r}"
-            ) from None
+    if len(fields) == width:
+        raise chunk.error(offset, "a quote is opened and never closed")
+    raise FormatError(
+        f"{chunk.path}, line {line}, column {min(len(fields), width) + 1}: the row has "
+        f"{len(fields)} fields, but others have {width}, separated by {layout.delimiter!r}"
+    )
 
 
-def _rows(chunk: Chunk, layout: CSVLayout) -> Iterator[tuple[int, list[str]]]:
-    """Split the chunk again with line numbers, which Arrow does not keep, to report an error."""
-    from ndload.text import sniff
-
-    lines = enumerate(map(sniff.decode, chunk.lines()), chunk.first_line)
-    return sniff.split(chunk.path, lines, layout.delimiter)
-
-
-def _value_error(
-    chunk: Chunk, layout: CSVLayout, options: CSVOptions, row: int, column: int
-) -> FormatError:
-    from ndload.text import sniff
-
-    line, fields = next(itertools.islice(_rows(chunk, layout), row, None), (chunk.first_line, []))
-    if column < 0:
-        return FormatError(
-            f"{chunk.path}, line {line}: {show(', '.join(fields[:20]))} has text and no number, as "
-            "units, names and notes have, so fill_value does not apply. Remove the line"
-            + (f", or pass skip_rows={line}." if line == layout.first_line else ".")
-        )
-    field = "".join(fields[column : column + 1])
+def _value_problem(
+    layout: CSVLayout, options: CSVOptions, fields: list[str], column: int, top_line: int | None
+) -> str:
+    """Why a field cannot be read. `top_line` is the row's line, if it is the first of the data."""
+    field = fields[column] if column < len(fields) else ""
     is_label = layout.places[column] >= layout.num_data
     if layout.places[column] == BLANK:
-        problem = f"{show(field)} stands in a column that is empty in the first rows"
-    elif is_label and options.classes and not is_missing(field):
-        problem = f"{show(field)} is not one of the classes"
-    elif is_missing(field):
-        problem = f"the value is missing ({show(field)}). Pass fill_value to stand in for it."
-    elif options.exact and re.fullmatch(rf"[-+]?\d{{8,}}[\d{options.decimal}eE+-]*", field):
-        problem = rounding_problem(field)
-    else:
-        problem = f"{show(field)} cannot be read as {options.dtype}."
-        if sniff.is_number(field) and "," in field:
-            problem += " Pass decimal=',' if that is a decimal comma; thousands take no separator."
-        elif (
-            line == layout.first_line
-            and any(layout.names)
-            and not any(map(sniff.is_number, fields))
-        ):
-            problem += f" If the line holds units, remove it or pass skip_rows={line}."
-        elif not re.search(r"\d", field):
-            problem += " Name the `classes`." if is_label else " Choose the `columns` of numbers."
-        if line == layout.first_line and not any(layout.names):
-            problem += " If the line is not data, pass header=True or skip_rows."
-    return FormatError(f"{chunk.path}, line {line}, {layout.describe(column)}: {problem}")
+        return f"{show(field)} stands in a column that is empty in the first rows"
+    if is_label and options.classes and is_missing(field):
+        return (
+            f"the class is missing ({show(field)}), and fill_value does not stand in for one. "
+            f"Remove the row, or add {show(field)} to the classes."
+        )
+    if is_label and options.classes:
+        return f"{show(field)} is not one of the classes"
+    if is_missing(field):
+        return f"the value is missing ({show(field)}). Pass fill_value to stand in for it."
+    if options.exact and re.fullmatch(rf"[-+]?\d{{8,}}[\d{options.decimal}eE+-]*", field):
+        return rounding_problem(field)
+    problem = f"{show(field)} cannot be read as {options.dtype}."
+    if is_number(field) and "," in field:
+        problem += " Pass decimal=',' if that is a decimal comma; thousands take no separator."
+    elif top_line and any(layout.names) and not any(map(is_number, fields)):
+        problem += f" If the line holds units, remove it or pass skip_rows={top_line}."
+    elif not re.search(r"\d", field):
+        problem += " Name the `classes`." if is_label else " Choose the `columns` of numbers."
+    if top_line and not any(layout.names):
+        problem += " If the line is not data, pass header=True or skip_rows."
+    return problem

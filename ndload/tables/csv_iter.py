@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Any, Literal, Never
 
 import numpy as np
 
@@ -50,6 +50,8 @@ class CSVIter(ParsedIter):
         header: Whether a row names the columns. By default it is detected.
         skip_rows: The number of lines to skip at the top of each file.
         fill_value: What stands in for a missing or unreadable value, which is otherwise an error.
+        empty_rows: What becomes of a row such as `,,,`: "skip" drops it, and "fill" makes it a
+            sample of fill values. By default it is dropped, but with `fill_value` it is an error.
         memory_limit: A result of more bytes than this goes to a mapped temporary file.
         round_batch: True means `last_batch_handle="pad"`, and False means "keep".
         data_name: The name of the data in a batch.
@@ -82,6 +84,7 @@ class CSVIter(ParsedIter):
         header: bool | None = None,
         skip_rows: int = 0,
         fill_value: float | None = None,
+        empty_rows: Literal["skip", "fill"] | None = None,
         memory_limit: int | None = None,
         round_batch: bool | None = None,
         data_name: str = DATA_NAME,
@@ -114,6 +117,7 @@ class CSVIter(ParsedIter):
             header=header,
             skip_rows=whole_number("skip_rows", skip_rows, 0),
             fill_value=fill_value,
+            empty_rows=empty_rows,
             memory_limit=memory_limit,
             exact=dtype is None,
         )

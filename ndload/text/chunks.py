@@ -29,10 +29,13 @@ class Chunk(NamedTuple):
     num_lines: int
     progress: float  # About what share of the input ends here.
 
+    def line_at(self, offset: int) -> int:
+        """The number of the line that holds byte `offset`."""
+        return self.first_line + count_lines(self.text[:offset])
+
     def error(self, offset: int, message: str) -> FormatError:
         """An error in the line that holds byte `offset`."""
-        line = self.first_line + count_lines(self.text[:offset])
-        return FormatError(f"{self.path}, line {line}: {message}")
+        return FormatError(f"{self.path}, line {self.line_at(offset)}: {message}")
 
     def from_line(self, line: int) -> "Chunk":
         """The part from the given line of the file on."""

@@ -1,12 +1,13 @@
-"""CSV files. The kernel must find the same fields as PyArrow."""
+"""CSV files. The kernel must find the same rows and fields as the `csv` module."""
 
-from unittest import mock
+from contextlib import suppress
 
 import numpy as np
 
-from ndload import FormatError
-from ndload._core.tables.csv_values import RowReader
 from ndload.tables import csv_file as csv
+from ndload.tables.csv_layout import find_layout
+from ndload.text.chunks import read_chunks
+from ndload.text.rows import numbered_lines, split
 
 WORDS = [b",", b";", b"\t", b" ", b'"', b"\r", b"\n", b"#", b"NA", b"e-", b".", b"9" * 19]
 OPTIONS = [
@@ -26,22 +27,15 @@ def seeds():
     ]
 
 
-class SplitByArrow:
-    def __init__(self, *arguments):
-        self.read_lines = lambda *arguments: None
-        self.read_columns = RowReader(*arguments).read_columns
-
-
-def outcome(path, options):
-    try:
-        return [array.tobytes() for array in csv.read_csv(path, options)]
-    except FormatError:
-        return None
-
-
 def run(data, path):
-    options = OPTIONS[len(data) % len(OPTIONS)]
-    expected = outcome(path, options)
-    with mock.patch.object(csv, "RowReader", SplitByArrow):
-        assert outcome(path, options) == expected
-    csv.read_csv(path, options)
+    options = OPTIONS[len(data) % len(OPTIONS)]._replace(empty_rows="skip")
+    values, _ = csv.read_csv(path, options)
+    [chunk] = read_chunks(path, quoted=True)
+    layout = find_layout(chunk, options)
+    rows = list(split("", numbered_lines(chunk.from_line(layout.first_line)), layout.delimiter))
+    assert len(rows) == len(values)
+    for row, numbers in zip(rows, values, strict=True):
+        for field, place in zip(row.fields, layout.places, strict=True):
+            with suppress(ValueError):
+                if 0 <= place < layout.num_data and numbers[place] != options.fill_value:
+                    np.testing.assert_allclose(numbers[place], float(field), 1e-6, 1e-37)

@@ -21,7 +21,9 @@ def seeds():
 
 def run(data, path):
     src, dst, ids = read_edge_list(path)
-    assert np.union1d(src, dst).tolist() == list(range(len(ids)))
+    used = np.union1d(src, dst)
+    assert used[0] >= 0 and used[-1] < len(ids)
+    assert len(used) == len(ids) or b"matrixmarket" in data.lower()  # That declares its nodes.
     if ids.dtype == np.int64:
         *ends, words = read_edge_list(path, id_type=str)
         for numbers, end in zip((src, dst), ends, strict=True):

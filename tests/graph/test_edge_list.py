@@ -1,8 +1,12 @@
 import gzip
+import textwrap
 
 import numpy as np
 import pytest
+import scipy.io
+import scipy.sparse
 
+import ndload
 from ndload import FormatError, read_edge_list
 from ndload.text import chunks as text
 
@@ -50,8 +54,8 @@ def lines(row, edges=EDGES):
         "\ufeff" + lines("{} {}\n"),
         "# a, b\n% c\n\n" + lines("{} {}\n# more\n"),
         "a,b\n" + lines("{},{}\n"),
-        "Links of May 2020\n\nleft right\n" + lines("{} {}\n"),
-        "Links,\n,\nleft,right\n" + lines("{},{}\n"),
+        "Links of May 2020\n\nn1 n2\n" + lines("{} {}\n"),
+        "Links,\n,\npage_a,page_b\n" + lines("{},{}\n"),
         "sep=;\nid_1;id_2\n" + lines("{};{}\n"),
         "Weight,Target,Source\n" + lines("1,{1},{0}\n"),
         ",a,b\n" + lines("0,{},{}\n"),
@@ -61,7 +65,6 @@ def lines(row, edges=EDGES):
         "to\tfrom\n" + "".join(f"{i}\t{b}\t{a}\n" for i, (a, b) in enumerate(EDGES)),
         "id,u,v\n" + lines("0,{},{}\n"),
         "id,node1,node2\n" + lines("0,{},{}\n"),
-        "%%MatrixMarket matrix coordinate real general\n%\n300 300 4\n" + lines("{} {} 1.5\n"),
         gzip.compress(lines("{} {}\n").encode()),
     ],
 )
@@ -111,7 +114,7 @@ def test_quotes_and_options(read):
 def test_a_first_row_that_may_be_a_header_needs_a_choice(read, first):
     edges = [("ann", "to"), ("to", "bob")]
     content = lines("{},{}\n", [first, *edges])
-    with pytest.raises(FormatError, match=r"line 1: .*header=True or header=False"):
+    with pytest.raises(FormatError, match=r"line 1: .*header=False or header=True"):
         read(content)
     assert read(content, header=True) == edges
     assert read(content, header=False) == [first, *edges]
@@ -119,7 +122,7 @@ def test_a_first_row_that_may_be_a_header_needs_a_choice(read, first):
 
 @pytest.mark.parametrize("content", ["0,1\n0,633\n", "0;1\n10;7\n", "0\t1\n10\t7\n", "0 1\n0 1\n"])
 def test_numbered_columns_need_a_choice(read, content):
-    with pytest.raises(FormatError, match=r"line 1: '0' and '1' .*header=True or header=False"):
+    with pytest.raises(FormatError, match=r"line 1: '0, 1' .*header=False or header=True"):
         read(content)
     assert [(0, 1), *read(content, header=True)] == read(content, header=False)
 
@@ -151,9 +154,9 @@ def test_a_column_that_may_be_an_index_needs_a_choice(read, edges, heading):
 
 def test_edges_are_not_taken_for_titles_or_comments(read):
     wide, tags = "a,b,friend\nc,d\nd,a\n", "#a,#b\nc,#a\n"
-    with pytest.raises(FormatError, match="line 1: this may be a title or an edge"):
+    with pytest.raises(FormatError, match=r"line 1: .*header=False.*start a title with #"):
         read(wide)
-    assert read(wide, header=False) == [("a", "b"), ("c", "d"), ("d", "a")]
+    assert read(wide, header=False, columns=(0, 1)) == [("a", "b"), ("c", "d"), ("d", "a")]
     with pytest.raises(FormatError, match="comments=True or comments=False"):
         read(tags)
     assert read(tags, comments=True) == [("c", "#a")]
@@ -190,7 +193,7 @@ def test_many_chunks(read, monkeypatch, row, low, high):
         ("1\t2\t9\n3\t\t9\n", "line 2: an id is missing"),
         ("a,b\n" + "1,2\n" * 500 + "3,4x\n", "line 502: the id '4x'.*id_type=str"),
         ("1 2\n" * 500 + "3 4.5\n", "line 501: the id '4.5'"),
-        ("x,7\n7,300\n", "line 1: the id 'x'.*id_type=str"),
+        ("x,7\n7,300\n", "line 1: 'x, 7' may be data or a heading"),
         ("3.000 3\n7 8\n", "line 1: the id '3.000'"),
         ("#REF!,2\n" + "1,2\n" * 50, "line 1: the id '#REF!'"),
         ("1,2\n" * 500 + "#N/A,2\n", "line 501: the id '#N/A'"),
@@ -236,7 +239,7 @@ def test_published_files(real_data, name, nodes):
         ("node1,node2,start,end\n5,6,100,200\n7,8,150,300\n", "nodes or times. Pass columns"),
         ("user,item,from,to\n5,6,100,200\n7,8,150,300\n", "nodes or times. Pass columns"),
         ("index,neighbor,weight\n10,5,0.5\n11,7,0.25\n", r"columns=\(0, 1\)"),
-        ("EGFR\tKRAS\nBRCA1\tBRCA2\nCDK2\tCDK4\n", "header=True or header=False"),
+        ("EGFR\tKRAS\nBRCA1\tBRCA2\nCDK2\tCDK4\n", "header=False or header=True"),
     ],
 )
 def test_names_that_could_mean_two_things(read, content, advice):
@@ -246,3 +249,112 @@ def test_names_that_could_mean_two_things(read, content, advice):
 
 def test_source_and_target_come_before_start_and_end(read):
     assert read("start,end,source,target\n100,200,5,6\n") == [(5, 6)]
+
+
+@pytest.mark.parametrize(
+    ("row", "heading"),
+    [
+        ("{}\tcapital_of\t{}\n", ""),
+        ("{} in {} .\n", ""),
+        ("{},in,{}\n", "node,relation,other\n"),
+    ],
+)
+@pytest.mark.parametrize("edges", [[("n1", "n2"), ("n2", "n3")], [(12, 7), (7, 40)]])
+def test_a_relation_between_the_ends_is_not_the_target(read, row, heading, edges):
+    content = heading + lines(row, edges)
+    with pytest.raises(FormatError, match=r"columns=\(0, 2\)"):
+        read(content)
+    assert read(content, columns=(0, 2)) == edges
+
+
+@pytest.mark.parametrize("extra", ["0.5", "-3", "NA", "2020-01-31", "{{}}"])
+def test_words_before_a_weight_or_a_time(read, extra):
+    edges = [("ann", "bob"), ("bob", "cy")]
+    assert read(lines("{},{}," + extra + "\n", edges)) == edges
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "userId,movieId,rating\n",
+        "user,item,rating\n",
+        "customer,product,amount\n",
+        "%%MatrixMarket matrix coordinate real general\n2 3 3\n",
+    ],
+)
+def test_the_advice_for_two_kinds_of_node_numbers_them_apart(tmp_path, heading):
+    path = tmp_path / "ratings"
+    rows = "1,1,4.0\n1,3,4.0\n2,1,5.0\n"
+    path.write_text(heading + (rows if "," in heading else rows.replace(",", " ")))
+    with pytest.raises(FormatError, match="two kinds of node") as caught:
+        read_edge_list(path)
+    names = {"ndload": ndload, "np": np, "path": path}
+    exec(textwrap.dedent(str(caught.value).split("\n", 1)[1]), names)
+    assert (names["src"].tolist(), names["src_ids"].tolist()) == ([0, 0, 1], [1, 2])
+    assert (names["dst"].tolist(), names["dst_ids"].tolist()) == ([0, 1, 0], [1, 3])
+
+
+def test_two_kinds_of_node_without_a_common_id(read):
+    assert read("user,item\n1,10\n2,10\n") == [(1, 10), (2, 10)]
+    assert read("citing,cited\n1,2\n2,3\n", columns=("Citing", "cited")) == [(1, 2), (2, 3)]
+
+
+@pytest.mark.parametrize("row", ["{} {} {{}}\n", "{} {}\n", "{},{}\n", "{} {} 0.5\n"])
+@pytest.mark.parametrize("node", [tuple, list])
+def test_ids_are_not_cut_at_a_delimiter_within_them(read, row, node):
+    edges = [(str(node((0, i))), str(node((0, i + 1)))) for i in range(3)]
+    with pytest.raises(FormatError, match=r"line 1: .*a piece of an id.*delimiter"):
+        read(lines(row, edges))
+    assert read(lines("{}\t{}\t{{}}\n", edges)) == edges
+
+
+SQUARE = [(0, 1), (1, 2), (2, 3), (3, 0), (0, 2)]
+
+
+@pytest.mark.parametrize(
+    ("counts", "edges"),
+    [
+        ("4 5", SQUARE),
+        ("4 4 5", SQUARE),
+        ("4 5", [(a + 1, b + 1) for a, b in SQUARE]),
+        ("4 5", SQUARE + [(b, a) for a, b in SQUARE]),
+    ],
+)
+def test_counts_of_nodes_and_edges_are_not_an_edge(read, counts, edges):
+    content = f"{counts}\n" + lines("{} {}\n", edges)
+    for id_type in None, str:
+        with pytest.raises(FormatError, match=r"line 1: .*header=True"):
+            read(content, id_type=id_type)
+    assert read(content, header=True) == edges
+    assert read(content, header=False)[1:] == edges
+    assert read(content + "7 8\n")[1:] == [*edges, (7, 8)]
+
+
+@pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric"])
+def test_matrix_market_as_scipy_reads_it(tmp_path, symmetry):
+    lower = scipy.sparse.coo_array(([1.0, 2, 3, 4], ([1, 2, 4, 2], [0, 1, 0, 2])), shape=(6, 6))
+    matrix = {"general": lower, "symmetric": lower + lower.T, "skew-symmetric": lower - lower.T}
+    path = tmp_path / "matrix.mtx"
+    scipy.io.mmwrite(path, matrix[symmetry], symmetry=symmetry)
+    src, dst, ids = read_edge_list(path)
+    assert ids.tolist() == [1, 2, 3, 4, 5, 6]
+    expected = scipy.sparse.coo_array(matrix[symmetry])
+    assert sorted(zip(src, dst, strict=True)) == sorted(
+        zip(expected.row, expected.col, strict=True)
+    )
+    assert read_edge_list(path, id_type=str)[2].tolist() == [*"123456"]
+
+
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [
+        ("3 3 2\n1 2\n", "declares 2 entries"),
+        ("3 3 1\n0 2\n", "among 0 to 2"),
+        ("3 3 1\n1 4\n", "among 1 to 4"),
+        ("2 2\n1\n0\n0\n1\n", "line 2: .*coordinate form"),
+        (f"{10**12} {10**12} 1\n1 2\n", "the limit is"),
+    ],
+)
+def test_matrix_market_must_match_its_size_line(read, rest, message):
+    with pytest.raises(FormatError, match=message):
+        read("%%MatrixMarket matrix coordinate pattern general\n" + rest)

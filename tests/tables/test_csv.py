@@ -172,7 +172,7 @@ def test_numbers_that_mxnet_misreads(read):
         ("1,2\n3,\uff14\n", {"fill_value": 0}, "line 2, column 2"),
         ("1 2\n3 \x1e\n4\n5 6\n7 8\n", {"fill_value": 0}, "line 3, column 2: the row has 1"),
         ("1 2\n3,4\n5,6\n7,8\n", {}, "line 1, column 2: the row has 1"),
-        ("ann,\nbob,2\ncy,3", {"columns": [1], "fill_value": 0}, "skip_rows=1 or header=False"),
+        ("ann,\nbob,2\ncy,3", {"columns": [1], "fill_value": 0}, "line 1: .*header=False"),
         ("0,1,2\n7,1,4", {}, "header=False or header=True"),
         ("0,1\n3.0,4.0\n", {}, "header=False or header=True"),
         ("0\n3.0\n1e-05\n", {}, "header=False or header=True"),
@@ -201,6 +201,7 @@ def test_errors(read, monkeypatch, content, options, message):
         ({"label_column": 0.5}, "names or integer positions"),
         ({"label_column": 0, "classes": "cat"}, "each class once"),
         ({"label_column": 0, "classes": ["1", "2", "1"]}, "each class once"),
+        ({"empty_rows": "keep"}, "empty_rows must be"),
         ({"fill_value": "NA"}, "fill_value is the number"),
         ({"memory_limit": "1G"}, "number of bytes"),
         ({"label_csv": np.ones(3)}, "expected the path of a file or folder, not ndarray"),
@@ -250,16 +251,39 @@ def test_many_chunks_against_the_csv_module(tmp_path, monkeypatch, memory_limit)
     np.testing.assert_array_equal(data, values)
 
 
-def test_only_hard_quoting_needs_the_extra(read, monkeypatch):
+def test_any_quoting_is_read_without_pyarrow(read, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    assert read("a,b,c\n" + PLAIN)[0] == ROWS
-    options = {"label_column": 2, "classes": ["a, b"], "fill_value": 9}
-    assert read('"1",NA,"a, b"\n,,\n2,3,\n', **options) == ([[1, 9], [2, 3]], [0, 9])
-    for content, message in ("1,2\n3,x\n", "'x' cannot be read"), (PLAIN + "3\n", "has 1 fields"):
-        with pytest.raises(FormatError, match=message):
-            read(content)
-    with pytest.raises(ImportError, match="'csv' extra"):
-        read('1,"two\nlines"\n', columns=0)
+    classes = ["a, b", 'a 5" pipe', "two\nlines"]
+    table = '"1",NA,"a, b"\n2,3,"a 5"" pipe"\n4,5,a 5" pipe\n6,"7" ,"two\nlines"\n'
+    assert read(table, label_column=2, classes=classes, fill_value=9) == (
+        [[1, 9], [2, 3], [4, 5], [6, 7]],
+        [0, 1, 1, 2],
+    )
+
+
+@pytest.mark.parametrize("position", [0, 1, 2])
+@pytest.mark.parametrize("header", [True, False])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+def test_a_sample_with_no_values_is_not_lost(read, position, header, quoting):
+    pandas = pytest.importorskip("pandas")
+    rows = [[1.5, 2.5], [3.5, 4.5]]
+    frame = pandas.DataFrame(np.insert(rows, position, np.nan, axis=0), columns=["a", "b"])
+    table = frame.to_csv(index=False, header=header, quoting=quoting)
+    with pytest.raises(FormatError, match=f"line {1 + header + position}: .*empty_rows='fill'"):
+        read(table, fill_value=-1)
+    assert read(table, fill_value=-1, empty_rows="fill")[0] == frame.fillna(-1).values.tolist()
+    assert read(table, fill_value=-1, empty_rows="skip")[0] == rows
+
+
+@pytest.mark.parametrize("mark", ["", "NA", '""'])
+def test_a_missing_class_is_not_filled(read, write, mark):
+    table = f"x,kind\n1,cat\n2,{mark}\n3,dog\n"
+    options = {"label_column": "kind", "fill_value": 0}
+    with pytest.raises(FormatError, match=r"line 3, column 2 .*class is missing.*to the classes"):
+        read(table, classes=["cat", "dog"], **options)
+    with pytest.raises(FormatError, match="class is missing"):
+        read(PLAIN, label_csv=write(table, "labels"), classes=["cat", "dog"], **options)
+    assert read(table, classes=["cat", "dog", mark.strip('"')], **options)[1] == [0, 2, 1]
 
 
 def test_penguins(real_data):

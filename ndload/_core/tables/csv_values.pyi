@@ -1,4 +1,4 @@
-from typing import Any, final
+from typing import Any, Literal, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,12 +17,10 @@ class RowReader:
         fill_value: float | None,
         exact: bool,
         at_top: bool,
+        empty_rows: Literal["skip", "fill", "refuse"],
     ) -> RowReader: ...
-    def read_lines(
+    def read(
         self, text: bytes, delimiter: int, out: NDArray[Any]
-    ) -> tuple[int, int | None] | None: ...
-    def read_columns(
-        self, buffers: list[tuple[Any, ...]], out: NDArray[Any]
-    ) -> tuple[int, int | None]: ...
+    ) -> tuple[int, tuple[Literal["value", "width", "empty", "text"], int, int] | None]: ...
 
 def is_missing(field: str) -> bool: ...

@@ -15,6 +15,7 @@ from ndload._core.base.errors import FormatError
 from ndload._core.datasets.record_keys import parse_lines
 from ndload.files.identify import RECORDIO
 from ndload.text.chunks import Chunk, Path, read_chunks, show
+from ndload.text.rows import split
 from ndload.text.spill import collect
 
 if TYPE_CHECKING:
@@ -139,20 +140,14 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
             if not started:  # Every real line has a number in it, and a tab if it starts with #.
                 started = any(map(str.isdigit, line)) and (line[0] != "#" or "\t" in line)
             if started and line:
-                yield place, _split(line, place)
+                yield place, _split(chunk.path, number, line)
 
 
-def _split(line: str, place: str) -> list[str]:
-    if "\t" in line and not line.endswith('"'):
+def _split(path: str, number: int, line: str) -> list[str]:
+    if "\t" in line and not line.endswith('"'):  # MXNet's own form, in which a quote is just text.
         return [field.strip() for field in line.split("\t")]
-    import csv
-
-    separator = next((each for each in line if each in SEPARATORS[:-1]), " ")
-    try:
-        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error as error:
-        raise FormatError(f"{place}: {error}") from None
-    return [field.strip() for field in fields]
+    delimiter = next((each for each in line if each in SEPARATORS[:-1]), " ")
+    return next((row.fields for row in split(path, [(number, line)], delimiter)), [""])
 
 
 def _whole(field: str, name: str, place: str) -> int:

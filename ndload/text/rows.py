@@ -1,4 +1,7 @@
-"""Looks at the first lines of a table to find its delimiter and tell numbers from words."""
+"""Splits the first lines of a table into fields, and finds its delimiter.
+
+The kernels split whole files. The `csv` module splits the few rows that Python has to see.
+"""
 
 import csv
 import re
@@ -19,31 +22,28 @@ NUMBER = re.compile(r"[-+\u2212]?(\d[\d.,]*|[.,]\d+)(e[-+]?\d+)?|[-+]?(nan|inf|i
 
 
 class Row(NamedTuple):
-    line: int
+    line: int  # Counted from 1.
     fields: list[str]
+    last_line: int  # A field in quotes may span lines.
+    delimiter: str
 
 
 def is_number(field: str) -> bool:
     return NUMBER.fullmatch(field) is not None
 
 
-def counts_columns(fields: list[str]) -> bool:
-    """Whether these are 0, 1, 2, ..., perhaps after an empty field, as in a data frame's header."""
-    numbers = fields[not fields[0] :]
-    return bool(numbers) and all(field == str(i) for i, field in enumerate(numbers))
-
-
-def decode(line: bytes) -> str:
-    return line.decode(errors="replace")
+def numbered_lines(chunk: Chunk) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line. Bytes that are not UTF-8 are replaced."""
+    return enumerate((line.decode(errors="replace") for line in chunk.lines()), chunk.first_line)
 
 
 def first_lines(chunk: Chunk, skip_comments: bool = False) -> list[tuple[int, str]]:
     """The numbers and the text of the first lines that are not blank."""
     found: list[tuple[int, str]] = []
     size = 0
-    for number, line in enumerate(chunk.lines(), chunk.first_line):
-        if line.strip(b" \t\r\n,;") and not (skip_comments and is_comment(line)):
-            found.append((number, decode(line)))
+    for number, line in numbered_lines(chunk):
+        if line.strip(" \t\r\n,;") and not (skip_comments and is_comment(line.encode())):
+            found.append((number, line))
             size += len(line)
             if len(found) == SAMPLE_LINES or (size > SAMPLE_BYTES and len(found) > 4):
                 break
@@ -53,23 +53,18 @@ def first_lines(chunk: Chunk, skip_comments: bool = False) -> list[tuple[int, st
 def split(path: str, lines: Iterable[tuple[int, str]], delimiter: str) -> Iterator[Row]:
     """Yield the rows that are not blank, with their fields stripped."""
     taken: list[int] = []  # The lines of the current row.
-    padded = False  # Whether any line has had blanks that may be within a field.
-    blanks = " \t".replace(delimiter, "")
 
     def feed() -> Iterator[str]:
-        nonlocal padded
         for number, line in lines:
             taken.append(number)
-            padded = padded or blanks[0] in line or blanks[-1] in line or '"' in line
             yield line.strip(" \t\r\n").replace("\t", " ") if delimiter == BLANKS else line
 
     try:
         for fields in csv.reader(feed(), delimiter=delimiter, skipinitialspace=delimiter == BLANKS):
             quoted_empty = fields == [""]  # A lone "" is a missing value, not a blank row.
-            if padded:
-                fields = [field.strip(" \t") for field in fields]
+            fields = [field.strip(" \t") for field in fields]
             if any(fields) or (quoted_empty and delimiter != BLANKS):
-                yield Row(taken[0], fields)
+                yield Row(taken[0], fields, taken[-1], delimiter)
             taken.clear()
     except csv.Error as error:
         raise FormatError(f"{path}, line {taken[0]}: {error}") from None
