@@ -13,7 +13,7 @@ import numpy as np
 from ndload._base.casts import check_cast, check_integers, limits_of
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
 
 class ArrayInfo(NamedTuple):
@@ -31,11 +31,25 @@ class ArrayInfo(NamedTuple):
 
 
 class RowSparse:
-    """An array of `shape` in which row `indices[i]` is `data[i]` and all other rows are zero."""
+    """An array of `shape` in which row `indices[i]` is `data[i]` and all other rows are zero.
 
-    def __init__(self, data: Any, indices: Any, shape: Sequence[int]) -> None:
-        self.data = as_array(data)
-        self.indices = as_array(indices)
+    Args:
+        data: The stored rows.
+        indices: The number of each.
+        shape: The shape of the whole array.
+
+    Raises:
+        ValueError: If the three do not fit together.
+
+    Example:
+        >>> import ndload
+        >>> ndload.RowSparse([[1, 2]], [1], (3, 2)).toarray().tolist()
+        [[0, 0], [1, 2], [0, 0]]
+    """
+
+    def __init__(self, data: ArrayLike, indices: ArrayLike, shape: Sequence[int]) -> None:
+        self.data = as_array(data, "data")
+        self.indices = as_array(indices, "indices")
         self.shape = tuple(map(operator.index, shape))
         if self.indices.size == 0:
             self.indices = self.indices.astype(np.int64)
@@ -59,7 +73,14 @@ class RowSparse:
         return self.data.dtype
 
     def toarray(self) -> NDArray[Any]:
-        """Return the dense array."""
+        """Fill in the rows of zeros.
+
+        Returns:
+            The dense array.
+
+        Raises:
+            IndexError: If one of `indices` is not a row.
+        """
         if self.indices.min(initial=0) < 0:  # NumPy would count it from the end.
             raise IndexError(f"indices holds {self.indices.min()}, which is not a row")
         dense = np.zeros(self.shape, self.dtype)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-def flatten(sequences: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
+def flatten(sequences: object) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """Return the sequences end to end, and their offsets. An error names the faulty one."""
     if is_arrow(sequences):
         return _from_arrow(sequences)
@@ -28,7 +28,8 @@ def flatten(sequences: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
     try:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         values = flatten_integers(rows, int(offsets[-1]))
-        values = _join(rows) if values is None else values
+        if values is None:
+            values = _join(rows)
         if not holds_numbers(values):
             raise TypeError(f"the sequences must hold numbers, not {values.dtype}")
         return values, offsets
@@ -36,23 +37,26 @@ def flatten(sequences: Any) -> tuple[NDArray[Any], NDArray[np.int64]]:
         raise _first_fault(rows) or error from None
 
 
-def is_arrow(value: Any) -> bool:
+def is_arrow(value: object) -> bool:
     """Whether `value` is an Arrow column. This does not import PyArrow."""
     arrow = sys.modules.get("pyarrow")
     return arrow is not None and isinstance(value, arrow.Array | arrow.ChunkedArray)
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    """Return where each sequence starts when they lie end to end, and where the last ends."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, dtype=np.int64, out=offsets[1:])
     return offsets
 
 
 def holds_numbers(array: NDArray[Any]) -> bool:
+    """Whether the dtype is bool or a number, bfloat16 and its kin included."""
     return array.dtype.kind in "biufc" or array.dtype.type.__module__ == "ml_dtypes"
 
 
 def _join(rows: list[Any]) -> NDArray[Any]:
+    """Return the rows end to end, in a dtype that holds all their values."""
     types = set(map(type, rows))
     if types == {np.ndarray} and rows[0].dtype.names is None:
         with suppress(TypeError, ValueError):  # Unless they differ in dtype, or some are empty.
@@ -73,7 +77,7 @@ def _join(rows: list[Any]) -> NDArray[Any]:
 
 def _first_fault(rows: list[Any]) -> Exception | None:
     """Return the error for the first sequence that cannot be stored with the others."""
-    first = None
+    first_number, first_shape = 0, None  # of the first sequence that is not empty
     for number, row in enumerate(rows):
         try:
             array = np.asarray(row) if isinstance(row, list | tuple) else as_array(row)
@@ -87,17 +91,18 @@ def _first_fault(rows: list[Any]) -> Exception | None:
                 "for example with encode_sentences"
             )
         if array.ndim == 0 or not (holds_numbers(array) or array.size == 0):
-            advice = ". For one long sequence, pass [tokens]" * (number == 0 and np.isscalar(row))
-            return TypeError(
-                f"sequence {number} must be a list or array of numbers: {row!r:.60}{advice}"
-            )
+            problem = f"sequence {number} must be a list or array of numbers: {row!r:.60}"
+            if number == 0 and np.isscalar(row):
+                problem += ". For one long sequence, pass [tokens]"
+            return TypeError(problem)
         if type(row) in (list, tuple) and any(type(x) is int and x >= 2**63 for x in row):
             return ValueError(f"sequence {number} holds an integer beyond int64: {row!r:.60}")
         if len(array):
-            first = first or (number, array.shape)
-            if array.shape[1:] != first[1][1:]:
+            if first_shape is None:
+                first_number, first_shape = number, array.shape
+            if array.shape[1:] != first_shape[1:]:
                 return ValueError(
-                    f"sequence {first[0]} has shape {first[1]} and sequence {number} has "
+                    f"sequence {first_number} has shape {first_shape} and sequence {number} has "
                     f"{array.shape}, but only the first dimension, time, may vary"
                 )
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, overload
 
 import numpy as np
 
@@ -18,21 +18,33 @@ from ndload.arrays.source import Source
 from ndload.files import load_save
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
 
 class Ragged(Source):
     """Sequences stored end to end: sequence i is `values[offsets[i]:offsets[i + 1]]`.
 
-    `values` may have trailing dimensions, such as the features of an audio frame, and may be a
-    memory map. It is not copied if it is contiguous. `offsets` run from 0 to `len(values)`, and
-    are kept read-only, since iterators plan by them.
+    Args:
+        values: An array or memory map of numbers, which is not copied if it is contiguous. It may
+            have trailing dimensions, such as the features of an audio frame.
+        offsets: Integers that run from 0 to `len(values)`. They are kept read-only, since
+            iterators plan by them.
+
+    Raises:
+        TypeError: If `values` does not hold numbers.
+        ValueError: If `offsets` fall, or do not span the values.
+
+    Example:
+        >>> import ndload
+        >>> ragged = ndload.Ragged([1, 2, 3, 4, 5], [0, 2, 5])
+        >>> ragged[1].tolist(), ragged.lengths.tolist()
+        ([3, 4, 5], [2, 3])
     """
 
     thread_safe = True
 
-    def __init__(self, values: Any, offsets: Any) -> None:
-        values, offsets = as_array(values), as_array(offsets)
+    def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
+        values, offsets = as_array(values, "values"), as_array(offsets, "offsets")
         if values.ndim == 0 or not holds_numbers(values):
             raise TypeError(
                 f"values must be an array of numbers, not {values.dtype} of shape {values.shape}"
@@ -44,10 +56,20 @@ class Ragged(Source):
         self.offsets.flags.writeable = False
 
     @classmethod
-    def from_list(cls, sequences: Any) -> Ragged:
-        """Return lists of numbers, arrays or CPU tensors, or an Arrow list column, as a Ragged.
+    def from_list(cls, sequences: object) -> Ragged:
+        """Join sequences into a Ragged.
 
-        Arrays keep their dtype. Python's ints become int64, and its floats float64.
+        Args:
+            sequences: Lists of numbers, arrays or CPU tensors, or an Arrow list column. Arrays keep
+                their dtype. Python's ints become int64, and its floats float64.
+
+        Returns:
+            A new Ragged, or `sequences` itself if it is one.
+
+        Raises:
+            TypeError: If a sequence does not hold numbers.
+            ValueError: If one has a null or other trailing dimensions, or if the dtype common to
+                all would round an integer.
         """
         if isinstance(sequences, Ragged):
             _check_offsets(sequences.offsets, len(sequences.values))  # Either may be a new array.
@@ -56,7 +78,18 @@ class Ragged(Source):
 
     @classmethod
     def load(cls, source: load_save.Location | BinaryIO, *, mmap: bool = False) -> Ragged:
-        """Read what `save` wrote. With `mmap`, the values stay in the file."""
+        """Read what `save` wrote.
+
+        Args:
+            source: A path, a URL or an open file.
+            mmap: Whether the values stay in the file, to be read as they are used.
+
+        Returns:
+            The sequences.
+
+        Raises:
+            FormatError: If the file is damaged or does not hold a Ragged.
+        """
         arrays = load_save.load(source, mmap=mmap)
         try:
             if not isinstance(arrays, dict) or not arrays.keys() >= {"offsets", "values"}:
@@ -66,7 +99,11 @@ class Ragged(Source):
             raise FormatError(f"{source} cannot be loaded as a Ragged: {error}") from None
 
     def save(self, target: load_save.Location | BinaryIO) -> None:
-        """Write an NDArray file of two arrays, "offsets" and "values"."""
+        """Write an NDArray file of two arrays, "offsets" and "values".
+
+        Args:
+            target: A path, a URL or an open file.
+        """
         # With the widest type first, both arrays of a mapped file are aligned.
         load_save.save(target, {"offsets": self.offsets, "values": self.values})
 
@@ -84,14 +121,28 @@ class Ragged(Source):
         return len(self.offsets) - 1
 
     def take(self, index: NDArray[np.int64]) -> Ragged:
-        """Return the sequences numbered `index` in a new Ragged."""
+        """Copy some sequences.
+
+        Args:
+            index: A vector of their numbers.
+
+        Returns:
+            A new Ragged of them, in that order.
+
+        Raises:
+            IndexError: If there is no such sequence.
+        """
         starts, ends = self.offsets[:-1][index], self.offsets[1:][index]
         return Ragged(join_spans(self.values, starts, ends), offsets_of(ends - starts))
 
     def __iter__(self) -> Iterator[NDArray[Any]]:
         return (self.values[start:end] for start, end in pairwise(self.offsets))
 
-    def __getitem__(self, key: Any) -> Any:
+    @overload
+    def __getitem__(self, key: int | np.integer[Any]) -> NDArray[Any]: ...
+    @overload
+    def __getitem__(self, key: slice | list[int] | NDArray[Any]) -> Ragged: ...
+    def __getitem__(self, key: Any) -> NDArray[Any] | Ragged:
         """Return a view of one sequence, or a Ragged for a slice, sample numbers or a mask."""
         offsets = self.offsets
         if type(key) is int or (not isinstance(key, slice) and np.ndim(key) == 0):

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ndload._base.arrays import RowSparse, as_array, is_sparse
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 # The parts of each kind, in the order in which MXNet writes them.
 PARTS = {"csr": ("data", "indptr", "indices"), "row_sparse": ("data", "indices")}
@@ -33,25 +37,31 @@ class Flaw(NamedTuple):
 
 
 def make_csr(
-    indptr: Any, indices: Any, values: Any, shape: tuple[int, int], kind: type | None = None
+    indptr: NDArray[Any],
+    indices: NDArray[Any],
+    values: NDArray[Any],
+    shape: tuple[int, ...],
+    kind: type | None = None,
 ) -> Any:
-    """Return a csr array, or a csr `kind`, that keeps the order of entries, repeats and zeros.
+    """Return a csr array, or a csr `kind`, that holds these very arrays. Nothing is checked.
 
-    Nothing is checked. SciPy's constructor would take longer than a small batch or sample.
+    Given the parts, SciPy's constructor would copy those that view a larger buffer, and it takes
+    longer than gathering a small batch. So they are put into a copy of an empty array.
     """
     if indptr.dtype != indices.dtype:
-        indptr, indices = indptr.astype(np.int64), indices.astype(np.int64)
-    blank = _blank(kind)
-    matrix = object.__new__(type(blank))
-    vars(matrix).update(vars(blank), _shape=shape, indptr=indptr, indices=indices, data=values)
+        indptr, indices = indptr.astype(np.int64, copy=False), indices.astype(np.int64, copy=False)
+    matrix = copy.copy(_without_parts(shape, kind))
+    matrix.indptr, matrix.indices, matrix.data = indptr, indices, values
     return matrix
 
 
-@functools.cache
-def _blank(kind: type | None) -> Any:
+@functools.lru_cache
+def _without_parts(shape: tuple[int, int], kind: type | None) -> Any:
     from scipy.sparse import csr_array
 
-    return (kind or csr_array)((1, 1))
+    matrix = (kind or csr_array)(shape)
+    del matrix.indptr  # It has an entry for each row, which the cache should not keep.
+    return matrix
 
 
 def layout_flaw(sparse: Sparse) -> Flaw | None:
@@ -68,7 +78,7 @@ def layout_flaw(sparse: Sparse) -> Flaw | None:
     for i, (name, part, expected) in enumerate(zip(PARTS[stype], parts, shapes, strict=True)):
         if part.shape != expected:
             return Flaw(f"expected {name} of shape {expected}, found {part.shape}", i)
-        if i and part.dtype.kind not in "iu":
+        if name != "data" and part.dtype.kind not in "iu":
             return Flaw(f"expected {name} to be integers, found {part.dtype}", i)
     return None
 
@@ -83,7 +93,8 @@ def index_flaw(sparse: Sparse) -> Flaw | None:
             if indptr[i] != expected:
                 return Flaw(f"expected indptr[{i}] to be {expected}, found {indptr[i]}", 1, i)
     # Both kinds have one part in order. A csr row may list its columns as it likes.
-    ordered, falls = parts[1], np.less if stype == "csr" else np.less_equal
+    ordered = parts[1]
+    falls = np.less if stype == "csr" else np.less_equal
     for start in range(0, len(ordered), _STEP):
         piece = ordered[start : start + _STEP + 1]
         if (bad := falls(piece[1:], piece[:-1])).any():
@@ -104,20 +115,15 @@ def assemble(sparse: Sparse) -> Any:
     """Return a `csr_array` or a `RowSparse` that shares the parts where it can."""
     if sparse.stype == "row_sparse":
         return RowSparse(sparse.parts[0], sparse.parts[1], sparse.shape)
-    from scipy.sparse import csr_array
-
     data, indptr, indices = sparse.parts
     if data.dtype.name in ("float16", "bfloat16"):  # SciPy has neither.
         data = data.astype(np.float32)
     if not (indptr.dtype == indices.dtype == np.int32 and max(sparse.shape) < 2**31):
         indptr, indices = indptr.astype(np.int64, copy=False), indices.astype(np.int64, copy=False)
-    # Given the parts, the constructor would copy those that view a larger buffer.
-    matrix: Any = csr_array((sparse.shape[0], sparse.shape[1]))
-    matrix.data, matrix.indptr, matrix.indices = data, indptr, indices
-    return matrix
+    return make_csr(indptr, indices, data, sparse.shape)
 
 
-def csr_structure(matrix: Any) -> tuple[Any, Any]:
+def csr_structure(matrix: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """Return `indptr` and `indices` for a kernel that checks those it uses.
 
     Asking a mapped matrix for either attribute would read and check all of both.

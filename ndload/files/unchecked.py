@@ -32,11 +32,10 @@ class _Unchecked:
 class MappedCsr(_Unchecked, csr_array):
     stype = "csr"
 
-    def _getnnz(self, axis: Any = None) -> Any:
-        # This is all that `repr` needs, and it should not read the file.
-        if axis is None and "indptr" not in vars(self):
-            return len(self.data)
-        return csr_array._getnnz(self, axis)  # type: ignore[attr-defined]
+    @property
+    def nnz(self) -> int:
+        """The number of stored values. `repr` shows it, and should not read the file for that."""
+        return super().nnz if "indptr" in vars(self) else len(self.data)
 
 
 class MappedRowSparse(_Unchecked, RowSparse):

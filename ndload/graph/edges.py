@@ -10,7 +10,9 @@ import numpy as np
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast
 from ndload._base.mapped import by_path
-from ndload._core.arrays.csr import Csr, take
+from ndload._core.arrays.csr import Csr
+from ndload._core.arrays.gather import DenseRows
+from ndload._core.base.pool import Pool
 from ndload._core.graph import csr_build
 from ndload._core.graph.finder import EdgeFinder
 from ndload._core.graph.reverses import already_listed
@@ -170,7 +172,9 @@ class Edges:
     def lazy_ids(self, positions: Ids) -> Callable[[], Ids]:
         """Return a function that looks up the ids of the edges at CSR positions."""
         edge_ids = self.edge_ids
-        return lambda: positions if edge_ids is None else take(edge_ids, positions, INT64)
+        if edge_ids is None:
+            return lambda: positions
+        return lambda: np.asarray(reorder(edge_ids, positions), INT64)
 
 
 def _drop_repeats(
@@ -230,8 +234,7 @@ def reorder(values: Any, order: StoredIds) -> Any:
     """`values[order]`, with the cache misses overlapped. `values` may be None."""
     if values is None:
         return None
-    bits = values.view(f"i{values.itemsize}")
-    return take(bits, order, bits.dtype).view(values.dtype)
+    return DenseRows(values, 0, "the graph's arrays", Pool()).take_many([order])[0]
 
 
 def count_nodes(

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 TOO_LONG = ("split", "truncate", "drop", "error")
 # Lengths with fewer pieces than RARE are joined into classes of about CLASS_SIZE.
 RARE, CLASS_SIZE = 4, 8
+# Rows that are this full, in percent, are good enough to look no further.
+FULL_PERCENT = 99
 
 
 class Packing:
@@ -36,11 +38,12 @@ class Packing:
             begins, lengths = _shorten(begins, lengths, capacity, too_long)
         distinct, _ = histogram(lengths)
         distinct = distinct[distinct > 0]
-        # Empty sequences form the first group, and are left out.
+        # The first group has the empty sequences, and the last, of longer ones, has none.
         members, starts = group_by_length(lengths, np.append(0, distinct))
-        self._begins = begins[members[starts[1] :]]
-        del members, lengths
-        starts = starts[1:-1] - starts[1]
+        num_empty = starts[1]
+        self._begins = begins[members[num_empty:]]
+        del members, lengths  # Each is as long as the data set, and the fit needs more such.
+        starts = starts[1:-1] - num_empty
         self._distinct, self._counts = distinct, np.diff(starts)
         self.num_tokens = int(distinct @ self._counts)
         rows, self._classes = _fit_classes(distinct, starts, capacity)
@@ -59,7 +62,7 @@ class Packing:
 
 
 def _fit(lengths: Ints, starts: Ints, capacity: int) -> Ints:
-    """Return each piece's row."""
+    """Return each piece's row. Pieces `starts[k]` to `starts[k + 1]` have length `lengths[k]`."""
     rows = best_fit(lengths, starts, capacity)
     # Without short pieces to plug the gaps, a search for exact fits may do better.
     if _count(rows) > _most_rows(lengths, starts, capacity):
@@ -74,15 +77,19 @@ def _fit_classes(lengths: Ints, starts: Ints, capacity: int) -> tuple[Ints, Ints
     lengths share places of the longest's size, as far as 0.5% more rows allow.
     """
     rows = _fit(lengths, starts, capacity)
-    counts = np.diff(starts) * (lengths < capacity)  # A piece that fills a row has no neighbours.
-    if 10 * counts[counts < RARE].sum() <= counts.sum():
+    # A piece that fills a row has no neighbours to change.
+    counts = np.where(lengths < capacity, np.diff(starts), 0)
+    if 10 * counts[counts < RARE].sum() <= counts.sum():  # At most a tenth are rare.
         return rows, starts
     allowed = _count(rows) * 201 // 200
     if _count(rows) <= (most := _most_rows(lengths, starts, capacity)):
         allowed = min(allowed, most)
+    # A class spans a sixteenth of the mean length at first, and less until the rows are allowed.
     spread = lengths @ counts // counts.sum() // 16
     while spread > 1:
-        ends = (np.diff(starts // CLASS_SIZE) > 0) | (np.diff(lengths // spread, append=-1) != 0)
+        is_full = np.diff(starts // CLASS_SIZE) > 0
+        next_is_far = np.diff(lengths // spread, append=-1) != 0
+        ends = is_full | next_is_far  # whether each length is the last of its class
         classes = starts[np.append(True, ends)]
         if _count(looser := _fit(lengths[ends], classes, capacity)) <= allowed:
             return looser, classes
@@ -91,9 +98,9 @@ def _fit_classes(lengths: Ints, starts: Ints, capacity: int) -> tuple[Ints, Ints
 
 
 def _most_rows(lengths: Ints, starts: Ints, capacity: int) -> int:
-    """Return the most rows that would be over 99% full, or the fewest that hold the tokens."""
+    """Return the most rows that are over FULL_PERCENT full, or the fewest that hold the tokens."""
     tokens = int(lengths @ np.diff(starts))
-    return max((100 * tokens - 1) // (99 * capacity), -(-tokens // capacity))
+    return max((100 * tokens - 1) // (FULL_PERCENT * capacity), (tokens + capacity - 1) // capacity)
 
 
 def _count(rows: Ints) -> int:
@@ -101,6 +108,7 @@ def _count(rows: Ints) -> int:
 
 
 def _shorten(begins: Ints, lengths: Ints, capacity: int, too_long: str) -> tuple[Ints, Ints]:
+    """Return the begins and lengths of pieces of which none is longer than a row."""
     if too_long == "error":
         raise too_long_error(
             lengths, capacity, f"length={capacity}", "'split', 'truncate' or 'drop'"
@@ -109,7 +117,8 @@ def _shorten(begins: Ints, lengths: Ints, capacity: int, too_long: str) -> tuple
         return begins, np.where(lengths > capacity, 0, lengths)
     if too_long == "truncate":
         return begins, np.minimum(lengths, capacity)
-    pieces = -(-lengths // capacity)
-    skipped = (np.arange(pieces.sum()) - np.repeat(np.cumsum(pieces) - pieces, pieces)) * capacity
+    pieces = (lengths + capacity - 1) // capacity  # of each sequence
+    first_piece = np.repeat(np.cumsum(pieces) - pieces, pieces)
+    skipped = (np.arange(pieces.sum()) - first_piece) * capacity  # tokens before each piece
     rest = np.repeat(lengths, pieces) - skipped
     return np.repeat(begins, pieces) + skipped, np.minimum(rest, capacity)

@@ -1,6 +1,6 @@
 from typing import Any, Self, final
 
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 @final
 class Csr:
@@ -13,5 +13,3 @@ class Csr:
         sums: NDArray[Any] | None = None,
         times: NDArray[Any] | None = None,
     ) -> Self: ...
-
-def take(values: NDArray[Any], positions: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]: ...

@@ -3,13 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBuffer_IsContiguous
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
-from libc.stdint cimport int32_t
 from libc.string cimport strchr
-
-import numpy as np
-
-cdef enum:
-    AHEAD = 64
 
 
 @cython.final
@@ -53,29 +47,6 @@ cdef const void *pin(list pins, array, const char *formats, int64_t size) except
 cdef Ids pin_ids(list pins, array, int64_t size) except *:
     cdef const void *data = pin(pins, array, "ilq", size)
     return Ids(data, size, PyMemoryView_GET_BUFFER(pins[len(pins) - 1]).itemsize == 8)
-
-
-def take(values, positions, dtype):
-    """Return `values[positions]` as `dtype`. All three are int32 or int64."""
-    result = np.empty(len(positions), dtype)
-    cdef list pins = []
-    cdef Ids source = pin_ids(pins, values, len(values))
-    cdef Ids wanted = pin_ids(pins, positions, len(result))
-    cdef Ids out = pin_ids(pins, result, len(result))
-    cdef int64_t i, position
-    with nogil:
-        for i in range(wanted.size):
-            if i + AHEAD < wanted.size:
-                prefetch_id(source, id_at(wanted, i + AHEAD))
-            position = id_at(wanted, i)
-            if <uint64_t>position >= <uint64_t>source.size:
-                with gil:
-                    raise IndexError(f"edge position {position} is outside [0, {source.size})")
-            if out.wide:
-                (<int64_t *>out.data)[i] = id_at(source, position)
-            else:
-                (<int32_t *>out.data)[i] = <int32_t>id_at(source, position)
-    return result
 
 
 cdef int bad_node(int64_t node, int64_t num_nodes) except -1 nogil:

@@ -3,7 +3,7 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_STRIDES, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
@@ -16,19 +16,20 @@ import numpy as np
 
 cdef enum:
     MAX_RANK = 64  # NumPy's own limit
-    LINE = 64
+    LINE = 64  # bytes in a cache line
     PAGE = 4096
     BLOCK = 512  # rows checked and copied at a time
     AHEAD = 32  # the most rows requested before they are needed
-    AHEAD_BYTES = 6144
-    SHORT_LOOP = 8
+    AHEAD_BYTES = 6144  # and the most bytes; more would push each other out of the first cache
+    SHORT_LOOP = 8  # A loop of fewer turns costs more than the copies in it.
     PAGE_START = 512  # Past this many bytes of a row, the processor prefetches by itself.
     HOLD_GIL_BELOW = 1 << 16  # bytes; handing the GIL over would take longer than the copy
     # A large output is written past the cache if, with the others in use, it would not stay there.
     STREAM_FROM = 1 << 20
     CACHE_BYTES = 24 << 20
 
-cdef object as_indices = np.ascontiguousarray
+cdef object contiguous = np.ascontiguousarray
+cdef object INT32 = np.dtype(np.int32)
 cdef object INT64 = np.dtype(np.int64)
 
 
@@ -37,8 +38,9 @@ cdef struct Loop:
 
 
 cdef struct Job:
-    # One batch: `count` int64 row numbers, which may be unaligned, and `size` bytes to fill.
+    # One batch: `count` row numbers, which may be unaligned, and `size` bytes to fill.
     const char *index
+    bint wide  # whether the numbers are int64 rather than int32
     char *out
     Py_ssize_t count, size
 
@@ -149,13 +151,25 @@ cdef void _arrange(Copy *copy, const Py_buffer *source, int axis, Py_ssize_t cou
             copy.loops[inner], copy.loops[inner - 1] = copy.loops[inner - 1], copy.loops[inner]
 
 
+cdef inline int64_t _row_at(const Job *job, Py_ssize_t i) noexcept nogil:
+    """Read a number once, since another thread may write to the caller's array."""
+    cdef int64_t wide
+    cdef int32_t narrow
+    if job.wide:
+        memcpy(&wide, job.index + i * sizeof(wide), sizeof(wide))
+        return wide
+    memcpy(&narrow, job.index + i * sizeof(narrow), sizeof(narrow))
+    return narrow
+
+
 cdef int _gather(const Py_buffer *source, int axis, const Job *job, bint streaming,
                  int64_t *bad_row) noexcept nogil:
     """Fill one batch and return 0, or note the first row that is out of range and return -1."""
     cdef Py_ssize_t count = job.count
     cdef char *out = job.out
     cdef Copy copy
-    cdef Py_ssize_t block, start, i, known, gaps, onward = 0
+    cdef Py_ssize_t block, start, i, known, onward = 0
+    cdef bint is_run
     cdef int64_t row
     _arrange(&copy, source, axis, count)
     cdef Loop *rows = &copy.loops[copy.row_depth]
@@ -165,19 +179,20 @@ cdef int _gather(const Py_buffer *source, int axis, const Job *job, bint streami
         onward = copy.loops[copy.row_depth - 1].source_step
     for block in range((count + BLOCK - 1) // BLOCK):
         start = block * BLOCK
-        known, gaps = min(<Py_ssize_t>(BLOCK + AHEAD), count - start), 0
+        known = min(<Py_ssize_t>(BLOCK + AHEAD), count - start)
+        is_run = True  # whether the rows follow one another in the source
         for i in range(known):
-            # Read once: another thread may write to the caller's array.
-            memcpy(&row, job.index + (start + i) * sizeof(row), sizeof(row))
+            row = _row_at(job, start + i)
             if not 0 <= row < num_rows:
                 bad_row[0] = row
                 return -1
             copy.offsets[i] = row * step
-            gaps |= (row - i) * step ^ copy.offsets[0]
+            if copy.offsets[i] != copy.offsets[0] + i * step:
+                is_run = False
         rows.extent = min(<Py_ssize_t>BLOCK, known)
         if job.size == 0:
             continue
-        if gaps == 0 and copy.depth == 1 and step == copy.run and not copy.streaming:
+        if is_run and copy.depth == 1 and step == copy.run and not copy.streaming:
             memcpy(out + start * step, <char *>source.buf + copy.offsets[0], rows.extent * step)
             continue
         # What is asked for past the last row is what the loop around the rows needs next.
@@ -228,7 +243,7 @@ cdef class DenseRows:
         All are allocated first and then filled together: a thread that took the GIL back after
         each small batch would spend its time waiting for it.
         """
-        cdef list vectors = [as_indices(index, INT64) for index in indices], batches = []
+        cdef list vectors = [_as_index(index) for index in indices], batches = []
         cdef Py_ssize_t i, total = 0, num_jobs = len(vectors)
         cdef int64_t bad_row = 0
         cdef int status
@@ -258,7 +273,8 @@ cdef class DenseRows:
         """Return an empty batch. `job` points into it and into `index`, so keep both alive."""
         cdef Py_buffer view
         PyObject_GetBuffer(index, &view, PyBUF_C_CONTIGUOUS)
-        job.index, job.count = <const char *>view.buf, view.len // sizeof(int64_t)
+        job.index, job.count = <const char *>view.buf, view.len // view.itemsize
+        job.wide = view.itemsize == sizeof(int64_t)
         cdef int rank = view.ndim
         PyBuffer_Release(&view)
         if rank != 1:
@@ -275,6 +291,11 @@ cdef class DenseRows:
         job.out = <char *>view.buf
         PyBuffer_Release(&view)
         return batch
+
+
+cdef _as_index(index):
+    """A graph's int32 positions are not widened, since the copy would be as large as the graph."""
+    return contiguous(index, INT32 if getattr(index, "dtype", None) is INT32 else INT64)
 
 
 def no_such_row(name, row, num_rows):

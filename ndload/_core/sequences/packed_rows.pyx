@@ -78,7 +78,7 @@ cdef class PackedRows:
         The last `pad` rows are all padding.
         """
         cdef const int64_t[::1] rows = np.array(index, INT64)  # Nothing else can write to a copy.
-        cdef int64_t i, row, count = rows.shape[0], segments = count
+        cdef int64_t i, first, last, count = rows.shape[0], segments = count
         if count * self.width >= 2**31:
             raise ValueError(f"{count} rows of {self.width} tokens do not fit int32 cu_seqlens")
         for i in range(count):
@@ -96,9 +96,9 @@ cdef class PackedRows:
         cdef Py_ssize_t size = len(self.padding)
         with nogil:
             for i in range(count):
-                row = rows[i]
-                self.write_row(&out, i * self.width, self.row_starts[row],
-                               self.row_starts[row + (i < count - pad)], padding, ignored, size)
+                first = self.row_starts[rows[i]]
+                last = self.row_starts[rows[i] + 1] if i < count - pad else first
+                self.write_row(&out, i * self.width, first, last, padding, ignored, size)
         return data, label, positions, ids, bounds[:out.num_bounds], out.longest
 
     cdef inline void ask_for(self, int64_t piece) noexcept nogil:

@@ -25,7 +25,10 @@ def _check(lengths, starts, capacity):
 
 def best_fit(const int64_t[::1] lengths not None, const int64_t[::1] starts not None,
              int64_t capacity):
-    """Return each piece's row, when the longest go first, each into the fullest row it fits."""
+    """Return each piece's row by best-fit decreasing (Johnson, 1973).
+
+    The longest pieces go first, each into the fullest row that it fits.
+    """
     _check(lengths, starts, capacity)
     result = np.empty(starts[lengths.shape[0]], np.int64)
     cdef int64_t[::1] row_of = result
@@ -87,6 +90,7 @@ def drawn_fit(const int64_t[::1] lengths not None, const int64_t[::1] starts not
     """Return each piece's row, when each row is the fullest of some drawn from the pieces left.
 
     Drawing uses the lengths up evenly. Taking the longest first leaves those that fit worst.
+    A kind is one of `lengths`, and a Fenwick tree counts the pieces that are left of each.
     """
     _check(lengths, starts, capacity)
     cdef int64_t kinds = lengths.shape[0], total = starts[kinds]
@@ -138,7 +142,7 @@ def drawn_fit(const int64_t[::1] lengths not None, const int64_t[::1] starts not
 
 
 def shuffle_runs(int64_t[::1] values not None, const int64_t[::1] starts not None, uint64_t seed):
-    """Shuffle each `values[starts[k]:starts[k + 1]]` in place."""
+    """Shuffle each `values[starts[k]:starts[k + 1]]` in place, by Fisher-Yates."""
     cdef int64_t k, i, j
     for k in range(starts.shape[0] - 1):
         if not 0 <= starts[k] <= starts[k + 1] <= values.shape[0]:

@@ -137,10 +137,7 @@ cdef class Padder:
             PyBuffer_Release(&rows)
         job.real_rows = job.rows - <int64_t>pad
         shape = (width, job.rows) if self.time_major else (job.rows, width)
-        if job.rows * job.width * self.step_size < HOLD_GIL_BELOW:  # The pool only adds time here.
-            out = empty(shape + self.trailing, self.dtype)
-        else:
-            out = self.pool.empty(shape + self.trailing, self.dtype)
+        out = self.pool.empty(shape + self.trailing, self.dtype)
         mask = empty(shape, BOOL)
         job.out, job.mask = address(out), address(mask)
         (<list>results[0]).append(out)
@@ -175,7 +172,9 @@ cdef class Padder:
                 start, end = self.offsets[sample], self.offsets[sample + 1]
                 if not 0 <= start <= end <= self.num_values:
                     return i
-                end = start + (min(end - start, job.width) if i < job.real_rows else 0)
+                if i >= job.real_rows:  # Filler is empty.
+                    end = start
+                end = min(end, start + job.width)
                 start = min(start + self.skip, end)
                 job.lengths[i] = end - start
                 sources[i - first] = <const char *>self.values.buf + start * self.source_size
@@ -214,5 +213,6 @@ cdef class Padder:
             _scatter(out, rows * size, source, length, size)
         for t in range(length):
             mask[t * rows] = 1
-        for t in range(job.width if job.filled else length, job.width):
-            fill(out + t * rows * size, size, self.repeated, self.repeated_size)
+        if not job.filled:
+            for t in range(length, job.width):
+                fill(out + t * rows * size, size, self.repeated, self.repeated_size)
