@@ -113,14 +113,37 @@ class BaseGraph:
         raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the graph, with its edge ids, weights and times, as an NDArray file."""
-        storage.write(path, self._parts())
+        """Write the graph, with its edge ids, weights and times, as an NDArray file.
+
+        Args:
+            path: Where to write it. A file that is there is replaced only by a complete one.
+
+        Raises:
+            OSError: The file cannot be written.
+        """
+        storage.write(path, self._parts(), self._is_typed())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, mmap: bool = False) -> Self:
         """Read a graph that `save` wrote.
 
-        With `mmap=True` it opens at once, is read as it is used, and is shared between processes.
+        Args:
+            path: The file. For a `Graph`, an NDArray file of one square csr array will do too.
+            mmap: Map the file, so that it opens at once, is read as it is used, and is shared
+                between processes. Otherwise all of it is read and checked.
+
+        Returns:
+            The graph, with its edge ids, weights and times.
+
+        Raises:
+            FormatError: The file is damaged, or does not hold a graph of this class.
+            OSError: The file cannot be read.
+
+        Example:
+            >>> from ndload import Graph
+            >>> Graph.from_edges([0, 1], [1, 2], weights=[0.5, 2]).save("graph.nd")
+            >>> Graph.load("graph.nd", mmap=True)
+            Graph(3 nodes, 2 edges, weights)
         """
         graph = cls.__new__(cls)
         with storage.read(path, cls._is_typed(), mmap) as parts:
@@ -133,7 +156,7 @@ class BaseGraph:
 
     def _parts(self) -> storage.Parts:
         arrays = {relation: edges.arrays() for relation, edges in self._relations.items()}
-        return self._sizes, arrays, self._node_times
+        return storage.Parts(self._sizes, arrays, self._node_times)
 
     def _restore(self, parts: storage.Parts, *, prepared: bool) -> None:
         sizes, arrays, node_times = parts
@@ -143,11 +166,12 @@ class BaseGraph:
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         # Public attributes are ones that a user or a subclass added.
         added = {name: value for name, value in vars(self).items() if not name.startswith("_")}
-        return by_path(self._parts()), by_path(added)
+        return by_path(tuple(self._parts())), by_path(added)
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
-        self._restore(state[0], prepared=True)
-        vars(self).update(state[1])
+        parts, added = state
+        self._restore(storage.Parts(*parts), prepared=True)
+        vars(self).update(added)
 
     def __copy__(self) -> Self:
         graph = type(self).__new__(type(self))

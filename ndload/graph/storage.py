@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from typing import TYPE_CHECKING, Any
+import json
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,33 +20,38 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
+    from ndload.graph.names import Relation
+
     Arrays = dict[str, NDArray[Any]]
-    # The number of nodes of each type, each relation's arrays, and each type's times.
-    Parts = tuple[dict[str, int], dict[tuple[str, str, str], Arrays], Arrays]
 
 HEADER = "ndload_graph"
 VERSION = 1
 
 
-def write(path: str | os.PathLike[str], parts: Parts) -> None:
-    import json
+class Parts(NamedTuple):
+    """All that a graph is made of."""
 
-    sizes, relations, node_times = parts
-    typed = "" not in sizes
+    sizes: dict[str, int]  # The number of nodes of each type.
+    relations: dict[Relation, Arrays]  # The arguments of each relation's `Edges`.
+    node_times: Arrays  # By type, for those that have times.
+
+
+def write(path: str | os.PathLike[str], parts: Parts, typed: bool) -> None:
+    """Save a graph."""
     arrays = {}
-    for number, own in enumerate(relations.values()):
+    for number, own in enumerate(parts.relations.values()):
         for name, array in own.items():
-            if name != "ticks" or array is not own.get("edge_times"):
-                arrays[prefix(number, typed) + name] = array
-    for number, kind in enumerate(sizes):
-        if kind in node_times:
-            arrays[prefix(number, typed) + "node_times"] = node_times[kind]
+            if name != "ticks" or array is not own.get("edge_times"):  # Integer times are ticks.
+                arrays[_key(number, name, typed)] = array
+    for number, kind in enumerate(parts.sizes):
+        if kind in parts.node_times:
+            arrays[_key(number, "node_times", typed)] = parts.node_times[kind]
     # The format has no dates, so they go as int64 and the header keeps their type.
     dates = {name: str(array.dtype) for name, array in arrays.items() if array.dtype.kind in "Mm"}
     arrays |= {name: arrays[name].view(np.int64) for name in dates}
     header = {"version": VERSION, "dates": dates}
     if typed:
-        header |= {"node_types": list(sizes.items()), "relations": list(relations)}
+        header |= {"node_types": list(parts.sizes.items()), "relations": list(parts.relations)}
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     # With the widest type first, every array of a mapped file is aligned.
     load_save.save(path, dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize)))
@@ -56,7 +62,7 @@ def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Part
     """Yield a file's graph. What is then found wrong with it becomes a `FormatError`."""
     content = load_save.load(path, mmap=mmap)
     try:
-        yield split(content, typed, mmap)
+        yield _split(content, typed, mmap)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
         problem = (
             f"{error} is missing; use graph.save to write one"
@@ -66,9 +72,8 @@ def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Part
         raise FormatError(f"{path} cannot be loaded as a graph: {problem}") from None
 
 
-def split(content: Any, typed: bool, mmap: bool) -> Parts:
-    import json
-
+def _split(content: Any, typed: bool, mmap: bool) -> Parts:
+    """Sort the arrays of a file by the relation or node type that they belong to."""
     values = list(content.values() if isinstance(content, dict) else content)
     if len(values) == 1 and is_sparse(values[0]):  # How MXNet keeps a graph.
         if values[0].shape[0] != values[0].shape[1]:
@@ -83,25 +88,22 @@ def split(content: Any, typed: bool, mmap: bool) -> Parts:
     for name, dtype in header.get("dates", {}).items():
         arrays[name] = arrays[name].view(dtype)
     sizes = dict(header["node_types"]) if typed else {"": len(arrays["indptr"]) - 1}
-
-    def named(number: int, names: tuple[str, ...]) -> Arrays:
-        keys = {name: prefix(number, typed) + name for name in names}
-        return {name: arrays[key] for name, key in keys.items() if key in arrays}
-
-    node_times = {
-        kind: times
-        for number, kind in enumerate(sizes)
-        for times in named(number, ("node_times",)).values()
-    }
+    node_times = {}
+    for number, kind in enumerate(sizes):
+        if (key := _key(number, "node_times", typed)) in arrays:
+            node_times[kind] = arrays[key]
+    # What is derived is computed again where the whole graph is read anyway.
+    wanted = Edges.GIVEN + Edges.DERIVED if mmap else Edges.GIVEN
     relations = {}
     for number, (source, name, target) in enumerate(header.get("relations", [("", "", "")])):
-        # What is derived is computed again where the whole graph is read anyway.
-        own = named(number, Edges.GIVEN + Edges.DERIVED if mmap else Edges.GIVEN)
-        if mmap and HEADER in arrays and "edge_times" in own:
+        keys = {part: _key(number, part, typed) for part in wanted}
+        own = {part: arrays[key] for part, key in keys.items() if key in arrays}
+        if mmap and HEADER in arrays and "edge_times" in own:  # `write` left the copy out.
             own.setdefault("ticks", own["edge_times"])
         relations[source, name, target] = own
-    return sizes, relations, node_times
+    return Parts(sizes, relations, node_times)
 
 
-def prefix(number: int, typed: bool) -> str:
-    return f"{number}/" if typed else ""
+def _key(number: int, name: str, typed: bool) -> str:
+    """Return the name in the file of an array of a relation or a node type."""
+    return f"{number}/{name}" if typed else name
