@@ -128,14 +128,15 @@ cdef inline double weight_at(const Rows *rows, int64_t position) except -1 nogil
 cdef inline int sum_row(const Rows *rows, Span span, double *sums) except -1 nogil:
     """Write the running sums of a row's weights, scaled down if they would overflow."""
     cdef int64_t i
-    cdef double total, scale
-    for scale in (1.0, 1e-30):
+    cdef double total, scale = 1
+    for _ in range(2):
         total = 0
         for i in range(span.start, span.end):
             total += scale * weight_at(rows, i)
             sums[i] = total
         if total < 1e300:
             break
+        scale = 1e-30
     return 0
 
 
