@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from ndload._base.arguments import whole_number
-from ndload._base.mapped import Stamp
+from ndload._base.mapped import Stamp, stamp_of
 from ndload._core.base.errors import FormatError
 from ndload.arrays.gather import GatherLoad
 from ndload.arrays.ndarray_iter import Layouts, gather
@@ -91,7 +91,7 @@ def _stamps(paths: Iterable[Path | None]) -> dict[str, Stamp] | None:
     with suppress(OSError, FormatError):
         files = [file for path in paths if path for file in list_files(path)]
         if all(map(os.path.isfile, files)):
-            return {file: (os.path.getsize(file), os.stat(file).st_mtime_ns) for file in files}
+            return {file: stamp_of(file) for file in files}
     return None
 
 

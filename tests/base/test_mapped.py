@@ -1,9 +1,11 @@
 import os
 import pickle
+import sys
 
 import numpy as np
 import pytest
 
+import ndload
 from ndload import FormatError
 from ndload._base.atomic import atomic_write
 from ndload._base.mapped import by_path, map_file
@@ -47,12 +49,34 @@ def test_a_change_after_pickling_is_refused_even_with_the_old_time(mapped, path)
         pickle.loads(pickled)
 
 
-@pytest.mark.parametrize("replacement", [None, b"short", (VALUES + 1).tobytes()], ids=range(3))
-def test_a_change_before_pickling_keeps_the_values(mapped, path, replacement):
+ONE_CHANGED = np.where(VALUES == 11, -1, VALUES).tobytes()
+
+
+@pytest.mark.parametrize("replacement", [None, b"short", ONE_CHANGED], ids=range(3))
+def test_a_file_that_was_replaced_before_pickling_is_refused(mapped, path, replacement):
+    if isinstance(mapped, np.memmap) and sys.platform != "linux":
+        pytest.skip("only Linux says which file NumPy mapped")
+    old = path.stat()
     path.unlink()
     if replacement:
         path.write_bytes(replacement)
-    np.testing.assert_equal(pickle.loads(pickle.dumps(by_path(mapped))), VALUES[10:])
+        os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+    with pytest.raises(FormatError, match="values has changed or gone since it was mapped"):
+        by_path(mapped)
+
+
+def test_a_file_that_was_shortened_before_pickling_is_refused(mapped, path):
+    os.truncate(path, 100)
+    with pytest.raises(FormatError, match="has changed"):
+        by_path(mapped)
+
+
+def test_an_iterator_over_a_touched_file_does_not_pickle(tmp_path):
+    ndload.save(tmp_path / "file", VALUES)
+    with ndload.NDArrayIter(ndload.load(tmp_path / "file", mmap=True)[0], batch_size=10) as batches:
+        os.utime(tmp_path / "file", (1, 1))
+        with pytest.raises(FormatError, match="has changed"):
+            pickle.dumps(batches)
 
 
 def test_private_changes_are_kept(path):
