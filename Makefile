@@ -23,6 +23,7 @@ test-integration: build $(VENV)/.test $(VENV)/.integration
 	$(BIN)/python -m pytest tests/integration
 
 test-versions:
+	.ci/oldest-cython
 	.ci/versions
 
 docs: build $(VENV)/.docs
@@ -63,7 +64,7 @@ $(VENV)/.built: setup.py $(KERNELS)
 
 $(VENV)/.test: $(VENV)/.base
 	$(PIP) --group test
-	$(PIP) --no-build-isolation --only-deps '.[images,plot,safetensors,url]'
+	$(PIP) --no-build-isolation --only-deps '.[images,plot,url]'
 	touch $@
 
 $(VENV)/.lint $(VENV)/.integration $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base

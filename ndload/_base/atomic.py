@@ -20,7 +20,8 @@ _LINUX = sys.platform == "linux" and sys.maxsize > 2**32
 def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
     """Yield the path of an empty file that replaces `path` if the block succeeds.
 
-    Links are followed and permissions kept. A device or a pipe is yielded as it is.
+    Links are followed. Permissions, owner and group are kept where that is allowed.
+    A device or a pipe is yielded as it is.
     """
     try:
         old = os.stat(path)
@@ -40,12 +41,11 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
     writer = os.getpid()
     try:
         os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if old else 0o666))
-        mode = stat.S_IMODE((old or os.stat(draft)).st_mode)
         yield draft
         if old:  # After a power cut, the rename must not have outrun the data.
             with open(draft, "r+b") as file:
                 os.fsync(file.fileno())
-        os.chmod(draft, mode)
+            _inherit(draft, old)
         os.replace(draft, target)
     except BaseException as error:
         if os.getpid() == writer:  # A forked child that leaves the block must leave the draft.
@@ -54,6 +54,21 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
         if isinstance(error, OSError) and error.errno and error.filename in (draft, None):
             error.filename = os.fspath(path)
         raise
+
+
+def _inherit(path: str, old: os.stat_result) -> None:
+    """Give `path` the group, permissions and owner of `old`, each as far as it is allowed.
+
+    Only root may change the owner, and some file systems, such as FAT and SMB, refuse all three.
+    """
+    if hasattr(os, "chown"):
+        with suppress(OSError):
+            os.chown(path, -1, old.st_gid)
+    with suppress(OSError):
+        os.chmod(path, stat.S_IMODE(old.st_mode))
+    if hasattr(os, "chown"):  # Last, since only its owner may change a file's permissions.
+        with suppress(OSError):
+            os.chown(path, old.st_uid, -1)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ import numpy as np
 
 from ndload._base.arrays import as_array
 from ndload._base.mapped import by_path
+from ndload._base.remote import public_name
 from ndload._core.arrays.flatten import join_spans
 from ndload._core.base.errors import FormatError
 from ndload.arrays.nested import flatten, holds_numbers, offsets_of
@@ -96,7 +97,8 @@ class Ragged(Source):
                 raise ValueError("it needs arrays named 'offsets' and 'values'")
             return cls(arrays["values"], arrays["offsets"])
         except (TypeError, ValueError) as error:
-            raise FormatError(f"{source} cannot be loaded as a Ragged: {error}") from None
+            name = public_name(source)
+            raise FormatError(f"{name} cannot be loaded as a Ragged: {error}") from None
 
     def save(self, target: load_save.Location | BinaryIO) -> None:
         """Write an NDArray file of two arrays, "offsets" and "values".
@@ -105,7 +107,7 @@ class Ragged(Source):
             target: A path, a URL or an open file.
         """
         # With the widest type first, both arrays of a mapped file are aligned.
-        load_save.save(target, {"offsets": self.offsets, "values": self.values})
+        load_save.save(target, {"offsets": self.offsets, "values": self.values}, format="ndarray")
 
     @property
     def lengths(self) -> NDArray[np.int64]:  # type: ignore[override]

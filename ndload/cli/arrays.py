@@ -1,31 +1,24 @@
 """The commands on files of arrays."""
 
 import argparse
-import os
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from ndload._base.arrays import ArrayInfo
+from ndload._base.remote import public_name
 from ndload.cli import output
 from ndload.files import convert
 from ndload.files.load_save import open_arrays
-
-_FORMATS = {
-    ".params": "ndarray",
-    ".nd": "ndarray",
-    ".ndarray": "ndarray",
-    ".npz": "npz",
-    ".safetensors": "safetensors",
-}
+from ndload.files.outputs import EXTENSIONS, FORMATS, format_named_by
 
 
 def add_commands(commands: Any) -> None:
     """Add `convert`."""
-    parser = commands.add_parser("convert", help="convert between NDArray, npz and safetensors")
+    parser = commands.add_parser("convert", help="rewrite arrays in another format")
     parser.add_argument("source", metavar="IN", help="a path or a URL, in any of the formats")
-    parser.add_argument("target", metavar="OUT", help=f"a path that ends in {', '.join(_FORMATS)}")
-    parser.add_argument("--to", choices=convert.FORMATS, help="the format, whatever OUT ends in")
+    parser.add_argument("target", metavar="OUT", help=f"a name ending in {', '.join(EXTENSIONS)}")
+    parser.add_argument("--to", choices=FORMATS, help="the format, whatever OUT ends in")
     parser.add_argument("--dense", action="store_true", help="write sparse arrays as dense ones")
     add_zip_limit(parser)
     parser.set_defaults(run=_convert)
@@ -64,17 +57,21 @@ def check(location: str, max_unzipped: int | None) -> None:
 
 
 def _convert(arguments: argparse.Namespace) -> None:
-    target = arguments.target
-    kind = arguments.to or _FORMATS.get(os.path.splitext(target)[1].lower())
-    if kind is None:
-        endings = ", ".join(_FORMATS)
-        raise ValueError(f"{target}: cannot tell the format; end it in {endings}, or give --to")
+    target, name = arguments.target, public_name(arguments.target)
+    format = arguments.to or format_named_by(target)
+    if format is None:
+        endings = ", ".join(EXTENSIONS)
+        raise ValueError(f"{name}: cannot tell the format; end it in {endings}, or give --to")
     with (
         open_arrays(arguments.source, whole=True, max_unzipped=arguments.max_unzipped) as container,
         output.progress("converting", _total(container.infos)) as bar,
     ):
-        written = convert.convert(container, target, kind, arguments.dense, bar.update)
-    output.say(f"{target}: wrote {_summary(written)}")
+        written = convert.convert(container, target, format, arguments.dense, bar.update)
+    output.say(f"{name}: wrote {_summary(written)}")
+    if container.metadata and format != "safetensors":
+        output.say(f"{format} cannot hold the metadata, which was left out: {container.metadata}")
+    if container.names and format == "npy":
+        output.say(f"npy cannot hold the name, which was left out: {container.names[0]!r}")
 
 
 @cache  # NumPy works the name out anew each time.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ class Container:
     """
 
     format: str
+    metadata: Mapping[str, str] = {}  # Only safetensors has any.
 
     def __init__(
         self,
@@ -89,17 +90,6 @@ class Container:
             else:
                 values.append(next(arrays) if isinstance(record, Block) else record)
         return values
-
-    def values(self, advance: Callable[[int], object]) -> Iterator[Any]:
-        """Yield what `read` gives for every array, with one large or a few small ones in memory."""
-        start, nbytes = 0, [info.nbytes for info in self.infos]
-        while start < len(nbytes):
-            stop, size = start + 1, nbytes[start]
-            while stop < len(nbytes) and size + nbytes[stop] < SHARE // 8:
-                stop, size = stop + 1, size + nbytes[stop]
-            yield from self.read(range(start, stop))
-            advance(size)
-            start = stop
 
     def check(self, advance: Callable[[int], object]) -> None:
         """Read everything and keep nothing. `advance` is told of bytes done."""

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import errno
 import io
 import os
-import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -15,8 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.extras import require
 from ndload._base.mapped import map_open_file
+from ndload._base.remote import (
+    Remote,
+    StorageOptions,
+    is_url,
+    local_path,
+    public_name,
+    scratch_path,
+)
 from ndload._core.base.errors import FormatError
 
 if TYPE_CHECKING:
@@ -36,7 +41,6 @@ class Source:
 
     name: str
     size: int
-    path: str | None = None  # a local file of just these bytes, where one is known
     memory: NDArray[np.uint8] | None = None  # all the bytes, where they can be viewed
     thread_safe = True
     file: Any = None  # the file that has these bytes, from `start`
@@ -154,7 +158,7 @@ class SourceFile(io.RawIOBase):
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
         position = offset + (0, self.position, self.source.size)[whence]
         if position < 0:
-            raise OSError(f"offset {position} is before the start")
+            raise ValueError(f"offset {position} is before the start")
         self.position = position
         return position
 
@@ -162,20 +166,6 @@ class SourceFile(io.RawIOBase):
         data = self.source.read(self.position, self.source.size if size < 0 else size)
         self.position += len(data)
         return data
-
-
-def is_url(location: object) -> bool:
-    """Whether `location` is for fsspec, such as "s3://..." or "simplecache::https://..."."""
-    if not isinstance(location, str) or "://" not in location:
-        return False
-    return bool(re.match(r"[A-Za-z][\w+.:-]+://", location))
-
-
-def local_path(location: Any) -> Any:
-    """Return the path of a file:// URL, and anything else as it is."""
-    if isinstance(location, str) and location.startswith("file://"):
-        return require("fsspec", "url").core.url_to_fs(location)[1]
-    return location
 
 
 def _is_plain(file: Any) -> bool:
@@ -196,7 +186,9 @@ def as_bytes(buffer: Any) -> NDArray[np.uint8]:
 
 
 @contextmanager
-def open_source(source: Any, mmap: bool, whole: bool, vet: Vet) -> Iterator[Source]:
+def open_source(
+    source: Any, mmap: bool, whole: bool, vet: Vet, storage_options: StorageOptions | None
+) -> Iterator[Source]:
     """Open a path, URL, binary file or buffer. `whole` says that all of it will be read.
 
     A stream that cannot seek is first copied to a temporary file. `vet(name, head)` sees its
@@ -204,22 +196,18 @@ def open_source(source: Any, mmap: bool, whole: bool, vet: Vet) -> Iterator[Sour
     """
     with ExitStack() as stack:
         source = local_path(source)
+        file: Any
         if is_url(source):
-            name = re.sub(r"(?<=://)[^/]*@|\?.*", "", source)  # These parts can hold passwords.
+            name = public_name(source)
             if mmap:
                 raise ValueError(f"mmap=True needs a local file, and {name} is a URL")
-            try:
-                file, path = _open_url(source, whole, stack)
-            except FileNotFoundError as error:  # fsspec gives a part of the URL, or its password.
-                raise FileNotFoundError(
-                    errno.ENOENT, "Not found, or not reachable", name
-                ) from error
+            file = stack.enter_context(Remote(source, storage_options).open(whole))
         elif isinstance(source, str | os.PathLike):
-            name = path = os.fsdecode(source)
-            file = stack.enter_context(open(path, "rb", buffering=0))
+            name = os.fsdecode(source)
+            file = stack.enter_context(open(name, "rb", buffering=0))
         elif hasattr(source, "read") and not isinstance(source, MemoryMap):
             name = source.name if isinstance(getattr(source, "name", 0), str) else "<file>"
-            file, path = source, None
+            file, name = source, public_name(name)
             if isinstance(file.read(0), str):
                 raise TypeError(f"{name} is open as text; open it with mode 'rb'")
         else:
@@ -237,23 +225,10 @@ def open_source(source: Any, mmap: bool, whole: bool, vet: Vet) -> Iterator[Sour
         elif _can_seek(file):
             opened = FileSource(file, name)
         else:
-            file, path = _fetch(partial(_spool, file, partial(vet, name)), stack)
-            opened = FileSource(file, name)
-        opened.path = path
+            path = stack.enter_context(scratch_path())
+            _spool(file, partial(vet, name), path)
+            opened = FileSource(stack.enter_context(io.FileIO(path)), name)
         yield opened
-
-
-def _open_url(url: str, whole: bool, stack: ExitStack) -> tuple[Any, str | None]:
-    system, path = require("fsspec", "url").core.url_to_fs(url)
-    if not whole:
-        # With no cache, each read is a request for just those bytes.
-        file = stack.enter_context(system.open(path, "rb", cache_type="none"))
-        with suppress(ValueError):  # The server does not give parts of a file.
-            file.seek(1)
-            file.read(1)
-            file.seek(0)
-            return file, None
-    return _fetch(partial(system.get_file, path), stack)
 
 
 def _can_seek(file: Any) -> bool:
@@ -264,22 +239,6 @@ def _can_seek(file: Any) -> bool:
         return bool(file.seekable())
     except AttributeError:
         return False
-
-
-@contextmanager
-def scratch_path() -> Iterator[str]:
-    """Yield a path for a temporary file, which is removed afterwards."""
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="ndload-") as folder:
-        yield os.path.join(folder, "copy")
-
-
-def _fetch(write: Callable[[str], object], stack: ExitStack) -> tuple[Any, str]:
-    """Have `write(path)` make a temporary file, and return it open, with its path."""
-    path = stack.enter_context(scratch_path())
-    write(path)
-    return stack.enter_context(io.FileIO(path)), path
 
 
 def _spool(file: Any, vet: Callable[[bytes], object], path: str) -> None:

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from ndload._base.arrays import bfloat16
+from ndload._base.arrays import ArrayInfo, bfloat16
 from ndload._core.base.errors import FormatError
 from ndload._core.files import arena
 from ndload._core.files.ndarray_parser import Parser
-from ndload._core.files.ndarray_writer import Writer
+from ndload._core.files.ndarray_writer import Writer, encode_names
 from ndload.files.container import Container
 from ndload.files.inputs import Source
 from ndload.files.payload import write_values
@@ -23,6 +23,7 @@ from ndload.files.sparse import Sparse
 MAGIC = struct.pack("<Q", 0x112)
 V1, V2, V3 = (struct.pack("<I", 0xF993FAC8 + i) for i in range(3))
 MAX_RANK = 32
+MAX_ARRAYS = 10_000_000
 # A dtype's flag is its position here.
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
@@ -77,31 +78,28 @@ def flag_of(dtype: np.dtype[Any]) -> int:
     return DTYPES.index(dtype.name)
 
 
-def is_possible(shape: Sequence[int], dtype: np.dtype[Any]) -> bool:
+def is_possible(shape: Sequence[object], dtype: np.dtype[Any]) -> bool:
     """Whether NumPy can make such an array, given the memory."""
-    return len(shape) <= MAX_RANK and math.prod(filter(None, shape)) * dtype.itemsize < 2**63
-
-
-def check_storable(shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    """Raise if the format cannot hold such an array."""
-    flag_of(dtype)
-    if len(shape) > MAX_RANK:
-        raise ValueError(f"an array can have at most {MAX_RANK} dimensions, not {len(shape)}")
+    sizes = [size for size in shape if type(size) is int and size >= 0]
+    if len(sizes) < len(shape) or len(shape) > MAX_RANK:
+        return False
+    return math.prod(filter(None, sizes)) * dtype.itemsize < 2**63
 
 
 def write_ndarray(
-    write: Callable[[Any], object],
-    values: Iterable[Any],
-    count: int,
-    ending: bytes,
-    has_scalar: bool,
+    file: BinaryIO, infos: Sequence[ArrayInfo], value_at: Callable[[int], Any]
 ) -> None:
-    """Write `count` values, each an array, a `Sparse` or None, then what `encode_names` gave."""
+    """Write the arrays that `infos` describe. `value_at` gives an array, a `Sparse` or None."""
+    if len(infos) > MAX_ARRAYS:
+        raise ValueError(f"a file can hold at most {MAX_ARRAYS} arrays, not {len(infos)}")
+    ending = encode_names([info.name for info in infos if info.name is not None])
+    has_scalar = any(info.shape == () for info in infos)
     # Only V3 has scalars, and MXNet 1.x reads no mixture of V3 and V2.
     version = V3 if has_scalar else V2
-    writer = Writer(write, version, FLAGS)
-    writer.write(MAGIC + struct.pack("<QQ", 0, count))
-    for value in values:
+    writer = Writer(file.write, version, FLAGS)
+    writer.write(MAGIC + struct.pack("<QQ", 0, len(infos)))
+    for position in range(len(infos)):
+        value = value_at(position)
         if writer.small_array(value):
             continue
         if value is None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import ast
 import io
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -36,7 +38,11 @@ class NpyBlock(Block):
     def arrange(self, array: NDArray[Any], view: bool) -> NDArray[Any]:
         """Put the elements of a block that was read in C order where they belong."""
         if not view and not array.dtype.isnative:
-            array = array.byteswap(inplace=True).view(array.dtype.newbyteorder("="))
+            native = array.dtype.newbyteorder("=")
+            if array.dtype.names:  # Each field has its own byte order.
+                array = array.astype(native)
+            else:
+                array = array.byteswap(inplace=True).view(native)
         return array.reshape(self.shape[::-1]).T if self.fortran else array
 
 
@@ -94,7 +100,7 @@ def read_block(read: Callable[[int, int], bytes], start: int, size: int, label: 
 def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
     text = header[10 if header[6] == 1 else 12 :]
     try:
-        fields = ast.literal_eval(text.decode("utf-8" if header[6] == 3 else "latin-1"))
+        fields = _evaluate(text.decode("utf-8" if header[6] == 3 else "latin-1"))
         descr, fortran, shape = fields["descr"], fields["fortran_order"], fields["shape"]
         dtype = bfloat16() if descr in (_BFLOAT16, "<b2") else np.lib.format.descr_to_dtype(descr)
     except Exception:  # Both parsers raise many kinds, MemoryError and SyntaxError among them.
@@ -103,16 +109,31 @@ def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
         raise ValueError("expected numbers, found pickled Python objects, which ndload never opens")
     if dtype.itemsize == 0 or dtype.shape:
         raise ValueError(f"expected a dtype of single values, found {dtype}")
-    if not (
-        type(shape) is tuple
-        and all(type(dim) is int and dim >= 0 for dim in shape)
-        and is_possible(shape, dtype)
-    ):
+    if type(shape) is not tuple or not is_possible(shape, dtype):
         raise ValueError(
             f"expected a shape of at most {MAX_RANK} dimensions and under 2**63 bytes, "
             f"found {shape!r:.200}"
         )
     return shape, dtype, bool(fortran)
+
+
+def _evaluate(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except SyntaxError:  # Python 2 wrote shapes such as (3L, 4L).
+        return ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", text))
+
+
+def descr_of(dtype: np.dtype[Any]) -> object:
+    """Return a dtype as a header spells it, or raise if it would not come back as it is."""
+    if dtype.name == "bfloat16":
+        return _BFLOAT16
+    with suppress(TypeError):  # NumPy has a spelling for some of ml_dtypes' that it cannot read.
+        if dtype.itemsize and not dtype.hasobject:
+            descr = np.lib.format.dtype_to_descr(dtype)
+            if np.lib.format.descr_to_dtype(descr) == dtype:
+                return descr
+    raise TypeError(f"npy and npz cannot hold {dtype}")
 
 
 def write_npy(write: Callable[[Any], object], array: NDArray[Any]) -> None:
@@ -123,8 +144,7 @@ def write_npy(write: Callable[[Any], object], array: NDArray[Any]) -> None:
 
 @lru_cache(256)
 def _header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
-    descr = _BFLOAT16 if dtype.name == "bfloat16" else np.lib.format.dtype_to_descr(dtype)
     file = io.BytesIO()
-    fields = {"descr": descr, "fortran_order": False, "shape": shape}
+    fields = {"descr": descr_of(dtype), "fortran_order": False, "shape": shape}
     np.lib.format.write_array_header_1_0(file, fields)
     return file.getvalue()

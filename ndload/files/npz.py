@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -45,9 +45,10 @@ class NpzFile(Container):
             zipfile.BadZipFile,
             NotImplementedError,
             OverflowError,
-            OSError,
             ValueError,
         ) as error:
+            if isinstance(error.__context__, OSError):  # zipfile calls a failed read a bad zip.
+                raise error.__context__ from None
             raise FormatError(
                 f"{source.name}: offset {source.size}: expected a zip that ends with its directory "
                 f"({error}). The file looks truncated or damaged; copy or write it again."
@@ -219,13 +220,12 @@ class NpzFile(Container):
         return FormatError(f"{self.about(member)}, offset {member.header_offset}: {problem}.")
 
 
-def write_npz(file: BinaryIO, infos: Sequence[ArrayInfo], values: Iterable[Any]) -> None:
+def write_npz(file: BinaryIO, infos: Sequence[ArrayInfo], value_at: Callable[[int], Any]) -> None:
     """Write the arrays or `Sparse` that `infos` describe, without compression."""
     _check_names(infos)
-    values = iter(values)
     with zipfile.ZipFile(file, "w") as archive:
-        for info in infos:
-            _add(archive, str(info.name), next(values))
+        for position, info in enumerate(infos):
+            _add(archive, str(info.name), value_at(position))
 
 
 def _check_names(infos: Sequence[ArrayInfo]) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from ndload._base.arrays import is_sparse
+from ndload._base.remote import public_name
 from ndload._core.base.errors import FormatError
 from ndload.files import load_save
 from ndload.files.sparse import csr_structure
@@ -54,7 +55,8 @@ def write(path: str | os.PathLike[str], parts: Parts, typed: bool) -> None:
         header |= {"node_types": list(parts.sizes.items()), "relations": list(parts.relations)}
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     # With the widest type first, every array of a mapped file is aligned.
-    load_save.save(path, dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize)))
+    arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))
+    load_save.save(path, arrays, format="ndarray")
 
 
 @contextlib.contextmanager
@@ -69,7 +71,7 @@ def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Part
             if isinstance(error, KeyError)
             else error
         )
-        raise FormatError(f"{path} cannot be loaded as a graph: {problem}") from None
+        raise FormatError(f"{public_name(path)} cannot be loaded as a graph: {problem}") from None
 
 
 def _split(content: Any, typed: bool, mmap: bool) -> Parts:

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ndload._base.remote import is_url
 from ndload._core.base.errors import FormatError
 from ndload._core.text.lines import count_lines, last_line_end
-from ndload.files.inputs import is_url
 
 CHUNK_BYTES = 1 << 20
 MAX_LINE_BYTES = 1 << 28

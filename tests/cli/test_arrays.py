@@ -77,9 +77,7 @@ def test_check(run, golden, tmp_path):
     assert run("check", "none", status=1) == "ndload: error: none: No such file or directory\n"
 
 
-@pytest.mark.parametrize("at_once", [0, 1 << 23])
-def test_convert_agrees_with_the_other_libraries(run, tmp_path, monkeypatch, at_once):
-    monkeypatch.setattr("ndload.files.safetensors.SHARE", at_once)
+def test_convert_agrees_with_the_other_libraries(run, tmp_path):
     ndload.save("a.params", DENSE)
     run("convert", "a.params", "b.NPZ")
     by_numpy = dict(np.load("b.NPZ"))
@@ -99,7 +97,9 @@ def test_convert_sparse_and_unnamed_arrays(run, golden):
     run("convert", source, "a.npz")
     assert summary(ndload.load("a.npz")) == summary(expected)
     assert np.load("a.npz")["arr_1/format"] == b"csr"
-    assert "array 1 is csr" in run("convert", source, "a.safetensors", status=1)
+    assert "array 1: safetensors cannot hold a csr" in run(
+        "convert", source, "a.safetensors", status=1
+    )
     run("convert", source, "a.safetensors", "--dense")
     dense = safetensors.numpy.load_file("a.safetensors")
     np.testing.assert_array_equal(dense["arr_2"], expected["arr_2"].toarray())
@@ -129,12 +129,16 @@ def test_convert_refuses_to_lose_anything(run, tmp_path, arrays, target, message
     assert len(os.listdir()) == 2
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs a named pipe")
-def test_convert_does_not_replace_a_pipe(run, tmp_path):
-    ndload.save(tmp_path / "in.nd", [np.ones(3)])
-    os.mkfifo(tmp_path / "pipe")
-    assert main(["convert", "in.nd", "pipe", "--to", "safetensors"]) == 1
-    assert (tmp_path / "pipe").is_fifo()
+def test_convert_keeps_metadata_or_says_that_it_does_not(run):
+    tied = {"lm_head.weight": "embed.weight"}
+    safetensors.numpy.save_file({"embed.weight": np.ones(3)}, "a.safetensors", tied)
+    assert "metadata" not in run("convert", "a.safetensors", "b.safetensors")
+    with safetensors.safe_open("b.safetensors", "numpy") as file:
+        assert file.metadata() == tied
+    for target in "c.npz", "c.params":
+        assert f"metadata, which was left out: {tied}" in run("convert", "a.safetensors", target)
+    assert "name, which was left out: 'embed.weight'" in run("convert", "a.safetensors", "c.npy")
+    assert np.load("c.npy").tolist() == [1, 1, 1]
 
 
 def test_damaged_safetensors(run, tmp_path):
@@ -150,8 +154,7 @@ def test_convert_holds_one_array_at_a_time(run, target):
     run("convert", "in", target)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    # The zeros that lay out a safetensors file are counted, though never touched.
-    assert size < peak < 2.5 * size
+    assert size < peak < 1.5 * size
 
 
 def test_a_bar_shows_on_a_terminal(run, monkeypatch, capsys):

@@ -8,8 +8,6 @@ import struct
 import sys
 import threading
 import zipfile
-from functools import partial
-from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -240,43 +238,6 @@ def test_memory_and_file_urls(path):
         assert ndload.inspect(url) == ndload.inspect(path)
 
 
-class Handler(SimpleHTTPRequestHandler):
-    def log_message(self, *arguments):
-        pass
-
-    def do_GET(self):
-        if not (self.server.gives_ranges and "Range" in self.headers):
-            return super().do_GET()
-        first, last = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-        body = DATA[first : last + 1]
-        self.server.sent_in_ranges += len(body)
-        self.send_response(206)
-        self.send_header("Content-Length", len(body))
-        self.end_headers()
-        return self.wfile.write(body)
-
-
-@pytest.mark.parametrize("gives_ranges", [False, True])
-def test_http(path, gives_ranges):
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=path.parent)) as server:
-        server.gives_ranges, server.sent_in_ranges = gives_ranges, 0
-        server.handle_error = lambda *_: None  # The client hangs up on a reply that is too long.
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        root = f"http://127.0.0.1:{server.server_port}"
-        url = f"{root}/{path.name}?token=secret"
-        try:
-            assert summary(ndload.load(url)) == summary(ARRAYS)
-            assert ndload.inspect(url) == ndload.inspect(path)
-            assert summary(ndload.load(url, names=["odd"])) == summary({"odd": ARRAYS["odd"]})
-            assert (0 < server.sent_in_ranges < 20_000) == gives_ranges
-            with pytest.raises(ndload.FormatError, match=f"^{root}/: .*HTML page"):
-                ndload.load(f"{root}/?token=secret")
-            with pytest.raises(FileNotFoundError):
-                ndload.load(f"{root}/missing")
-        finally:
-            server.shutdown()
-
-
 def test_records_that_no_golden_file_has():
     one = struct.pack("<f", 1)
     v0 = struct.pack("<5I", 1, 1, 2, 7, 0) + one
@@ -319,6 +280,32 @@ def test_what_numpy_writes(save, mapped, tmp_path):
     np.testing.assert_equal(loaded, arrays)
     assert loaded["a/big"].dtype.isnative or mapped
     np.testing.assert_equal(ndload.load(tmp_path / "file.npy", mmap=mapped), [grid])
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+@pytest.mark.parametrize(
+    "dtype",
+    [
+        [("id", ">i4"), ("v", "<f4")],
+        [("id", [("a", "<i4"), ("b", ">u2")]), ("v", ">f8", (2,))],
+        [("id", "<i4"), ("v", ">f4", (2,))],
+    ],
+)
+def test_fields_of_mixed_byte_order(dtype, mapped, tmp_path):
+    rows = np.zeros(3, dtype)
+    rows["id"], rows["v"] = 7, 1.5
+    np.save(tmp_path / "file.npy", rows)
+    np.savez_compressed(tmp_path / "file.npz", rows=rows)
+    assert (ndload.load(tmp_path / "file.npy", mmap=mapped)[0] == rows).all()
+    assert (ndload.load(tmp_path / "file.npz", mmap=mapped)["rows"] == rows).all()
+
+
+def test_the_shapes_that_python_2_wrote():
+    file = io.BytesIO()
+    np.save(file, np.arange(12).reshape(3, 4))
+    data = file.getvalue().replace(b"(3, 4), }  ", b"(3L, 4L), }")
+    assert b"4L" in data
+    np.testing.assert_equal(ndload.load_frombuffer(data), [np.arange(12).reshape(3, 4)])
 
 
 def test_what_scipy_writes(tmp_path):

@@ -4,7 +4,9 @@ import os
 import stat
 import subprocess
 import sys
+import tempfile
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -223,6 +225,42 @@ def test_links_permissions_and_long_names_survive(tmp_path):
     assert (tmp_path / "link").is_symlink()
     assert stat.S_IMODE(target.stat().st_mode) == 0o640
     assert target.read_bytes() == ndload.save_tobuffer(GRID)
+
+
+AS_ANOTHER_USER = """
+import os, sys, ndload
+os.setgroups([4321])
+os.setgid(1002)
+os.setuid(1002)
+ndload.save(sys.argv[1], [2])
+"""
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() != 0, reason="needs to act as other users")
+def test_owner_and_group_are_kept_where_allowed():
+    with tempfile.TemporaryDirectory() as folder:  # Other users cannot reach pytest's.
+        os.chown(folder, 1001, 4321)
+        os.chmod(folder, 0o770)
+        path = Path(folder, "file")
+        path.touch()
+        path.chmod(0o660)
+        os.chown(path, 1001, 4321)
+        ndload.save(path, [1])
+        assert (path.stat().st_uid, path.stat().st_gid) == (1001, 4321)
+        subprocess.run([sys.executable, "-c", AS_ANOTHER_USER, path], check=True)
+        assert (path.stat().st_gid, stat.S_IMODE(path.stat().st_mode)) == (4321, 0o660)
+        assert ndload.load(path) == [2]
+
+
+def test_a_file_system_without_permissions(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise PermissionError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "chmod", refuse)
+    monkeypatch.setattr(os, "chown", refuse, raising=False)
+    for value in 1, 2:
+        ndload.save(tmp_path / "file", [value])
+        assert ndload.load(tmp_path / "file") == [value]
 
 
 @posix
