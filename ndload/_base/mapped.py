@@ -56,6 +56,11 @@ def stamp_of(file: str | os.PathLike[str] | os.stat_result) -> Stamp:
     return status.st_size, status.st_mtime_ns
 
 
+def pickles_by_path(array: NDArray[Any]) -> bool:
+    """Whether `array` views a mapped file that has a name, and has the values that are in it."""
+    return _map_behind(array) is not None
+
+
 def by_path(value: Any) -> Any:
     """Return `value` ready to be pickled without the contents of the files that it maps.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast
-from ndload._base.mapped import by_path
+from ndload._base.mapped import pickles_by_path
 from ndload._core.arrays.csr import Csr
 from ndload._core.arrays.gather import DenseRows
 from ndload._core.base.pool import Pool
@@ -118,7 +118,7 @@ class Edges:
         A mapped graph is not read for the sake of checking: the kernels check what they use.
         """
         timed = self.edge_times is not None or source_times is not None
-        if (timed and self.ticks is None) or not is_mapped(self.indices):
+        if (timed and self.ticks is None) or not pickles_by_path(self.indices):
             check_range(self.indices, "indices", num_sources, ValueError)
             if (row := first_fall(self.indptr)) is not None:
                 raise ValueError(
@@ -167,7 +167,7 @@ class Edges:
         """A number that an array by edge id must reach. Mapped ids are not read to find it."""
         if self.edge_ids is None:
             return len(self.indices)
-        return 0 if is_mapped(self.edge_ids) else int(self.edge_ids.max(initial=-1)) + 1
+        return 0 if pickles_by_path(self.edge_ids) else int(self.edge_ids.max(initial=-1)) + 1
 
     def lazy_ids(self, positions: Ids) -> Callable[[], Ids]:
         """Return a function that looks up the ids of the edges at CSR positions."""
@@ -205,14 +205,9 @@ def first_fall(values: StoredIds) -> int | None:
     return None
 
 
-def is_mapped(array: NDArray[Any]) -> bool:
-    """Whether the array is a view of a file."""
-    return by_path(array) is not array
-
-
 def snapshot(array: NDArray[Any]) -> NDArray[Any]:
     """Return an array that its owner cannot change. A mapped one may be too large to copy."""
-    return array if is_mapped(array) else array.copy()
+    return array if pickles_by_path(array) else array.copy()
 
 
 def read_only(array: NDArray[Any] | None) -> NDArray[Any] | None:
