@@ -191,5 +191,5 @@ def _form_of(rows: Any) -> tuple[tuple[int | None, ...], np.dtype[Any]]:
     if isinstance(rows, list):
         return (), np.dtype(object)
     if isinstance(rows, Ragged):
-        return (None, *rows.values.shape[1:]), rows.dtype
+        return (None, *rows.step_shape), rows.dtype
     return rows.shape[1:], rows.dtype

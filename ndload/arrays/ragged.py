@@ -119,6 +119,11 @@ class Ragged(Source):
         """The type of the values."""
         return self.values.dtype
 
+    @property
+    def step_shape(self) -> tuple[int, ...]:
+        """The trailing dimensions of the values: () for tokens, or such as (80,) for frames."""
+        return self.values.shape[1:]
+
     def __len__(self) -> int:
         return len(self.offsets) - 1
 

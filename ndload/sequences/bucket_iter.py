@@ -11,7 +11,7 @@ import numpy as np
 from ndload._base.casts import cast_scalar
 from ndload._base.lazy import lazy
 from ndload._core.base.pool import Pool
-from ndload.arrays.field import Field
+from ndload.arrays.field import Field, take_checked
 from ndload.arrays.fields import by_name, common_length, joined
 from ndload.arrays.nested import is_arrow, is_arrow_list
 from ndload.arrays.ragged import Ragged
@@ -22,6 +22,7 @@ from ndload.engine.indexed import IndexedIter
 from ndload.engine.length_report import LengthReport
 from ndload.engine.options import LastBatch, check_options
 from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
+from ndload.sequences.on_demand import Sequences, as_sequences
 from ndload.sequences.pad_load import BucketBatch, PadLoad, PlainField
 from ndload.sequences.padded import PaddedRows
 
@@ -38,7 +39,8 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
 
     Args:
         data: One field or a dict of them. A `Ragged`, a list of lists or of arrays, or an Arrow
-            list column holds sequences. Any other array has one row for each sample.
+            list column holds sequences, as does a `Source` that has `lengths` or returns one of
+            those. Any other array or source has one row for each sample.
         label: The same, or None.
         batch_size: The most rows in one rank's batch.
         max_tokens: The most rows times bucket length in it. Give this, `batch_size` or both.
@@ -133,7 +135,7 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
     def _rows_in(self, bucket: int) -> int:
         return int(self._plan.rows(np.array([bucket]), self._plan.settings)[0])
 
-    def _sequences(self) -> list[Ragged]:
+    def _sequences(self) -> list[Sequences]:
         """Return the fields' sources. One that is read twice, for labels too, counts once."""
         return [field.source for field in self._padded if not field.skip]
 
@@ -146,20 +148,16 @@ def _field(
 ) -> PaddedRows | PlainField:
     if isinstance(source, PaddedRows | PlainField):  # BucketSentenceIter makes its own.
         return source
-    if not _holds_sequences(source):
+    if not _holds_sequences(source, name):
         return Field(source, name, pool)
-    try:
-        ragged = Ragged.from_list(source)
-    except (TypeError, ValueError) as error:
-        error.add_note(f"while reading the sequences of {name!r}")
-        raise
+    sequences = as_sequences(source, name)
     padding = cast_scalar(
-        0 if pad_value is None else pad_value, ragged.dtype, f"the pad_value of {name!r}"
+        0 if pad_value is None else pad_value, sequences.dtype, f"the pad_value of {name!r}"
     )
-    return PaddedRows(ragged, name, pool, padding, layout)
+    return PaddedRows(sequences, name, pool, padding, layout)
 
 
-def _longest(sources: list[Ragged]) -> NDArray[np.int64]:
+def _longest(sources: list[Sequences]) -> NDArray[np.int64]:
     return reduce(np.maximum, (source.lengths for source in sources))
 
 
@@ -183,7 +181,11 @@ def _is_stream(source: Any) -> bool:
     return iterable and not stored and not is_arrow(source)
 
 
-def _holds_sequences(source: Any) -> bool:
+def _holds_sequences(source: Any, name: str) -> bool:
+    if isinstance(source, Source) and not isinstance(source, Ragged):
+        if source.lengths is not None:
+            return True
+        source = take_checked(source, name, np.arange(min(len(source), 1)))
     if isinstance(source, Ragged):
         return True
     if is_arrow(source):

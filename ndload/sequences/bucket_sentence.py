@@ -9,7 +9,6 @@ import numpy as np
 
 from ndload._base.casts import cast_scalar
 from ndload._core.base.pool import Pool
-from ndload.arrays.conversion import Conversion
 from ndload.arrays.nested import is_arrow
 from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DATA_NAME, LABEL_NAME
@@ -17,6 +16,7 @@ from ndload.engine.desc import DataDesc
 from ndload.engine.options import LastBatch
 from ndload.engine.plans.length import Buckets, TooLong
 from ndload.sequences.bucket_iter import BucketIter
+from ndload.sequences.on_demand import as_sequences
 from ndload.sequences.padded import PaddedRows, holding
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ class BucketSentenceIter(BucketIter):
     """Bucketed batches of sentences, in which each token's label is the next token.
 
     Args:
-        sentences: Lists or arrays of token ids, a `Ragged` or an Arrow list column.
+        sentences: Lists or arrays of token ids, a `Ragged`, an Arrow list column or a `Source`.
         batch_size: The most sentences in one rank's batch.
         buckets: As in `BucketIter`.
         invalid_label: Pads the data and the labels, and is the label of a sentence's last token.
@@ -82,13 +82,13 @@ class BucketSentenceIter(BucketIter):
     ) -> None:
         if "pad_value" in unknown:
             raise TypeError(f"{type(self).__name__} pads with invalid_label, not with pad_value")
-        tokens = Ragged.from_list(sentences)
+        if dtype is not None:
+            dtype = DataDesc(data_name, (), dtype).dtype
+        tokens = as_sequences(sentences, data_name, dtype)
         if dtype is None:
             dtype = holding(invalid_label, tokens.dtype)
-        else:
-            dtype = DataDesc(data_name, (), dtype).dtype
-            Conversion(data_name, dtype, 0).check_all(tokens)
-        if tokens is not sentences and not is_arrow(sentences):  # It is a copy already.
+        if isinstance(tokens, Ragged) and tokens is not sentences and not is_arrow(sentences):
+            # It is a copy already.
             tokens.values = tokens.values.astype(_storage(tokens.values, dtype), copy=False)
         padding = cast_scalar(invalid_label, dtype, "invalid_label")
         given = init_states.items() if isinstance(init_states, Mapping) else init_states or ()

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ndload._base.lazy import lazy
 from ndload._core.base.pool import Pool
 from ndload._core.sequences.packed_rows import PackedRows
+from ndload.arrays.array_sources import check_index
+from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.options import Options
 from ndload.engine.plans.base import checksum, order_seed
+from ndload.sequences.on_demand import OnDemand, Sequences
 from ndload.sequences.packing import Packing
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
 
@@ -36,14 +40,45 @@ class PackedBatch(DataBatch):
     max_seqlen: int
 
 
-class PackLoad(Load[PackedBatch]):
-    """Its samples are the rows that the sequences of `source` are packed into."""
+class RowsOnDemand:
+    """Like `PackedRows`, but each batch reads just the sequences that it has pieces of.
 
-    thread_safe = True
+    `begins` count from the start of all sequences end to end, in which they lie at `offsets`.
+    `settings` are the last arguments of `PackedRows`.
+    """
 
     def __init__(
         self,
-        source: Ragged,
+        source: OnDemand,
+        offsets: NDArray[np.int64],
+        row_starts: NDArray[np.int64],
+        begins: NDArray[np.int64],
+        lengths: NDArray[np.int64],
+        settings: tuple[int, NDArray[Any], NDArray[Any], Pool],
+    ) -> None:
+        self._source, self._offsets, self._settings = source, offsets, settings
+        self._begins, self._lengths = Ragged(begins, row_starts), Ragged(lengths, row_starts)
+
+    def take(self, index: NDArray[np.int64], pad: int) -> tuple[Any, ...]:
+        """Return what `PackedRows.take` does."""
+        check_index(index, DATA_NAME, len(self._begins))
+        begins, lengths = self._begins.take(index), self._lengths.take(index)
+        samples = np.searchsorted(self._offsets, begins.values, "right") - 1  # of each piece
+        distinct, places = np.unique(samples, return_inverse=True)
+        read = self._source.take(distinct)
+        begins_in_read = read.offsets[places] + (begins.values - self._offsets[samples])
+        rows = PackedRows(
+            read.values, begins.offsets, begins_in_read, lengths.values, *self._settings
+        )
+        return rows.take(np.arange(len(index)), pad)
+
+
+class PackLoad(Load[PackedBatch]):
+    """Its samples are the rows that the sequences of `source` are packed into."""
+
+    def __init__(
+        self,
+        source: Sequences,
         length: int,
         batch_size: int,
         too_long: str,
@@ -55,13 +90,19 @@ class PackLoad(Load[PackedBatch]):
         self._pad_value, self._ignore, self._options = pad_value, ignore_label, options
         self._data_descs = [DataDesc(DATA_NAME, (batch_size, length), source.dtype, "NT")]
         self._label_descs = [DataDesc(LABEL_NAME, (batch_size, length), ignore_label.dtype, "NT")]
-        self._pool = Pool()
-        self._latest: tuple[int | None, PackedRows] | None = None  # an epoch's seed, and its rows
+        self._pool, self.thread_safe = Pool(), source.thread_safe
+        # An epoch's seed, and its rows.
+        self._latest: tuple[int | None, PackedRows | RowsOnDemand] | None = None
 
     @lazy
     def packing(self) -> Packing:
         """Which pieces share a row."""
-        return Packing(self.source.offsets, self.length, self.too_long)
+        return Packing(self._offsets, self.length, self.too_long)
+
+    @lazy
+    def _offsets(self) -> NDArray[np.int64]:
+        source = self.source
+        return source.offsets if isinstance(source, Ragged) else offsets_of(source.lengths)
 
     def batch(self, step: Step) -> PackedBatch:
         rows = self._rows(step.epoch)
@@ -74,7 +115,7 @@ class PackLoad(Load[PackedBatch]):
         batch.cu_seqlens, batch.max_seqlen = bounds, longest
         return batch
 
-    def _rows(self, epoch: int) -> PackedRows:
+    def _rows(self, epoch: int) -> PackedRows | RowsOnDemand:
         """Return the rows as `epoch` fills them. Threads that get here together make equal ones."""
         if self._options.last_batch_handle == "roll_over":
             epoch = 0  # A row that rolls over must hold the same tokens in the next epoch.
@@ -83,7 +124,13 @@ class PackLoad(Load[PackedBatch]):
             packing, source = self.packing, self.source
             pieces = packing.row_starts, *packing.pieces(seed)
             markers = self._pad_value, self._ignore.astype(source.dtype)
-            rows = PackedRows(source.values, *pieces, self.length, *markers, self._pool)
+            rows: PackedRows | RowsOnDemand
+            if isinstance(source, Ragged):
+                rows = PackedRows(source.values, *pieces, self.length, *markers, self._pool)
+            else:
+                rows = RowsOnDemand(
+                    source, self._offsets, *pieces, (self.length, *markers, self._pool)
+                )
             self._latest = latest = seed, rows
         return latest[1]
 
@@ -107,5 +154,6 @@ class PackLoad(Load[PackedBatch]):
 
     def __getstate__(self) -> dict[str, Any]:
         state = vars(self) | {"_latest": None}
-        state.pop("packing", None)  # It is quicker to make again than to send.
+        for derived in ("packing", "_offsets"):  # They are quicker to make again than to send.
+            state.pop(derived, None)
         return state

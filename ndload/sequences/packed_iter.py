@@ -6,10 +6,11 @@ from typing import Literal, Never
 
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast_scalar
-from ndload.arrays.ragged import Ragged
+from ndload.engine.batch import DATA_NAME
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, check_options
 from ndload.engine.plans.count import plan_by_count
+from ndload.sequences.on_demand import as_sequences
 from ndload.sequences.pack_load import PackedBatch, PackLoad
 from ndload.sequences.padded import holding
 
@@ -25,7 +26,7 @@ class PackedIter(IndexedIter[PackedBatch]):
     padding is a segment too, and `batch.max_seqlen` is the longest. The samples are the rows.
 
     Args:
-        data: Lists or arrays of token ids, a `Ragged` or an Arrow list column.
+        data: Lists or arrays of token ids, a `Ragged`, an Arrow list column or a `Source`.
         length: The number of tokens in a row.
         batch_size: The most rows in one rank's batch.
         pad_value: Fills the end of a row.
@@ -73,9 +74,9 @@ class PackedIter(IndexedIter[PackedBatch]):
         options = check_options(
             self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
         )
-        source = Ragged.from_list(data)
-        if source.values.ndim != 1:
-            raise ValueError(f"only tokens can be packed, not steps of {source.values.shape[1:]}")
+        source = as_sequences(data, DATA_NAME)
+        if source.step_shape:
+            raise ValueError(f"only tokens can be packed, not steps of {source.step_shape}")
         self.length = whole_number("length", length, 1, MAX_LENGTH)
         load = PackLoad(
             source,

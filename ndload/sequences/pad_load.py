@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ndload._core.base.pool import Pool
+from ndload.arrays.ragged import Ragged
+from ndload.arrays.source import Source
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.plans.length import LengthPlan
+from ndload.sequences.on_demand import OnDemand
 from ndload.sequences.padded import PaddedRows
 
 if TYPE_CHECKING:
@@ -56,9 +58,11 @@ class PadLoad(Load[BucketBatch]):
         self.fields, self.num_inputs, self.pool = fields, num_inputs, pool
         width = int(plan.buckets[0]) if len(plan.buckets) == 1 else None
         self._descs = self.describe_batch(plan.settings.batch_size, width)
-        if all(isinstance(field, PaddedRows) or field.thread_safe for field in fields):
+        if all(field.thread_safe for field in fields):
             self.step_bytes = sum(map(_size, fields)) // max(int(plan.steps.batches.sum()), 1)
-            self.thread_safe = self.step_bytes > SMALL_BATCH_BYTES
+            sources = [field.source for field in fields if isinstance(field, PaddedRows)]
+            may_wait = any(isinstance(source, OnDemand) for source in sources)  # as for a disk
+            self.thread_safe = may_wait or self.step_bytes > SMALL_BATCH_BYTES
 
     def batch(self, step: Step) -> BucketBatch:
         return self.batches([step])[0]
@@ -66,9 +70,10 @@ class PadLoad(Load[BucketBatch]):
     def batches(self, steps: Sequence[Step]) -> list[BucketBatch]:
         jobs = [(step.index, step.pad, step.bucket_key or 0) for step in steps]
         columns, lengths, masks = [], {}, {}
+        read: dict[Source, list[Ragged]] = {}
         for field in self.fields:
             if isinstance(field, PaddedRows):
-                column, lengths[field.name], masks[field.name] = field.take(jobs)
+                column, lengths[field.name], masks[field.name] = field.take(jobs, read)
             else:
                 column = field.take_many([step.index for step in steps])
             columns.append(column)
@@ -99,5 +104,5 @@ class PadLoad(Load[BucketBatch]):
 
 def _size(field: PaddedRows | PlainField) -> int:
     if isinstance(field, PaddedRows):
-        return math.prod(field.shape) * field.dtype.itemsize
+        return field.nbytes
     return len(field) * (field.row_bytes or 0)

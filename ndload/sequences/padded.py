@@ -1,7 +1,8 @@
-"""Takes a batch's padded rows from a Ragged."""
+"""Takes a batch's padded rows from sequences."""
 
 from __future__ import annotations
 
+import math
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,9 @@ import numpy as np
 from ndload._core.base.pool import Pool
 from ndload._core.sequences.padding import Padder, can_widen
 from ndload.arrays.ragged import Ragged
+from ndload.arrays.source import Source
 from ndload.engine.desc import DataDesc
+from ndload.sequences.on_demand import Sequences
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,24 +24,23 @@ if TYPE_CHECKING:
 _TRAILING_LETTERS = {1: "C", 2: "HW", 3: "CHW"}
 
 
-def holding(value: Any, dtype: np.dtype[Any]) -> np.dtype[Any]:
+def holding(value: object, dtype: np.dtype[Any]) -> np.dtype[Any]:
     """Return the dtype for tokens and a marker among them: their own, or int64 if need be."""
     if dtype.kind not in "iu" or dtype == np.uint64 or not isinstance(value, Real):
         return dtype  # `cast_scalar` says what is wrong, if anything is.
-    return (
-        dtype if np.iinfo(dtype).min <= float(value) <= np.iinfo(dtype).max else np.dtype(np.int64)
-    )
+    limits = np.iinfo(dtype)
+    return dtype if limits.min <= float(value) <= limits.max else np.dtype(np.int64)
 
 
 class PaddedRows:
-    """The sequences of a Ragged from step `skip` on, as rows of `dtype`.
+    """The sequences of `source` from step `skip` on, as rows of the dtype of `pad_value`.
 
-    `take(steps)` returns lists of rows, of lengths and of masks, by `(index, pad, width)`.
+    That dtype must hold all their values, which is not checked here.
     """
 
     def __init__(
         self,
-        source: Ragged,
+        source: Sequences,
         name: str,
         pool: Pool,
         pad_value: NDArray[Any],
@@ -49,33 +51,69 @@ class PaddedRows:
             raise ValueError(
                 f"the layout of {name!r} must be 'NT', 'TN', 'NTC' or 'TNC', not {layout!r}"
             )
-        self.arguments = source, name, pool, pad_value, layout, skip
-        self.source, self.name, self.pad_value, self.skip = source, name, pad_value, skip
-        self.shape, self.dtype = source.values.shape, pad_value.dtype
-        self.trailing = self.shape[1:]
-        rank = len(self.trailing)
-        self.layout = (layout or "NT")[:2] + _TRAILING_LETTERS.get(rank, "C" * rank)
-        converts = self.dtype != source.dtype and not can_widen(source.values, self.dtype)
-        own_padding = np.zeros((), source.dtype) if converts else pad_value
-        self._padder = Padder(
-            source.values, source.offsets, own_padding, self.layout[0] == "T", skip, name, pool
-        )
-        self.take = self._take_converted if converts else self._padder.take
+        self.source, self.name, self.skip = source, name, skip
+        self.dtype, self.thread_safe = pad_value.dtype, source.thread_safe
+        self._pool, self._pad_value = pool, pad_value
+        self._axes = (layout or "NT")[:2]
+        self._converts = self.dtype != source.dtype
+        if isinstance(source, Ragged):
+            if can_widen(source.values, self.dtype):  # The kernel converts these as it copies.
+                self._converts = False
+            self._padder = self._padder_of(source)
 
     def __len__(self) -> int:
         return len(self.source)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of all sequences as `dtype`, without padding."""
+        source = self.source
+        steps = len(source.values) if isinstance(source, Ragged) else int(source.lengths.sum())
+        return steps * math.prod(source.step_shape) * self.dtype.itemsize
+
     def describe(self, rows: int | None, width: int | None) -> DataDesc:
         """Return the descriptor of batches of `rows` sequences, padded to `width`."""
-        sizes = (width, rows) if self.layout[0] == "T" else (rows, width)
-        return DataDesc(self.name, sizes + self.trailing, self.dtype, self.layout)
+        sizes = (width, rows) if self._axes == "TN" else (rows, width)
+        rank = len(self.source.step_shape)
+        layout = self._axes + _TRAILING_LETTERS.get(rank, "C" * rank)
+        return DataDesc(self.name, sizes + self.source.step_shape, self.dtype, layout)
 
-    def _take_converted(self, steps: list[PaddedStep]) -> Padded:
-        arrays, lengths, masks = self._padder.take(steps)
-        arrays = [array.astype(self.dtype) for array in arrays]
-        for array, mask in zip(arrays, masks, strict=True):
-            array[~mask] = self.pad_value
+    def take(self, steps: list[PaddedStep], read: dict[Source, list[Ragged]]) -> Padded:
+        """Return lists of rows, of lengths and of masks, one for each `(index, pad, width)`.
+
+        `read` keeps what was read on demand for these steps, for other fields of the same source.
+        """
+        if isinstance(self.source, Ragged):
+            arrays, lengths, masks = self._padder.take(steps)
+        else:
+            if self.source not in read:
+                read[self.source] = [self.source.take(index) for index, _, _ in steps]
+            arrays, lengths, masks = self._pad_each(read[self.source], steps)
+        if self._converts:
+            arrays = [array.astype(self.dtype) for array in arrays]
+            for array, mask in zip(arrays, masks, strict=True):
+                array[~mask] = self._pad_value
         return arrays, lengths, masks
 
+    def _pad_each(self, batches: list[Ragged], steps: list[PaddedStep]) -> Padded:
+        arrays, lengths, masks = [], [], []
+        for rows, (_, pad, width) in zip(batches, steps, strict=True):
+            (array,), (length,), (mask,) = self._padder_of(rows).take(
+                [(np.arange(len(rows)), pad, width)]
+            )
+            arrays.append(array)
+            lengths.append(length)
+            masks.append(mask)
+        return arrays, lengths, masks
+
+    def _padder_of(self, rows: Ragged) -> Padder:
+        # Rows that are converted afterwards get their padding then.
+        padding = np.zeros((), rows.dtype) if self._converts else self._pad_value
+        time_major = self._axes == "TN"
+        return Padder(
+            rows.values, rows.offsets, padding, time_major, self.skip, self.name, self._pool
+        )
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return PaddedRows, self.arguments
+        arguments = self.source, self.name, self._pool, self._pad_value, self._axes, self.skip
+        return PaddedRows, arguments

@@ -9,6 +9,7 @@ import numpy as np
 
 from ndload._base.arguments import one_of, whole_number
 from ndload._base.arrays import as_array
+from ndload._base.casts import cast
 from ndload._base.lazy import lazy
 from ndload._core.engine.grouping import group_by_length
 from ndload.engine.load import Step
@@ -40,7 +41,8 @@ def _check_sizes(batch_size: Any, max_tokens: Any) -> tuple[int | None, int | No
     )
 
 
-def _check_lengths(lengths: Any, num_samples: int) -> Ints:
+def check_lengths(lengths: Any, num_samples: int) -> Ints:
+    """Return a length for each sample as int64, or say what is wrong with them."""
     try:
         given = as_array(lengths)
     except ValueError as error:
@@ -51,9 +53,8 @@ def _check_lengths(lengths: Any, num_samples: int) -> Ints:
         )
     if given.dtype.kind not in "iuf":
         raise TypeError(f"lengths must be integers, not {given.dtype}")
-    with np.errstate(invalid="ignore"):
-        result = given.astype(np.int64, "C", copy=False)
-    if (wrong := (result < 0) | (result != given)).any():
+    result = np.ascontiguousarray(cast(given, np.int64, "lengths"))
+    if (wrong := result < 0).any():
         at = int(wrong.argmax())
         raise ValueError(
             f"lengths[{at}] is {given[at]}, but a length is a whole number from 0 up, "
@@ -133,13 +134,13 @@ class LengthPlan(Plan):
         self.refuses_filler = refuses_filler
         self._given = lengths
         if not callable(lengths):
-            self._given = _check_lengths(lengths, self.num_samples).copy()
+            self._given = check_lengths(lengths, self.num_samples).copy()
         self.schedule(0, ())  # What cannot be served is an error now, not in the first epoch.
 
     @lazy
     def lengths(self) -> Ints:
         given = self._given
-        return _check_lengths(given() if callable(given) else given, self.num_samples)
+        return check_lengths(given() if callable(given) else given, self.num_samples)
 
     @lazy
     def histogram(self) -> tuple[Ints, Ints]:

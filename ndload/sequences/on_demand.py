@@ -1,0 +1,94 @@
+"""Sequences that are read from a `Source` batch by batch, and planned by their lengths alone."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload.arrays.conversion import Conversion
+from ndload.arrays.field import take_checked
+from ndload.arrays.ragged import Ragged
+from ndload.arrays.source import Source
+from ndload.engine.plans.length import check_lengths
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# A source without lengths is measured this many rows at a time, which bounds the memory.
+MEASURE_ROWS = 256
+
+
+class OnDemand(Source):
+    """The sequences of `source` as Raggeds of `dtype`, by default that of the first sequence."""
+
+    lengths: NDArray[np.int64]
+
+    def __init__(self, source: Source, name: str, dtype: np.dtype[Any] | None = None) -> None:
+        self._source, self._name = source, name
+        self.thread_safe = bool(source.thread_safe)
+        given = source.lengths
+        try:
+            lengths = check_lengths(self._measure() if given is None else given, len(source))
+        except (TypeError, ValueError) as error:
+            error.add_note(f"while finding the lengths of {name!r}")
+            raise
+        self.lengths = lengths.copy()  # Plans are made by them, so they must not change.
+        # An empty list has neither a dtype nor trailing dimensions.
+        first = self._read(np.flatnonzero(lengths)[:1])
+        self.dtype = first.dtype if dtype is None else dtype
+        self.step_shape = first.step_shape
+        self._convert = Conversion(name, self.dtype, 0)
+        self._convert.judge_by(first)
+
+    def __len__(self) -> int:
+        return len(self.lengths)
+
+    def take(self, index: NDArray[np.int64]) -> Ragged:
+        """Return the sequences, which are checked against the lengths that were planned with."""
+        rows = self._read(index)
+        if (differs := rows.lengths != self.lengths[index]).any():
+            at = differs.argmax()
+            raise ValueError(
+                f"sample {index[at]} of {self._name!r} has {rows.lengths[at]} steps, but the "
+                f"lengths of its {type(self._source).__name__} say {self.lengths[index[at]]}"
+            )
+        if len(rows.values) == 0:
+            return Ragged(np.empty((0, *self.step_shape), self.dtype), rows.offsets)
+        if rows.step_shape != self.step_shape:
+            raise ValueError(
+                f"sample {index[rows.lengths.argmax()]} of {self._name!r} has steps of shape "
+                f"{rows.step_shape}, but the first sample has {self.step_shape}"
+            )
+        converted: Ragged = rows if rows.dtype == self.dtype else self._convert(rows, index)
+        return converted
+
+    def _read(self, index: NDArray[np.int64]) -> Ragged:
+        return Ragged.from_list(take_checked(self._source, self._name, index))
+
+    def _measure(self) -> NDArray[np.int64]:
+        lengths = np.empty(len(self._source), np.int64)
+        for start in range(0, len(lengths), MEASURE_ROWS):
+            index = np.arange(start, min(start + MEASURE_ROWS, len(lengths)))
+            lengths[index] = self._read(index).lengths
+        return lengths
+
+
+Sequences = Ragged | OnDemand
+
+
+def as_sequences(value: object, name: str, dtype: np.dtype[Any] | None = None) -> Sequences:
+    """Return sequences in any form that the iterators take. `dtype` must hold their values.
+
+    Those that are read on demand then come as `dtype`. A Ragged keeps its own.
+    """
+    if isinstance(value, Source) and not isinstance(value, Ragged):
+        return OnDemand(value, name, dtype)
+    try:
+        ragged = Ragged.from_list(value)
+    except (TypeError, ValueError) as error:
+        error.add_note(f"while reading the sequences of {name!r}")
+        raise
+    if dtype is not None:
+        Conversion(name, dtype, 0).check_all(ragged)
+    return ragged
