@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -29,6 +29,16 @@ if TYPE_CHECKING:
 PLAIN = ("", "", "")
 # A graph outlives its loops, so it keeps only enough spare memory for a few large samples.
 MAX_IDLE_BYTES = 1 << 28
+
+
+class HiddenEdges(NamedTuple):
+    """Edges that a sample leaves out."""
+
+    relation: int
+    src: Ids
+    dst: Ids
+    owners: Ids  # The seed whose tree each is hidden from; 0 unless the sample is disjoint.
+    since: Ids | None  # Earlier edges between the same nodes stay. None hides them all.
 
 
 class BaseGraph:
@@ -99,7 +109,7 @@ class BaseGraph:
         settings: Settings,
         seed: int,
         times: Ids | None,
-        hidden: Sequence[tuple[int, Ids, Ids]] = (),
+        hidden: Sequence[HiddenEdges] = (),
     ) -> Any:
         """Sample from checked arguments, in which types and relations go by number."""
         return self._subgraph(self._samplers.run(seeds, settings, seed, times, hidden))

@@ -9,7 +9,7 @@ from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, check_options
 from ndload.engine.plans.count import plan_by_count
 from ndload.graph.batches import LinkBatch
-from ndload.graph.link_load import LinkLoad
+from ndload.graph.link_load import LinkLoad, NegativeRule
 from ndload.graph.sampled import Sampling, check_graph
 
 if TYPE_CHECKING:
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from ndload.graph.base import Relation
     from ndload.graph.graph import Graph
     from ndload.graph.hetero import HeteroGraph
-    from ndload.graph.link_load import Pairs, Relations
+    from ndload.graph.hiding import Relations
+    from ndload.graph.link_load import Pairs
     from ndload.graph.sampled import Fanouts, Strategy
 
 
@@ -63,7 +64,10 @@ class LinkIter(IndexedIter[LinkBatch]):
         fanouts: Fanouts,
         batch_size: int,
         *,
-        num_negatives: int = 1,
+        num_negatives: int | None = None,
+        negatives: ArrayLike | None = None,
+        negative_weights: ArrayLike | None = None,
+        check_negatives: bool = True,
         known_edges: Pairs | None = None,
         hide_targets: bool = True,
         features: object = None,
@@ -87,15 +91,20 @@ class LinkIter(IndexedIter[LinkBatch]):
             self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
         )
         check_graph(graph)
-        self.num_negatives = whole_number("num_negatives", num_negatives)
+        rule = NegativeRule(
+            amount=None if num_negatives is None else whole_number("num_negatives", num_negatives),
+            given=negatives,
+            target_weights=negative_weights,
+            checked=check_negatives,
+            known_edges=known_edges,
+        )
         load = LinkLoad(
             graph,
             (src, dst),
             Sampling(fanouts, replace, disjoint, strategy),
             batch_size,
+            rule,
             relation=relation,
-            amount=self.num_negatives,
-            known_edges=known_edges,
             hide_targets=hide_targets,
             reverse_relations=reverse_relations,
             features=features,
@@ -104,4 +113,5 @@ class LinkIter(IndexedIter[LinkBatch]):
             times=times,
         )
         self.graph, self.relation = graph, load.relation
+        self.num_negatives = int(load.amount)
         super().__init__(plan=plan_by_count(load.num_samples, batch_size, options), load=load)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -12,33 +12,46 @@ from ndload._base.lazy import lazy
 from ndload._core.engine.shuffle import derive
 from ndload.engine.batch import LABEL_NAME
 from ndload.engine.plans.base import checksum
-from ndload.graph.base import PLAIN
+from ndload.graph.base import PLAIN, HiddenEdges
 from ndload.graph.batches import LinkBatch
 from ndload.graph.checks import as_ids, check_range
-from ndload.graph.names import find_relation, reverses_of
-from ndload.graph.negatives import Negatives
+from ndload.graph.hiding import sides_of
+from ndload.graph.names import find_relation
+from ndload.graph.negatives import ANY, Candidates, Links, Negatives
 from ndload.graph.sampled import SampledLoad, Sampling
+from ndload.graph.times import LATEST
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
     from numpy.typing import ArrayLike
 
     from ndload.engine.load import Step
     from ndload.graph.base import BaseGraph, Ids, Relation
+    from ndload.graph.hiding import Relations
 
     Pairs = tuple[ArrayLike, ArrayLike] | ArrayLike
-    Relations = Relation | str | Sequence[Relation | str]
+
+
+class NegativeRule(NamedTuple):
+    """What negatives a user asked for."""
+
+    #: A "target" is a new target for the real pair's source. So is a "triplet", but it never has
+    #: another source, nor a seed of its own for it. A "pair" has two new ends.
+    mode: Literal["target", "triplet", "pair"] = "target"
+    #: How many go with each real pair; a batch's number is rounded up. None is 1, or all `given`.
+    amount: float | None = None
+    given: ArrayLike | None = None  # a row of targets for each real pair
+    source_weights: ArrayLike | None = None
+    target_weights: ArrayLike | None = None
+    checked: bool = True
+    known_edges: Pairs | None = None
 
 
 class LinkLoad(SampledLoad[LinkBatch]):
     """Sample i is the i-th of `pairs`, with its negatives. Most arguments are as for `LinkIter`.
 
     Args:
-        amount: The negatives for each real pair. A batch's number of them is rounded up.
-        mode: What a negative is. A "target" is a new target for the real pair's source. So is a
-            "triplet", but in a disjoint sample it shares that source's seed. A "pair" is all new.
-        sees_present: Whether a pair sees the edges of its own time, as in PyG.
+        sees_present: Whether a pair sees the other edges of its own time, as in PyG.
+        own_times: The time of each pair's own edge, if that is known and may differ from `times`.
     """
 
     def __init__(
@@ -47,11 +60,9 @@ class LinkLoad(SampledLoad[LinkBatch]):
         pairs: Pairs,
         sampling: Sampling,
         batch_size: int,
+        negatives: NegativeRule,
         *,
         relation: Relation | str | None = None,
-        amount: float = 1,
-        mode: Literal["target", "triplet", "pair"] = "target",
-        known_edges: Pairs | None = None,
         hide_targets: bool = True,
         reverse_relations: Relations | None = None,
         features: object = None,
@@ -59,39 +70,59 @@ class LinkLoad(SampledLoad[LinkBatch]):
         labels: object = None,
         times: ArrayLike | None = None,
         sees_present: bool = False,
+        own_times: ArrayLike | None = None,
     ) -> None:
         self.relation = relation = _pairs_relation(graph, relation)
         self.src, self.dst = _checked_pairs(graph, relation, pairs, "")
         count = len(self.src)
         super().__init__(graph, count, sampling, batch_size, features, edge_features, times)
-        self.amount, self.mode, self.hide_targets = amount, mode, hide_targets
-        num_pairs = self.batch_size + math.ceil(self.batch_size * amount)
+        # In ticks: each pair's time, the last that its sample sees, and the time of its own edge.
+        self._present = self._visible = self._own = graph._last_visible(times, count)
+        if not sees_present:
+            self._visible = graph._last_visible(times, count, before=True)
+        if own_times is not None:
+            self._own = graph._last_visible(own_times, count)
+
+        self.hide_targets = hide_targets
+        self._sides = sides_of(graph, relation, reverse_relations) if hide_targets else []
+        if not sees_present:  # Then a timed edge of the pair's own is too late to be seen anyway.
+            self._sides = [side for side in self._sides if not side.is_timed]
+
+        self.mode, self._given, self._negatives = negatives.mode, None, None
+        self.amount = 1 if negatives.amount is None else negatives.amount
+        if negatives.given is not None:
+            self._given = _checked_negatives(negatives, count, graph._sizes[relation[2]])
+            self.amount = self._given.shape[1]
+        elif self.amount and count:
+            self._negatives = self._make_negatives(negatives)
+
+        num_pairs = self.batch_size + math.ceil(self.batch_size * self.amount)
         self.num_seeds = 2 * num_pairs
         self.step_bytes = self.estimate_bytes(self.num_seeds)
-        self._limits = graph._last_visible(times, count, before=not sees_present)
-
-        known = [(self.src, self.dst)]
-        if known_edges is not None:
-            known.append(_checked_pairs(graph, relation, known_edges, "known_edges "))
-        self._negatives = Negatives(graph, relation, known) if amount else None
-        if self._negatives is not None:  # Raise now if there are none.
-            self._negatives.draw(self.src[:1], None, 0)
-
-        numbers = {key: number for number, key in enumerate(graph._relations)}
-        reverses = _reverses(graph, relation, reverse_relations)
-        # Where a pair's reverse is hidden in its own relation, so are the mirrors of that reverse.
-        forwards = reverses if relation in reverses else [relation]
-        self._hidden_in = [numbers[key] for key in forwards] if hide_targets else []
-        self._reverses_hidden_in = [numbers[key] for key in reverses] if hide_targets else []
-
         if is_sparse(labels):
             raise TypeError("the labels of pairs must be dense; see toarray()")
         if labels is None:
             labels = np.broadcast_to(np.float32(1), count)
-        self._labels = self._field(labels, LABEL_NAME)
-        if len(self._labels) != count:
-            raise ValueError(f"there are {len(self._labels)} labels for {count} pairs")
-        self._declare_labels([self._labels.describe(num_pairs)])
+        self._labels = self._per_sample(labels, LABEL_NAME, "pairs")
+        self._declare_labels([self._labels], num_pairs)
+
+    def _make_negatives(self, rule: NegativeRule) -> Negatives:
+        graph, relation, links = self.graph, self.relation, None
+        if rule.checked:
+            more: Pairs = ([], []) if rule.known_edges is None else rule.known_edges
+            known = _checked_pairs(graph, relation, more, "known_edges ")
+            links = Links(graph, relation, (self.src, self.dst), self._present, known)
+        elif rule.known_edges is not None:
+            raise ValueError("known_edges has no effect with check_negatives=False")
+        sources = Candidates(graph, relation[0], rule.source_weights)
+        targets = Candidates(graph, relation[2], rule.target_weights)
+        negatives = Negatives(sources, targets, links, may_replace_source=rule.mode != "triplet")
+        if self._present is None:  # Pairs with one source are all alike.
+            distinct = np.flatnonzero(np.bincount(self.src))
+            negatives.check(distinct, np.full(len(distinct), LATEST))
+        else:
+            negatives.check(self.src, self._present)
+        return negatives
 
     def identity(self) -> dict[str, str]:
         return {"samples": f"pairs {self._checksum}"}
@@ -101,33 +132,62 @@ class LinkLoad(SampledLoad[LinkBatch]):
         return checksum(self.src, self.dst)
 
     def batch(self, step: Step) -> LinkBatch:
+        label = self._labels.take(step.index)
         size = len(step.index)
         count = math.ceil(size * self.amount)
+        label = np.concatenate([label, np.zeros((count, *label.shape[1:]), label.dtype)])
         samples = np.resize(step.index, size + count)  # the sample that each pair belongs to
-        src, dst = self.src[step.index], self.dst[step.index]
-        label = self._labels.take(step.index)
-        hidden = [(number, src, dst) for number in self._hidden_in]
-        hidden += [(number, dst, src) for number in self._reverses_hidden_in]
-        limits = None if self._limits is None else self._limits[samples]
-        if self._negatives is not None:
-            own_limits = None if limits is None else limits[size:]
-            sources = self.src[samples[size:]]
-            if self.mode == "pair":
-                sources = self._negatives.draw_sources(count, own_limits, derive(step.seed, 2))
-            sources, targets = self._negatives.draw(sources, own_limits, derive(step.seed, 1))
-            if self.mode != "triplet":
-                src = np.concatenate([src, sources])
-            dst = np.concatenate([dst, targets])
-            label = np.concatenate([label, np.zeros((count, *label.shape[1:]), label.dtype)])
-        if limits is not None:
-            limits = np.concatenate([limits[: len(src)], limits])
-        seeds, places = self._seeds_for(src, dst)
+        pairs = self._pairs_for(samples, size, step.seed)
+
+        # Number the ends that are seeds, sources first. `ends` has that number for each end.
+        num_sources = size if self.mode == "triplet" else len(samples)
+        numbers = np.arange(num_sources + len(samples))
+        ends = np.stack([np.resize(numbers[:num_sources], len(samples)), numbers[num_sources:]])
+        seeds, places = self._seeds_for(pairs[0, :num_sources], pairs[1])
+        limits = None
+        if self._visible is not None:
+            limits = self._visible[np.concatenate([samples[:num_sources], samples])]
+
+        hidden = self._hidden(pairs, samples, ends, size) if self._sides else []
         subgraph = self.graph._sample(seeds, self.settings, step.seed, limits, hidden)
         batch = self._gather(LinkBatch, subgraph, [label], step.index)
-        if self.mode == "triplet":
-            places = np.concatenate([np.resize(places[:size], len(dst)), places[size:]])
-        batch.pairs = places.reshape(2, -1)
+        batch.pairs = places[ends]
         return batch
+
+    def _pairs_for(self, samples: Ids, size: int, seed: int) -> Ids:
+        """Return the real pairs of the first `size` samples, and a negative for each other one."""
+        pairs = np.stack([self.src[samples], self.dst[samples]])
+        if self._given is not None:
+            pairs[1, size:] = self._given[samples[:size]].T.ravel()
+        elif self._negatives is not None:
+            rest = samples[size:]
+            sources = np.full(len(rest), ANY) if self.mode == "pair" else pairs[0, size:]
+            limits = np.full(len(rest), LATEST) if self._present is None else self._present[rest]
+            pairs[:, size:] = self._negatives.draw(sources, limits, derive(seed, 1))
+        return pairs
+
+    def _hidden(self, pairs: Ids, samples: Ids, ends: Ids, size: int) -> list[HiddenEdges]:
+        """Return the edges between the ends of pairs.
+
+        Negatives are hidden just as real pairs are. Otherwise an edge between a pair's ends, such
+        as the reverse of a negative, would show it to be one.
+        """
+        if self.settings.disjoint:
+            # Each tree goes without its own pair. A negative's also go without the real pair, or
+            # else a source would have one edge more as part of a negative.
+            every, negative = np.arange(len(samples)), np.arange(size, len(samples))
+            hidden_from = np.concatenate([every, negative])
+            chosen = np.tile(np.concatenate([every, negative % size]), 2)
+            owners = ends[:, hidden_from].ravel()
+            pairs, samples = pairs.take(chosen, 1), samples[chosen]
+        else:
+            owners = np.zeros(len(samples), np.int64)
+        hidden = []
+        for side in self._sides:
+            src, dst = pairs[::-1] if side.is_reversed else pairs
+            since = self._own[samples] if side.is_timed and self._own is not None else None
+            hidden.append(HiddenEdges(side.number, src, dst, owners, since))
+        return hidden
 
     def _seeds_for(self, src: Ids, dst: Ids) -> tuple[list[tuple[int, Ids]], Ids]:
         """Return the seeds by type, and the positions among them of `src` and then of `dst`."""
@@ -158,16 +218,21 @@ def _pairs_relation(graph: BaseGraph, relation: Relation | str | None) -> Relati
     return find_relation(relation, graph._relations)
 
 
-def _reverses(graph: BaseGraph, relation: Relation, given: Relations | None) -> list[Relation]:
-    possible = reverses_of(relation, graph._relations)
-    if given is None:
-        return possible
-    if isinstance(given, str) or given in possible:
-        given = [given]
-    reverses = [find_relation(key, graph._relations) for key in given]
-    if wrong := [key for key in reverses if key not in possible]:
-        raise ValueError(f"{wrong[0]} does not lead from {relation[2]!r} to {relation[0]!r}")
-    return reverses
+def _checked_negatives(rule: NegativeRule, count: int, num_targets: int) -> Ids:
+    """Return a private copy of the given targets, with a row for each pair."""
+    if rule.target_weights is not None or rule.known_edges is not None:
+        raise ValueError("negatives were given, so weights and known_edges would have no effect")
+    given = as_array(rule.given)
+    if given.ndim == 1:
+        given = given[:, None]
+    if given.ndim != 2 or len(given) != count or rule.amount not in (None, given.shape[1]):
+        raise ValueError(
+            f"negatives must have a row of targets for each pair, shape "
+            f"({count}, {rule.amount or 'k'}), not {given.shape}"
+        )
+    targets = as_ids(given.ravel(), "negatives").astype(np.int64)
+    check_range(targets, "negatives.flat", num_targets)
+    return targets.reshape(given.shape)
 
 
 def _checked_pairs(

@@ -23,11 +23,6 @@ def naming(part: Relation | str) -> Iterator[None]:
         raise
 
 
-def reverses_of(relation: Relation, relations: Collection[Relation]) -> list[Relation]:
-    """Return those that lead from the relation's target type to its source type."""
-    return [key for key in relations if (key[2], key[0]) == (relation[0], relation[2])]
-
-
 def are_names(names: Collection[Any]) -> bool:
     return all(isinstance(name, str) and name for name in names)
 

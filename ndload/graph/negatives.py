@@ -1,4 +1,7 @@
-"""Pairs of nodes that are not linked, as negative examples for link prediction."""
+"""Pairs of nodes that are not linked, as negative examples for link prediction.
+
+Times here are limits: the last tick that a pair may know of, or `LATEST` in a graph without times.
+"""
 
 from __future__ import annotations
 
@@ -8,110 +11,231 @@ import numpy as np
 
 from ndload._core.engine.shuffle import derive
 from ndload._core.graph.draws import integers_below
-from ndload._core.graph.finder import are_among
-from ndload.graph.times import to_ticks
+from ndload._core.graph.finder import positions_in
+from ndload.graph.edges import as_weights
+from ndload.graph.times import EARLIEST, to_ticks
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     from ndload.graph.base import BaseGraph, Ids, Relation
 
-# How many draws keep the pair's source, and how many more replace both ends.
-KEEPING_SOURCE, ANYWHERE = 32, 32
+    Floats = NDArray[np.float64]
+
+ANY = -1  # In place of a source, this asks for both ends to be drawn.
+MAX_ROUND = 1 << 16  # Draws at once, which keeps their arrays in the cache.
+MAX_LISTED = 1 << 25  # Pairs. Listing so many takes some seconds, and about 2 GB.
 
 
-class Negatives:
-    """Draws pairs that are neither edges of `relation` nor among the `known` lists of edges.
+class Candidates:
+    """The nodes that one end of a negative is drawn from.
 
-    Between nodes of one type, a self-loop and the reverse of a known edge do not count either.
+    They are in order of age, so that those that exist at a time are the first so many.
+    """
+
+    def __init__(self, graph: BaseGraph, kind: str, weights: ArrayLike | None = None) -> None:
+        self._count = graph._sizes[kind]
+        self._nodes: Ids | None = None  # None stands for all, in the order of their ids.
+        self._births: Ids | None = None
+        self._weights: Floats | None = None
+        if weights is not None:
+            self._weights = _checked_weights(weights, self._count)
+            self._nodes = np.flatnonzero(self._weights)
+            self._count = len(self._nodes)
+        if graph._clock is not None and kind in graph._node_times:
+            nodes = self._nodes_at(np.arange(self._count))
+            births = to_ticks(graph._node_times[kind], graph._clock)[nodes].astype(np.int64)
+            order = np.argsort(births, kind="stable")
+            self._nodes, self._births = nodes[order], births[order]
+        if self._weights is not None:
+            self._sums = self._weights[self._nodes].cumsum()
+
+    def count(self, limits: Ids) -> Ids:
+        """Return how many exist by each limit."""
+        if self._births is None:
+            return np.full(len(limits), self._count, np.int64)
+        return self._births.searchsorted(limits, "right")
+
+    def draw(self, limits: Ids, seed: int) -> Ids:
+        """Return a node for each limit, by which at least one must exist."""
+        if self._weights is None:
+            return self._nodes_at(integers_below(self.count(limits), seed))
+        return self._nodes_at(_draw_by_sums(self._sums, self.count(limits), seed))
+
+    def listed(self, limit: int) -> tuple[Ids, Floats]:
+        """Return all that exist by a limit, and their weights."""
+        nodes = self._nodes_at(np.arange(self.count(np.array([limit]))[0]))
+        return nodes, np.ones(len(nodes)) if self._weights is None else self._weights[nodes]
+
+    def _nodes_at(self, places: Ids) -> Ids:
+        return places if self._nodes is None else self._nodes[places]
+
+
+class Links:
+    """Tells which pairs are linked by a time: as edges of the graph, or as further known pairs.
+
+    Later links do not count. If they were never negatives, a model would learn which they are.
+    Between nodes of one type, a self-loop and the reverse of a known pair count too.
+
+    Args:
+        pairs: The sources and targets of the real pairs.
+        limits: From when each of them counts, or None for always.
+        known: More sources and targets, which always count.
     """
 
     def __init__(
-        self, graph: BaseGraph, relation: Relation, known: Sequence[tuple[Ids, Ids]]
+        self,
+        graph: BaseGraph,
+        relation: Relation,
+        pairs: tuple[Ids, Ids],
+        limits: Ids | None,
+        known: tuple[Ids, Ids],
     ) -> None:
-        self.graph, self.relation = graph, relation
-        self.num_sources, self.num_targets = graph._sizes[relation[0]], graph._sizes[relation[2]]
-        self.one_type = relation[0] == relation[2]
-        self.known = np.concatenate([self._keys(src, dst) for src, dst in known])
-        self.known.sort()
-        self.by_age: Ids | None = None
-        if graph._clock is not None and relation[2] in graph._node_times:
-            ticks = to_ticks(graph._node_times[relation[2]], graph._clock)
-            self.by_age = np.argsort(ticks, kind="stable")
-            self.births = ticks[self.by_age].astype(np.int64)
-        self.all_free: Ids | None = None
-        self.sources_by_age: tuple[Ids, Ids] | None = None
-        if graph._clock is not None and relation[0] in graph._node_times:
-            ticks = to_ticks(graph._node_times[relation[0]], graph._clock).astype(np.int64)
-            self.sources_by_age = np.argsort(ticks, kind="stable"), np.sort(ticks)
+        self._graph, self._relation = graph, relation
+        self._one_type, self._num_targets = relation[0] == relation[2], graph._sizes[relation[2]]
+        keys = np.concatenate([self._keys_of(*pairs), self._keys_of(*known)])
+        #: At least the number of pairs that are ever linked.
+        self.bound = len(graph._relations[relation].indices) + 2 * len(keys) + self._num_targets
+        self._since: Ids | None = None
+        if limits is None:
+            self._keys = np.sort(keys)
+        else:
+            order = np.argsort(keys)
+            self._keys, starts = np.unique(keys[order], return_index=True)
+            since = np.concatenate([limits, np.full(len(known[0]), EARLIEST)])
+            self._since = np.minimum.reduceat(since[order], starts)
 
-    def draw_sources(self, count: int, limits: Ids | None, seed: int) -> Ids:
-        """Return sources that are uniform among the nodes that exist by their limits."""
-        if self.sources_by_age is None or limits is None:
-            return integers_below(np.full(count, self.num_sources, np.int64), seed)
-        nodes, births = self.sources_by_age
-        return nodes[integers_below(births.searchsorted(limits, "right"), seed)]
+    def contain(self, src: Ids, dst: Ids, limits: Ids) -> NDArray[np.bool_]:
+        edges = self._graph._relations[self._relation]
+        ticks = None if edges.edge_times is None else edges.ticks
+        # Rows are sorted by time, so the first edge between two nodes is their earliest.
+        linked = _found_by(edges.finder.positions(src, dst), ticks, limits)
+        linked |= _found_by(positions_in(self._keys_of(src, dst), self._keys), self._since, limits)
+        return linked | (src == dst) if self._one_type else linked
 
-    def draw(self, src: Ids, limits: Ids | None, seed: int) -> tuple[Ids, Ids]:
-        """Return a negative pair for each source.
-
-        The source stays, and its target is uniform among the nodes that exist by its limit. Where
-        nearly all of those are linked to it, the pair is uniform among all negatives instead.
-        """
-        src, dst = src.copy(), np.empty_like(src)
-        waiting = np.arange(len(src))
-        attempt = 0
-        while len(waiting):
-            bounds = np.full(len(waiting), self.num_targets, np.int64)
-            key = derive(seed, attempt)
-            if attempt >= KEEPING_SOURCE + ANYWHERE and self._is_crowded():
-                free = self._list_free()
-                bounds[:] = free.shape[1]
-                src[waiting], dst[waiting] = free[:, integers_below(bounds, key)]
-                break
-            if attempt < KEEPING_SOURCE and self.by_age is not None and limits is not None:
-                bounds = self.births.searchsorted(limits[waiting], "right")
-                dst[waiting] = self.by_age[integers_below(bounds, key)]
-            else:
-                dst[waiting] = integers_below(bounds, key)
-            if attempt >= KEEPING_SOURCE:
-                bounds[:] = self.num_sources
-                src[waiting] = integers_below(bounds, derive(key, 0))
-            ends = src[waiting], dst[waiting]
-            linked = self.graph._relations[self.relation].finder.positions(*ends) >= 0
-            waiting = waiting[linked | self._is_known(*ends)]
-            attempt += 1
-        return src, dst
-
-    def _keys(self, src: Ids, dst: Ids) -> Ids:
+    def _keys_of(self, src: Ids, dst: Ids) -> Ids:
         # A product that wraps round can only rule out one pair too many, of over 2**63.
-        if self.one_type:
+        if self._one_type:
             src, dst = np.minimum(src, dst), np.maximum(src, dst)
-        return src * self.num_targets + dst
+        return src * self._num_targets + dst
 
-    def _is_known(self, src: Ids, dst: Ids) -> NDArray[np.bool_]:
-        found = are_among(self._keys(src, dst), self.known)
-        return found | (src == dst) if self.one_type else found
 
-    def _is_crowded(self) -> bool:
-        """Whether half of all pairs may be ruled out. If not, drawing on will soon succeed."""
-        edges = self.graph._relations[self.relation]
-        ruled_out = len(edges.indices) + 2 * len(self.known) + self.num_targets
-        return self.num_sources * self.num_targets <= 2 * ruled_out
+class Negatives:
+    """Draws pairs of candidates that are not `links`, each in proportion to its ends' weights.
 
-    def _list_free(self) -> Ids:
-        """Every negative pair. In a crowded graph that takes no more room than its edges."""
-        if self.all_free is None:
-            edges = self.graph._relations[self.relation]
-            free = np.ones((self.num_sources, self.num_targets), np.bool_)
-            free[edges.indices, np.repeat(np.arange(self.num_targets), np.diff(edges.indptr))] = 0
-            pairs = np.array(free.nonzero(), np.int64)
-            self.all_free = pairs[:, ~self._is_known(*pairs)]
-        if self.all_free.size == 0:
-            raise ValueError(
-                "there are no negatives to draw: every pair of nodes is an edge of the graph, "
-                "of the given pairs or of known_edges. Pass num_negatives=0."
-            )
-        return self.all_free
+    This is rejection sampling. Once it has failed about as often as there are pairs to choose
+    from, those are listed instead, so that it ends however few are free.
+
+    Args:
+        links: None lets every pair pass.
+        may_replace_source: Whether a source that has no negative gives way to one that has.
+    """
+
+    def __init__(
+        self,
+        sources: Candidates,
+        targets: Candidates,
+        links: Links | None,
+        may_replace_source: bool,
+    ) -> None:
+        self._sources, self._targets, self._links = sources, targets, links
+        self._may_replace_source = may_replace_source
+
+    def check(self, src: Ids, limits: Ids) -> None:
+        """Raise now, rather than in the middle of an epoch, if a pair can have no negative."""
+        if self._may_replace_source:
+            src = np.full(len(src), ANY)
+        bound = 0 if self._links is None else self._links.bound
+        doubtful = np.flatnonzero(self._count_pairs(src, limits) <= bound)
+        for start in range(0, len(doubtful), MAX_ROUND):
+            part = doubtful[start : start + MAX_ROUND]
+            self.draw(src[part], limits[part], 0)
+
+    def draw(self, src: Ids, limits: Ids, seed: int) -> Ids:
+        """Return a negative for each source, or `ANY`, as an array of shape (2, n)."""
+        pairs = np.stack([src, np.full(len(src), ANY)])
+        src, dst = pairs
+        sizes = self._count_pairs(src, limits)
+        if not sizes.all():
+            raise _no_negatives(src[sizes.argmin()])
+        waiting, tries, failures = np.arange(len(src)), 1, 0
+        while len(waiting):
+            seed = derive(seed, 0)
+            if failures < min(sizes[waiting[0]], MAX_LISTED):
+                places = np.repeat(waiting, tries)
+                drawn, free = self._try(src[places], limits[places], seed)
+                # Any one of a place's successes is as good as its first.
+                done, first = np.unique(places[free], return_index=True)
+                pairs[:, done] = drawn[:, free[first]]
+                failures = 0 if len(free) else failures + len(places)
+            else:
+                source, limit = src[waiting[0]], limits[waiting[0]]
+                alike = waiting[(src[waiting] == source) & (limits[waiting] == limit)]
+                pairs[:, alike] = self._draw_from_list(source, limit, len(alike), seed)
+                failures = 0
+            waiting = waiting[dst[waiting] == ANY]
+            tries = max(min(4 * tries, MAX_ROUND // max(len(waiting), 1)), 1)
+        return pairs
+
+    def _count_pairs(self, src: Ids, limits: Ids) -> Floats:
+        return np.where(src == ANY, self._sources.count(limits), 1.0) * self._targets.count(limits)
+
+    def _try(self, src: Ids, limits: Ids, seed: int) -> tuple[Ids, Ids]:
+        """Return one pair for each source, and the positions of those that are not linked."""
+        pairs = np.stack([src, self._targets.draw(limits, derive(seed, 1))])
+        open_ended = src == ANY
+        pairs[0, open_ended] = self._sources.draw(limits[open_ended], derive(seed, 2))
+        return pairs, self._free_among(pairs, limits)
+
+    def _free_among(self, pairs: Ids, limits: Ids) -> Ids:
+        if self._links is None:
+            return np.arange(len(limits))
+        return np.flatnonzero(~self._links.contain(pairs[0], pairs[1], limits))
+
+    def _draw_from_list(self, source: int, limit: int, count: int, seed: int) -> Ids:
+        targets, target_weights = self._targets.listed(limit)
+        sources, source_weights = np.array([source]), np.ones(1)
+        if source == ANY:
+            sources, source_weights = self._sources.listed(limit)
+        if len(sources) > 1 and len(sources) * len(targets) > MAX_LISTED:
+            raise _no_negatives(source)
+        pairs = np.stack([np.repeat(sources, len(targets)), np.tile(targets, len(sources))])
+        free = self._free_among(pairs, np.full(pairs.shape[1], limit))
+        if len(free):
+            sums = np.outer(source_weights, target_weights).ravel()[free].cumsum()
+            return pairs[:, free[_draw_by_sums(sums, np.full(count, len(free)), derive(seed, 1))]]
+        if source == ANY or not self._may_replace_source:
+            raise _no_negatives(source)
+        return self.draw(np.full(count, ANY), np.full(count, limit), derive(seed, 1))
+
+
+def _checked_weights(values: ArrayLike, count: int) -> Floats:
+    weights = as_weights(values, count, "the weights of negatives").astype(np.float64)
+    if not ((weights >= 0).all() and 0 < weights.sum() < np.inf):
+        raise ValueError("the weights of negatives must be finite, at least 0, and not all 0")
+    scaled: Floats = weights / weights.max()  # so that the product of two cannot overflow
+    return scaled
+
+
+def _draw_by_sums(sums: Floats, counts: Ids, seed: int) -> Ids:
+    """Return a position below each count, by the weights whose running sums are `sums`."""
+    steps = 1 << 53  # as many as a float64 tells apart below 1
+    fractions = integers_below(np.full(len(counts), steps), seed) / steps
+    return np.minimum(sums.searchsorted(fractions * sums[counts - 1], "right"), counts - 1)
+
+
+def _found_by(positions: Ids, ticks: Ids | None, limits: Ids) -> NDArray[np.bool_]:
+    """Return whether each position is not -1, and its tick is within its limit."""
+    found = positions >= 0
+    if ticks is not None:
+        found[found] = ticks[positions[found]] <= limits[found]
+    return found
+
+
+def _no_negatives(source: int) -> ValueError:
+    subject = "the sources are" if source == ANY else f"source {source} is"
+    return ValueError(
+        f"there are no negatives to draw for one of the pairs: {subject} linked to every target "
+        "that has a weight above 0 and exists by its time. Leave such pairs out (with node times, "
+        "they are the earliest), give negatives= yourself, or pass check_negatives=False"
+    )

@@ -38,6 +38,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
         features: An array with a row for each node, or a list or dict of them, of any kind that
             `NDArrayIter` takes. For a `HeteroGraph`, a dict of those by node type.
         labels: The same, for the seeds' type.
+        seed_labels: The same, with a row for each of `nodes` instead of each node of the graph.
         edge_features: The same, with a row for each edge id. For a `HeteroGraph`, by relation.
         times: A time for each of `nodes`. `batch.times` has those of the batch.
         shuffle: Whether each epoch has a new order.
@@ -58,6 +59,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
         *,
         features: object = None,
         labels: object = None,
+        seed_labels: object = None,
         edge_features: object = None,
         replace: bool = False,
         disjoint: bool = False,
@@ -96,6 +98,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             features=features,
             edge_features=edge_features,
             labels=labels,
+            seed_labels=seed_labels,
             times=times,
         )
         super().__init__(plan=plan_by_count(load.num_samples, batch_size, options), load=load)

@@ -32,6 +32,7 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         features: object = None,
         edge_features: object = None,
         labels: object = None,
+        seed_labels: object = None,
         times: ArrayLike | None = None,
     ) -> None:
         super().__init__(graph, len(seeds), sampling, batch_size, features, edge_features, times)
@@ -39,10 +40,16 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         self.num_seeds = self.batch_size
         self.step_bytes = self.estimate_bytes(self.num_seeds)
         self._limits = graph._last_visible(times, len(seeds))
-        self._labels = [
-            self._per_node(array, name, kind) for name, array in named(labels, LABEL_NAME).items()
+        advice = "Labels with a row for each seed go in seed_labels. "
+        self._node_labels = [
+            self._per_node(array, name, kind, advice)
+            for name, array in named(labels, LABEL_NAME).items()
         ]
-        self._declare_labels([rows.describe(self.batch_size) for rows in self._labels])
+        self._seed_labels = [
+            self._per_sample(array, name, "seeds")
+            for name, array in named(seed_labels, LABEL_NAME).items()
+        ]
+        self._declare_labels(self._node_labels + self._seed_labels, self.batch_size)
 
     def identity(self) -> dict[str, str]:
         return {"samples": f"{self.kind or 'plain'} nodes {self._checksum}"}
@@ -56,5 +63,6 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         limits = None if self._limits is None else self._limits[step.index]
         typed_seeds = [(self.graph._type_numbers[self.kind], seeds)]
         subgraph = self.graph._sample(typed_seeds, self.settings, step.seed, limits)
-        labels = [rows.take(seeds) for rows in self._labels]
+        labels = [rows.take(seeds) for rows in self._node_labels]
+        labels += [rows.take(step.index) for rows in self._seed_labels]
         return self._gather(NeighborBatch, subgraph, labels, step.index)

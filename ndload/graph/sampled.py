@@ -44,6 +44,7 @@ class Sampling(NamedTuple):
     replace: bool = False
     disjoint: bool = False
     strategy: Strategy = "uniform"
+    takes_weightless: bool = False  # See `Settings`.
 
 
 def check_graph(graph: object) -> None:
@@ -69,7 +70,9 @@ class SampledLoad(Load[Batch]):
     ) -> None:
         self.graph, self.num_samples = graph, num_samples
         self.batch_size = whole_number("batch_size", batch_size, 1)
-        self.settings = graph._settings(*sampling)
+        fanouts, replace, disjoint, strategy, takes_weightless = sampling
+        settings = graph._settings(fanouts, replace, disjoint, strategy)
+        self.settings = settings._replace(takes_weightless=takes_weightless)
         self.times = None if times is None else as_times(times, "times", num_samples).copy()
         self.pool = Pool()
         self.thread_safe = True  # until a field is not
@@ -116,25 +119,34 @@ class SampledLoad(Load[Batch]):
         self.thread_safe &= field.thread_safe
         return field
 
-    def _per_node(self, array: object, name: str, kind: str) -> Field:
+    def _per_node(self, array: object, name: str, kind: str, advice: str = "") -> Field:
         rows, needed = self._field(array, name), self.graph._sizes[kind]
-        if len(rows) < needed:
+        if len(rows) != needed:
             nodes = f"{kind} nodes" if kind else "nodes"
             raise ValueError(
-                f"{name!r} has {len(rows)} rows, but needs one for each of the graph's "
-                f"{needed} {nodes}"
+                f"{name!r} has {len(rows)} rows, but needs one for each of the graph's {needed} "
+                f"{nodes}. {advice}If the last nodes have no edges, build the graph with num_nodes"
             )
         return rows
 
     def _per_edge(self, array: object, name: str, relation: Relation) -> Field:
-        rows, needed = self._field(array, name), self.graph._relations[relation].id_limit()
-        if len(rows) < needed:
+        edges = self.graph._relations[relation]
+        rows, needed = self._field(array, name), edges.id_limit()
+        # Ids with gaps were chosen by the user, from a table that may well go on past them.
+        has_gaps = needed > len(edges.indices)
+        if len(rows) < needed or (0 < needed < len(rows) and not has_gaps):
             raise ValueError(f"{name!r} has {len(rows)} rows, but edge ids run up to {needed - 1}")
         return rows
 
-    def _declare_labels(self, descs: list[DataDesc]) -> None:
-        self._label_descs = descs
-        names = Counter(desc.name for desc in self._data_descs + descs)
+    def _per_sample(self, array: object, name: str, samples: str) -> Field:
+        rows = self._field(array, name)
+        if len(rows) != self.num_samples:
+            raise ValueError(f"there are {len(rows)} labels for {self.num_samples} {samples}")
+        return rows
+
+    def _declare_labels(self, labels: list[Field], num_rows: int) -> None:
+        self._label_descs = [rows.describe(num_rows) for rows in labels]
+        names = Counter(desc.name for desc in self._data_descs + self._label_descs)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two of the features and labels are named {repeated[0]!r}")
 

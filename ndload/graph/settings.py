@@ -18,6 +18,7 @@ class Settings(NamedTuple):
     replace: bool
     disjoint: bool
     last: bool
+    takes_weightless: bool = False  # As in PyG, a row that is taken whole keeps its weights of 0.
 
 
 def as_fanouts(fanouts: Any) -> list[int]:

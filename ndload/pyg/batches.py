@@ -89,12 +89,11 @@ class Attributes:
         self._counted = [kind for kind, store in node_stores.items() if "num_nodes" in store]
         self._edge_devices = {}
         for key, store in (*node_stores.items(), *edge_stores.items()):
-            belongs = store.is_node_attr if key in node_stores else store.is_edge_attr
             for name, value in store.items():
                 if name == "edge_index":
                     if key in edge_stores:
                         self._edge_devices[key] = str(getattr(value, "device", "cpu"))
-                elif name != "num_nodes" and belongs(name):
+                elif _belongs(name, store, key in node_stores):
                     axis = data.__cat_dim__(name, value, store)
                     if _in_memory(value):
                         array = as_array(value)
@@ -155,6 +154,14 @@ class Attributes:
 def ids_in(fields: Fields) -> dict[Any, Any]:
     """Return the graph's ids of a batch's nodes and edges."""
     return {key: own.get("n_id", own.get("e_id")) for key, own in fields.items()}
+
+
+def _belongs(name: str, store: Any, to_nodes: bool) -> bool:
+    """Whether an attribute has a row for each node or, if not `to_nodes`, for each edge."""
+    # PyG would take the ids for the nodes' wherever there are as many edges as nodes.
+    if name == "e_id" and "edge_index" in store and len(store[name]) == store.num_edges:
+        return not to_nodes
+    return bool(store.is_node_attr(name) if to_nodes else store.is_edge_attr(name))
 
 
 def _is_wanted(own: dict[str, Any], name: str) -> bool:

@@ -29,6 +29,12 @@ def on_host(value: Any) -> NDArray[Any]:
     return as_array(value.cpu() if isinstance(value, torch.Tensor) else value)
 
 
+def as_column(value: Any) -> NDArray[Any]:
+    """Return an array, as a vector if it has one column, as `mask.nonzero()` does."""
+    array = on_host(value)
+    return array[:, 0] if array.shape[1:] == (1,) else array
+
+
 def as_pairs(value: Any, name: str) -> NDArray[Any]:
     """Return an array of shape (2, n)."""
     pairs = on_host(value)
@@ -59,7 +65,12 @@ def build(
     sizes = {kind: n for kind, store in node_stores.items() if (n := store.num_nodes) is not None}
     node_times = _collect(node_stores, time_attr, "is_node_attr")
     edge_times = _collect(edge_stores, time_attr, "is_edge_attr")
-    weights = _collect(edge_stores, weight_attr, "is_edge_attr")
+    weights = {
+        key: on_host(store[weight_attr]).copy()
+        for key, store in edge_stores.items()
+        # PyG's own test would say no wherever there are as many edges as nodes.
+        if weight_attr in store and np.shape(store[weight_attr])[:1] == edges[key].shape[1:]
+    }
     if time_attr is not None and not (node_times or edge_times):
         raise ValueError(f"time_attr={time_attr!r} is not an attribute of the nodes or the edges")
     if weight_attr is not None and not weights:
@@ -77,6 +88,16 @@ def build(
     return HeteroGraph.from_edges(
         edges, num_nodes=sizes, weights=weights, edge_times=edge_times, node_times=node_times
     )
+
+
+def times_of(
+    data: Any, relation: Relation, pairs: NDArray[Any], time_attr: str | None
+) -> NDArray[Any] | None:
+    """Return the times of a relation's edges, if it has any and `pairs` are just those edges."""
+    store = stores(data)[1].get(relation, {})
+    if time_attr not in store or not store.is_edge_attr(time_attr):
+        return None
+    return on_host(store[time_attr]) if np.array_equal(_edge_index(store), pairs) else None
 
 
 def fanouts(num_neighbors: Any, data: Any, graph: Graph | HeteroGraph) -> Any:

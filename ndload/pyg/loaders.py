@@ -14,7 +14,7 @@ from ndload.engine.desc import Descriptors
 from ndload.engine.options import LastBatch, check_options
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
-from ndload.graph.link_load import LinkLoad
+from ndload.graph.link_load import LinkLoad, NegativeRule
 from ndload.graph.names import find_type
 from ndload.graph.node_load import NodeLoad
 from ndload.graph.sampled import Sampling, Strategy
@@ -169,17 +169,17 @@ class NeighborLoader(_Loader):
             raise ValueError("input_time needs time_attr, the name of the graph's times")
         graph = graphs.build(data, time_attr, weight_attr)
         kind, nodes = _typed_nodes(input_nodes) if graph._is_typed() else ("", input_nodes)
-        nodes = None if nodes is None else graphs.on_host(nodes)
+        nodes = None if nodes is None else graphs.as_column(nodes)
         seeds = as_nodes(nodes, graph._sizes[find_type(kind, graph._sizes)], "input_nodes")
         if nodes is not None and nodes.dtype == bool and given.input_id is None:
             given.input_id = seeds
-        times = None if input_time is None else graphs.on_host(input_time)
+        times = None if input_time is None else graphs.as_column(input_time)
         if times is None and time_attr is not None:
             if kind not in graph._node_times:
                 raise ValueError(f"the input nodes have no {time_attr!r}, so pass input_time")
             times = graph._node_times[kind][seeds]
         fanouts = graphs.fanouts(num_neighbors, data, graph)
-        sampling = Sampling(fanouts, replace, disjoint, temporal_strategy)
+        sampling = Sampling(fanouts, replace, disjoint, temporal_strategy, takes_weightless=True)
         sampler = NodeLoad(graph, kind, seeds, sampling, batch_size, times=times)
         load = Nodes(sampler, data, given.input_id, given.subgraph_type, input_time is not None)
         super().__init__(load, given)
@@ -212,6 +212,8 @@ class LinkNeighborLoader(_Loader):
         time_attr: str | None = None,
         weight_attr: str | None = None,
         hide_targets: bool = True,
+        negatives: Any = None,
+        check_negatives: bool = True,
         known_edges: Any = None,
         reverse_relations: Any = None,
         seed: int | None = None,
@@ -228,24 +230,24 @@ class LinkNeighborLoader(_Loader):
             raise ValueError("temporal sampling needs both edge_label_time and time_attr")
         if neg_sampling_ratio:
             neg_sampling = NegativeSampling("binary", neg_sampling_ratio)
-        self.neg_sampling = negatives = NegativeSampling.cast(neg_sampling)
+        self.neg_sampling = NegativeSampling.cast(neg_sampling)
+        rule = _negative_rule(self.neg_sampling, negatives)
         relation, pairs = _typed_pairs(data, edge_label_index)
         graph = graphs.build(data, time_attr, weight_attr, relation)
         fanouts = graphs.fanouts(num_neighbors, data, graph)
         sampler = LinkLoad(
             graph,
             pairs,
-            Sampling(fanouts, replace, disjoint, temporal_strategy),
+            Sampling(fanouts, replace, disjoint, temporal_strategy, takes_weightless=True),
             batch_size,
+            rule._replace(checked=check_negatives, known_edges=known_edges),
             relation=relation,
-            amount=0 if negatives is None else negatives.amount,
-            mode="triplet" if negatives is not None and negatives.is_triplet() else "pair",
-            known_edges=known_edges,
             hide_targets=hide_targets,
             reverse_relations=reverse_relations,
-            labels=_labels(edge_label, negatives),
+            labels=_labels(edge_label, rule),
             times=None if edge_label_time is None else graphs.on_host(edge_label_time),
             sees_present=True,  # PyG's scripts subtract 1 from the times to hide the present.
+            own_times=graphs.times_of(data, relation or PLAIN, pairs, time_attr),
         )
         load = Links(sampler, data, given.input_id, given.subgraph_type, edge_label is not None)
         super().__init__(load, given)
@@ -284,14 +286,27 @@ def _typed_pairs(data: Any, edge_label_index: Any) -> tuple[Any, Any]:
     return relation, graphs.as_pairs(pairs, "edge_label_index")
 
 
-def _labels(edge_label: Any, negatives: Any) -> Any:
-    if negatives is not None and not (negatives.src_weight is negatives.dst_weight is None):
-        raise TypeError("ndload's LinkNeighborLoader does not support src_weight and dst_weight")
+def _negative_rule(sampling: NegativeSampling | None, negatives: Any) -> NegativeRule:
+    given = None if negatives is None else graphs.on_host(negatives)
+    if sampling is None:
+        return NegativeRule(amount=0 if given is None else None, given=given)
+    sources, targets = (
+        None if weights is None else graphs.on_host(weights)
+        for weights in (sampling.src_weight, sampling.dst_weight)
+    )
+    # 1 is PyG's default, which gives way to the length of the given rows.
+    amount = None if sampling.amount == 1 else sampling.amount
+    return NegativeRule(
+        "triplet" if sampling.is_triplet() else "pair", amount, given, sources, targets
+    )
+
+
+def _labels(edge_label: Any, rule: NegativeRule) -> Any:
     if edge_label is None:
         return None
-    if negatives is not None and negatives.is_triplet():
+    if rule.mode == "triplet":
         raise ValueError("triplets have no edge_label: src_index and dst_pos_index are the links")
     labels = graphs.on_host(edge_label)
-    if negatives is not None and labels.size and labels.min() == 0:
+    if rule.amount != 0 and labels.size and labels.min() == 0:
         return labels + 1  # As in PyG, 0 is kept for the negatives.
     return labels.copy()

@@ -162,4 +162,4 @@ class Links(PygLoad):
             own["edge_label_index"] = pairs
             own["edge_label"] = sampled.label[0] if self._has_labels else None
             own["edge_label_time"] = None if times is None else np.resize(times, pairs.shape[1])
-        return self._complete(fields, step.index, pairs[:, :size] if sampler.hide_targets else None)
+        return self._complete(fields, step.index, pairs if sampler.hide_targets else None)

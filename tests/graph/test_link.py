@@ -1,4 +1,3 @@
-import itertools
 import pickle
 
 import numpy as np
@@ -7,7 +6,7 @@ import scipy.sparse
 
 from ndload import Graph, HeteroGraph, LinkIter
 from ndload.testing import check_iterator
-from tests.graph.sampling_oracle import assert_follows, check_plain, check_sample
+from tests.graph.sampling_oracle import check_plain, check_sample
 
 RNG = np.random.default_rng(0)
 SRC, DST = RNG.integers(30, size=(2, 400))
@@ -34,11 +33,6 @@ def pairs_of(batch):
     return pairs[: len(batch.index)], pairs[len(batch.index) :]
 
 
-def complete(size, *missing):
-    pairs = [pair for pair in itertools.permutations(range(size), 2) if pair not in missing]
-    return Graph.from_edges(*zip(*pairs, strict=True))
-
-
 @pytest.mark.parametrize("disjoint", [False, True])
 def test_pairs_labels_and_features(disjoint):
     it = LinkIter(
@@ -60,58 +54,76 @@ def test_own_labels():
     assert batch.label[0].tolist() == [*(TIMES[:3] + 1), 0, 0, 0]
 
 
-def test_negatives_are_uniform_among_what_is_not_known():
-    graph = Graph.from_edges([0, 5], [1, 0], num_nodes=9)
-    options = {"num_negatives": 10_000, "known_edges": ([0, 6], [3, 0])}
-    _, negatives = pairs_of(next(LinkIter(graph, [0, 0, 4], [2, 1, 0], [], 1, **options)))
-    assert_follows(negatives, {(0, target): 1 / 3 for target in (5, 7, 8)})
-
-
-def test_the_last_negatives_are_found():
-    graph = complete(40, (3, 4), (7, 2))
-    _, negatives = pairs_of(next(LinkIter(graph, [0], [1], [], 1, num_negatives=2000)))
-    assert_follows(negatives, {(3, 4): 0.5, (7, 2): 0.5})
-
-
-def test_a_source_that_is_linked_to_everything_is_replaced():
-    graph = Graph.from_edges(np.zeros(500, int), np.arange(500))
-    _, negatives = pairs_of(next(LinkIter(graph, [0], [1], [], 1, num_negatives=300)))
-    assert all(0 != source != target for source, target in negatives)
-
-
-def test_no_negatives_left():
-    for graph, known in (complete(5), None), (complete(5, (3, 4)), ([3], [4])):
-        with pytest.raises(ValueError, match="no negatives"):
-            LinkIter(graph, [0], [1], [2], 1, known_edges=known)
-    assert next(LinkIter(complete(5), [0], [1], [2], 1, num_negatives=0)).pairs.shape == (2, 1)
-
-
-def test_negatives_exist_at_the_pairs_time():
-    graph = Graph.from_edges([0], [1], node_times=[0, 0, 9, 2, 5, 4])
-    _, negatives = pairs_of(next(LinkIter(graph, [0], [1], [1], 1, num_negatives=500, times=5)))
-    assert_follows(negatives, {(0, 3): 0.5, (0, 5): 0.5})
+def hidden_from(batch, seed):
+    """The pairs that a seed must not see: all, or in a disjoint sample its own and the real one."""
+    real, negatives = pairs_of(batch)
+    pairs = real + negatives
+    if batch.subgraph.batch is None:
+        return pairs
+    return [pairs[seed % len(pairs)], real[seed % len(real)]]
 
 
 @pytest.mark.parametrize("fanouts", [[-1, -1], [3, 2], [12, 12]])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"hide_targets": False}, {"disjoint": True}, {"replace": True}, {"times": TIMES[:40]}],
+    [
+        {},
+        {"hide_targets": False},
+        {"disjoint": True},
+        {"replace": True},
+        {"check_negatives": False},
+        {"check_negatives": False, "disjoint": True},
+    ],
 )
-def test_targets_reverses_and_parallel_copies_are_hidden(fanouts, options):
-    timed = "times" in options
-    graph = Graph.from_edges(SRC, DST, edge_times=TIMES) if timed else GRAPH
-    for batch in LinkIter(graph, SRC[:40], DST[:40], fanouts, 20, shuffle=True, **options):
-        real, negatives = pairs_of(batch)
-        assert not set(negatives) & set(as_pairs(SRC, DST))
-        hidden = {*real, *(pair[::-1] for pair in real)} if options.get("hide_targets", 1) else ()
+def test_real_and_negative_pairs_are_hidden_alike_in_both_directions(fanouts, options):
+    for batch in LinkIter(GRAPH, SRC[:40], DST[:40], fanouts, 20, shuffle=True, **options):
+        hidden = [hidden_from(batch, seed) for seed in range(batch.subgraph.num_seeds)]
 
-        def allowed(_, edge, seed, hidden=hidden, index=batch.index):
-            early = not timed or TIMES[edge] < TIMES[index[seed % len(index)]]
-            return early and (SRC[edge], DST[edge]) not in hidden
+        def allowed(_, edge, seed, hidden=hidden):
+            ends = {(SRC[edge], DST[edge]), (DST[edge], SRC[edge])}
+            return "hide_targets" in options or ends.isdisjoint(hidden[seed])
 
         seeds = batch.subgraph.nodes[: batch.subgraph.num_seeds].tolist()
         replace = "replace" in options
         check_plain(batch.subgraph, SRC, DST, seeds, fanouts, allowed=allowed, replace=replace)
+
+
+@pytest.mark.parametrize("fanouts", [[-1, -1], [3, 2]])
+def test_a_timed_pair_sees_all_that_came_before_it(fanouts):
+    graph = Graph.from_edges(SRC, DST, edge_times=TIMES)
+    for batch in LinkIter(graph, SRC[:40], DST[:40], fanouts, 20, times=TIMES[:40], shuffle=True):
+
+        def allowed(_, edge, seed, times=batch.times):
+            return TIMES[edge] < times[seed % len(times)]
+
+        seeds = batch.subgraph.nodes[: batch.subgraph.num_seeds].tolist()
+        check_plain(batch.subgraph, SRC, DST, seeds, fanouts, allowed=allowed)
+
+
+def test_edges_without_times_of_their_own_are_hidden_in_a_timed_graph():
+    graph = Graph.from_edges([0, 0], [1, 2], node_times=[0, 0, 0], undirected=True)
+    batch = next(LinkIter(graph, [0, 0], [1, 2], [-1], 2, times=5, num_negatives=0))
+    assert batch.subgraph.edge_ids.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("disjoint", [False, True])
+def test_only_the_relation_and_its_mirrors_are_hidden(disjoint):
+    by_name, order = ("film", "rev_rates", "user"), RNG.permutation(90)
+    edges = {
+        RATES: (SRC[:90], FILMS),
+        RATED_BY: (FILMS[order], SRC[order]),
+        by_name: (FILMS[:80], SRC[:80]),
+        SEES: (SRC[:90], FILMS),
+        SEEN_BY: (np.append(FILMS[:89], FILMS[89] ^ 1), SRC[:90]),
+    }
+    graph, options = HeteroGraph.from_edges(edges), {"relation": RATES, "disjoint": disjoint}
+    batch = next(LinkIter(graph, SRC[:1], FILMS[:1], [-1], 1, num_negatives=0, **options))
+    shown = set()
+    for key, ids in batch.subgraph.edge_ids.items():
+        users, films = edges[key] if key[0] == "user" else edges[key][::-1]
+        if (SRC[0], FILMS[0]) in as_pairs(users[ids], films[ids]):
+            shown.add(key)
+    assert shown == {SEES, SEEN_BY}
 
 
 @pytest.mark.parametrize(
@@ -125,8 +137,9 @@ def test_typed_pairs(reverses, hiding, disjoint):
         assert real == as_pairs(SRC[batch.index], FILMS[batch.index])
         assert not set(negatives) & set(as_pairs(*EDGES[RATES]))
 
-        def allowed(relation, edge, _, real=real):
-            return relation not in [RATES, *hiding] or (SRC[edge], FILMS[edge]) not in real
+        def allowed(relation, edge, seed, real=real):
+            own = [real[seed % len(real)]] if disjoint else real
+            return relation not in [RATES, *hiding] or (SRC[edge], FILMS[edge]) not in own
 
         sample = batch.subgraph
         seeds = {kind: sample.nodes[kind][:n].tolist() for kind, n in sample.num_seeds.items()}

@@ -35,6 +35,11 @@ def test_batches_hold_the_samples_features_and_labels():
         assert np.array_equal(y, Y[NODES[batch.index]])
 
 
+def test_labels_by_seed_may_differ_for_one_node():
+    for batch in NeighborIter(GRAPH, [7] * 60, [2], 8, seed_labels=Y, shuffle=True):
+        assert np.array_equal(batch.label[0], Y[batch.index])
+
+
 def test_each_epoch_draws_afresh():
     it = NeighborIter(GRAPH, NODES, [2], 23)
     first, second = ([batch.subgraph.edge_ids.tolist() for batch in it] for _ in range(2))
@@ -80,7 +85,7 @@ def test_typed_batches():
         (GRAPH, NODES, {"features": X, "labels": Y, "edge_features": E}),
         (GRAPH, NODES, {"labels": Y, "replace": True, "last_batch_handle": "pad"}),
         (Graph.from_edges(SRC, DST, weights=E[:, 0], edge_times=TIMES), NODES, {"times": NODES}),
-        (TYPED, ("user", NODES), {"features": {"item": X}, "labels": Y, "disjoint": True}),
+        (TYPED, ("user", NODES), {"features": {"item": X[:20]}, "labels": Y, "disjoint": True}),
     ],
 )
 def test_promises(graph, nodes, options):
@@ -127,6 +132,11 @@ def test_memory_stays_flat():
         ({"graph": X}, TypeError, "must be a Graph"),
         ({"nodes": [0, 60]}, IndexError, r"nodes\[1\] is 60"),
         ({"labels": Y[NODES]}, ValueError, "23 rows.*60 nodes"),
+        ({"labels": np.tile(Y, 2), "nodes": [0] * 120}, ValueError, "120 rows.*seed_labels"),
+        ({"seed_labels": Y}, ValueError, "60 labels for 23 seeds"),
+        ({"features": E}, ValueError, "600 rows.*60 nodes.*num_nodes"),
+        ({"graph": TYPED, "nodes": "user", "features": {"item": X}}, ValueError, "20 item nodes"),
+        ({"edge_features": np.tile(E, (2, 1))}, ValueError, "1200 rows.*up to 599"),
         ({"features": X[:59]}, ValueError, "59 rows.*60 nodes"),
         ({"edge_features": E[:599]}, ValueError, "599 rows.*up to 599"),
         ({"features": {"a": X}, "labels": {"a": Y}}, ValueError, "named 'a'"),

@@ -20,12 +20,14 @@ cdef struct Marks:
 cdef struct Hidden:
     const Table *pairs  # NULL if there are none.
     int64_t offset
+    int64_t since  # Edges before this time are not hidden. INT64_MIN in a graph without times.
 
 
 cdef struct Rule:
     int64_t fanout  # Above 0.
     bint replace
     bint last  # Take the end of the span, and draw nothing.
+    bint takes_weightless  # A row that is taken whole keeps its edges of weight 0.
 
 
 @cython.final

@@ -1,8 +1,16 @@
 """Chooses edges from rows: evenly, by weight or the latest, and around hidden ones."""
 
 cimport cython
+from libc.stdint cimport INT64_MIN
 
-from ndload._core.arrays.csr cimport draw_weighted, neighbor_at, prefetch_row, prefetch_sums, weight_at
+from ndload._core.arrays.csr cimport (
+    draw_weighted,
+    id_at,
+    neighbor_at,
+    prefetch_row,
+    prefetch_sums,
+    weight_at,
+)
 from ndload._core.graph.idmap cimport find, label
 from ndload._core.base.intrinsics cimport multiply_high
 from ndload._core.base.rng cimport below, next_bits, unit
@@ -42,7 +50,7 @@ cdef class Chooser:
                     self.evenly(spans + done, i - done, rule, positions, ends)
                 done = i + 1
                 positions.size += self.unevenly(
-                    rows, spans[i], hidden[i] if hidden else Hidden(NULL, 0), rule,
+                    rows, spans[i], hidden[i] if hidden else Hidden(NULL, 0, 0), rule,
                     positions.data + positions.size
                 )
                 append(ends, positions.size, 1)
@@ -81,7 +89,7 @@ cdef class Chooser:
                           int64_t *out) except -1 nogil:
         cdef int64_t count, degree = span.end - span.start
         if rule.last or degree <= (0 if rule.replace else rule.fanout):
-            return choose_last(rows, span, hidden, rule.fanout, out)
+            return choose_last(rows, span, hidden, rule, out)
         cdef const Table *seen = self.seen(rule.fanout) if degree > SHORT_ROW else NULL
         count = choose_by_redrawing(
             rows, span, hidden, rule.fanout, rule.replace, &self.rng, &self.marks, seen, out
@@ -188,17 +196,20 @@ cdef inline int64_t choose_with_replacement(Span span, int64_t fanout, uint64_t 
 cdef inline int is_hidden(const Rows *rows, Hidden hidden, int64_t position) except -1 nogil:
     if not hidden.pairs:
         return False
+    if hidden.since > INT64_MIN and id_at(rows.times, position) < hidden.since:
+        return False
     return find(hidden.pairs, hidden.offset + neighbor_at(rows, position)) >= 0
 
 
-cdef inline int64_t choose_last(const Rows *rows, Span span, Hidden hidden, int64_t fanout,
+cdef inline int64_t choose_last(const Rows *rows, Span span, Hidden hidden, Rule rule,
                                 int64_t *out) except -1 nogil:
     """The last `fanout` edges that are neither hidden nor of weight 0, in the row's order."""
     cdef int64_t i, position = span.end, count = 0
-    while position > span.start and count < fanout:
+    cdef bint keeps_zeros = rule.takes_weightless and span.end - span.start <= rule.fanout
+    while position > span.start and count < rule.fanout:
         position -= 1
         # A rise in the sums, which are in the cache, proves the weight to be above 0.
-        if rows.sums and not (
+        if rows.sums and not keeps_zeros and not (
             rows.sums[position] > (rows.sums[position - 1] if position > span.start else 0)
             or weight_at(rows, position) > 0
         ):

@@ -85,8 +85,11 @@ cdef class EdgeFinder:
         return slots
 
 
-def are_among(const int64_t[::1] keys not None, const int64_t[::1] ascending not None):
-    """`numpy.isin`, by binary searches that run in step, so that their cache misses overlap."""
+def positions_in(const int64_t[::1] keys not None, const int64_t[::1] ascending not None):
+    """Return a position of each key in `ascending`, or -1.
+
+    The binary searches run in step, so that their cache misses overlap.
+    """
     cdef int64_t i, half, length = ascending.shape[0]
     result = np.zeros(keys.shape[0], np.int64)
     cdef int64_t[::1] at = result
@@ -94,12 +97,13 @@ def are_among(const int64_t[::1] keys not None, const int64_t[::1] ascending not
         while length > 1:  # If keys[i] is there, it is among the `length` from at[i].
             half = length >> 1
             length -= half
-            for i in range(keys.shape[0]):
+            for i in range(keys.shape[0]):  # A mask, since a branch would be mispredicted.
                 at[i] += half & -<int64_t>(ascending[at[i] + half] <= keys[i])
                 prefetch(&ascending[at[i] + (length >> 1)])
-        for i in range(keys.shape[0] if length else 0):
-            at[i] = ascending[at[i]] == keys[i]
-    return result.astype(bool)
+        for i in range(keys.shape[0]):
+            if length == 0 or ascending[at[i]] != keys[i]:
+                at[i] = -1
+    return result
 
 
 cdef uint32_t *make_table(Ids indices, Span row) noexcept nogil:

@@ -40,7 +40,7 @@ def search(Csr csr not None, const int64_t[::1] seeds not None, weights, int64_t
     if state.nodes.size > limit:
         raise ValueError(f"there are {state.nodes.size} seeds, but max_num_vertices is {limit}")
     with nogil:
-        state.run(hops if fanout > 0 else 0, Rule(fanout, False, False), limit)
+        state.run(hops if fanout > 0 else 0, Rule(fanout, False, False, False), limit)
     cdef Vectors found = state.vectors
     return (
         found.release(state.nodes), found.release(state.layers), found.release(state.ends),

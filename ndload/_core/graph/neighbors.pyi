@@ -17,10 +17,10 @@ class NeighborSampler:
     def run(
         self,
         seeds: Iterable[tuple[int, _Ids]],
-        settings: tuple[int, Iterable[int], bool, bool, bool],
+        settings: tuple[int, Iterable[int], bool, bool, bool, bool],
         seed: int,
         times: _Ids | None,
-        hidden: Iterable[tuple[int, _Ids, _Ids]],
+        hidden: Iterable[tuple[int, _Ids, _Ids, _Ids, _Ids | None]],
     ) -> tuple[
         list[_Ids], list[_Ids], list[list[int]], list[_Ids], list[_Ids], list[list[int]]
     ]: ...

@@ -8,7 +8,7 @@ neighbours and label them. Disjoint samples are labelled after the hop instead.
 cimport cython
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.ref cimport PyObject
-from libc.stdint cimport INT64_MAX, int64_t, uint64_t
+from libc.stdint cimport INT64_MAX, INT64_MIN, int64_t, uint64_t
 
 from ndload._core.graph.choose cimport SLACK, Chooser, Hidden, Rule
 from ndload._core.arrays.csr cimport Csr, Ids, Rows, Span, find_rows, id_at, pin_ids, prefetch_id
@@ -42,11 +42,12 @@ cdef class NeighborSampler:
     cdef Vector *fanouts
     cdef Vector *sizes  # Of each type and relation, at the start and after each hop.
     cdef Vector *times  # The latest that each seed may see, if the seeds have times.
+    cdef Vector *hidden_since  # By the number of a row that has hidden edges.
     cdef Chooser chooser
     cdef list maps
     cdef IdMap tree, hidden_rows, hidden_pairs
 
-    cdef bint replace, disjoint, last
+    cdef bint replace, disjoint, last, takes_weightless
     cdef int64_t num_seeds
 
     def __cinit__(self, tuple num_nodes not None, tuple relations not None, Pool pool not None):
@@ -60,10 +61,11 @@ cdef class NeighborSampler:
             raise MemoryError()
         self.chooser, self.maps = Chooser(), []
         self.tree, self.hidden_rows, self.hidden_pairs = IdMap(), IdMap(), IdMap()
-        self.vectors = Vectors(4 + 3 * self.num_types + 3 * self.num_relations, pool)
+        self.vectors = Vectors(5 + 3 * self.num_types + 3 * self.num_relations, pool)
         cdef Vector *own = self.vectors.items
         self.fanouts, self.sizes, self.times, self.chooser.tree = own, own + 1, own + 2, own + 3
-        own += 4
+        self.hidden_since = own + 4
+        own += 5
         room = MAX_DENSE  # All types share one allowance.
         for i, size in enumerate(num_nodes):
             id_map, forest = IdMap(size) if size <= room else IdMap(), IdMap()
@@ -92,11 +94,10 @@ cdef class NeighborSampler:
         `edge_index`, CSR positions and `edges_per_hop`. That of `batch` is empty unless disjoint.
 
         `seeds` holds pairs of a type and its ids, and `times` has the latest visible time for each
-        of them in turn. `hidden` holds triples of a relation and the sources and targets of the
-        edges to leave out.
+        of them in turn. `hidden` holds the edges to leave out, as `HiddenEdges`.
         """
         cdef Py_ssize_t hop, hops
-        hops, fanouts, self.replace, self.disjoint, self.last = settings
+        hops, fanouts, self.replace, self.disjoint, self.last, self.takes_weightless = settings
         self.vectors.renew()
         for fanout in fanouts:
             append(self.fanouts, fanout, 1)
@@ -168,27 +169,55 @@ cdef class NeighborSampler:
 
     cdef int hide(self, hidden) except -1:
         """Number the rows that have hidden edges, and list each edge under its row's number."""
-        cdef const int64_t[::1] sources, targets
+        cdef const int64_t[::1] sources, targets, owners, since
         cdef Py_ssize_t i, number
-        cdef int64_t key, row, count = 0
+        cdef int64_t row, size, count = 0
         self.hidden_rows.reset()
         self.hidden_pairs.reset()
         for i in range(self.num_relations):
             self.relations[i].hides = False
-        for number, sources, targets in hidden:
-            if not 0 <= number < self.num_relations or sources.shape[0] != targets.shape[0]:
+        for number, sources, targets, owners, since in hidden:
+            size = sources.shape[0]
+            if not (
+                0 <= number < self.num_relations
+                and size == targets.shape[0] == owners.shape[0]
+                and (since is None or since.shape[0] == size)
+                and (since is None or self.relations[number].rows.times.data != NULL)
+            ):
                 raise ValueError(f"the hidden edges of relation {number} do not fit the graph")
-            if count + sources.shape[0] > INT64_MAX // self.id_limit:
+            if max(count + size, self.num_seeds * self.num_relations) > INT64_MAX // self.id_limit:
                 raise ValueError(f"there are too many hidden edges for ids up to {self.id_limit}")
             self.relations[number].hides = True
-            self.hidden_rows.reserve(4 * (count + sources.shape[0]))  # Most look-ups will miss.
-            self.hidden_pairs.reserve(4 * (count + sources.shape[0]))
-            for i in range(sources.shape[0]):
-                key = targets[i] * self.num_relations + number
-                row = label(&self.hidden_rows.table, key, count)
+            self.hidden_rows.reserve(4 * (count + size))  # Most look-ups will miss.
+            self.hidden_pairs.reserve(4 * (count + size))
+            for i in range(size):
+                row = label(
+                    &self.hidden_rows.table, self.row_key(owners[i], number, targets[i]), count
+                )
                 label(&self.hidden_pairs.table, row * self.id_limit + sources[i], count)
+                append(self.hidden_since, INT64_MIN if since is None else since[i], 1)
                 count += 1
         return 0
+
+    cdef inline int64_t row_key(self, int64_t owner, Py_ssize_t number,
+                                int64_t node) noexcept nogil:
+        return (owner * self.num_relations + number) * self.id_limit + node
+
+    cdef void find_hidden(self, Py_ssize_t number, int64_t first, int64_t count,
+                          Hidden *hidden) noexcept nogil:
+        """Say what a relation hides from `count` of the nodes that sample it."""
+        cdef const NodeType *target = self.relations[number].target
+        cdef int64_t i, row, owner
+        for i in range(count):
+            owner = target.batch.data[first + i] if self.disjoint else 0
+            row = find(
+                &self.hidden_rows.table, self.row_key(owner, number, target.nodes.data[first + i])
+            )
+            hidden[i] = Hidden(NULL, 0, 0)
+            if row >= 0:
+                hidden[i] = Hidden(
+                    &self.hidden_pairs.table, row * self.id_limit, self.hidden_since.data[row]
+                )
 
     cdef int take_hop(self, int64_t hop) except -1 nogil:
         cdef Py_ssize_t i
@@ -230,22 +259,20 @@ cdef class NeighborSampler:
         cdef Span[BLOCK_ROWS] spans
         cdef Hidden[BLOCK_ROWS] hidden
         cdef const int64_t *nodes
-        cdef int64_t i, row, count, first = target.first
+        cdef int64_t count, first = target.first
         cdef bint timed = self.times.size and rows.times.data
-        cdef Rule rule = Rule(fanout, self.replace, self.last and timed)
+        cdef Rule rule = Rule(fanout, self.replace, self.last and timed, self.takes_weightless)
         if fanout == 0:
             return append(relation.ends, relation.edges.size, target.last - first)
         if fanout < 0:
-            rule = Rule(INT64_MAX, False, False)
+            rule = Rule(INT64_MAX, False, False, self.takes_weightless)
         while first < target.last:
             nodes, count = target.nodes.data + first, min(target.last - first, <int64_t>BLOCK_ROWS)
             find_rows(rows, nodes, count, spans)
             if timed:
                 cut_at_times(rows, self.times.data, target.batch.data + first, spans, count)
-            for i in range(count if relation.hides else 0):
-                row = find(&self.hidden_rows.table, nodes[i] * self.num_relations + number)
-                hidden[i].pairs = &self.hidden_pairs.table if row >= 0 else NULL
-                hidden[i].offset = max(row, 0) * self.id_limit
+            if relation.hides:
+                self.find_hidden(number, first, count, hidden)
             self.chooser.choose(
                 rows, spans, &hidden[0] if relation.hides else NULL, count, rule,
                 relation.positions, relation.ends

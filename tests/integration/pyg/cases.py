@@ -18,7 +18,7 @@ ALL = [-1, -1]
 WROTE, CITES = ("author", "writes", "paper"), ("paper", "cites", "paper")
 BY = ("paper", "rev_writes", "author")
 BY_NODE = ["x", "y", "n_id", "batch", "train_mask", "pair_index", "born", "time"]
-BY_EDGE = ["edge_index", "e_id", "edge_attr", "edge_time", "time"]
+BY_EDGE = ["edge_index", "e_id", "edge_attr", "edge_time", "time", "w"]
 
 
 def scattered(count, limit, start):
@@ -72,6 +72,8 @@ def node_cases():
         "mask": (plain(), [-1, 0, -1], {"input_nodes": mask}),
         "list": (plain(), [-1], {"input_nodes": some.tolist(), "drop_last": True}),
         "input_id": (plain(), [-1], {"input_nodes": some, "input_id": some * 10}),
+        "column of nodes": (plain(), [-1], {"input_nodes": mask.nonzero()}),
+        "weights of 0": (plain(w=scattered(70, 3, 0).float()), [-1, 50], {"weight_attr": "w"}),
         "large fanout": (plain(), [50, 50], {"input_nodes": some}),
         "sorted": (ordered, ALL, {"input_nodes": some, "is_sorted": True}),
         "no features": (Data(edge_index=plain().edge_index, num_nodes=30), ALL, {}),

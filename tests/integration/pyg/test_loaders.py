@@ -8,12 +8,14 @@ import numpy as np
 import pytest
 import torch
 from torch_geometric import EdgeIndex
-from torch_geometric.data import Data
+from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn import GraphSAGE
+from torch_geometric.transforms import ToUndirected
 
 import ndload.pyg
 from ndload.pyg import LinkNeighborLoader, NeighborLoader
 from ndload.torch import Loader
+from tests.graph.sampling_oracle import assert_follows
 from tests.integration.pyg import cases
 from tests.integration.pyg.cases import BY, WROTE, plain, typed
 
@@ -139,6 +141,72 @@ def test_negatives_exist_by_their_time():
         assert fits[:, batch.edge_label == 0].all()
 
 
+def one_author(papers, num_papers, **attributes):
+    data = HeteroData()
+    data["author"].num_nodes, data["paper"].num_nodes = 3, num_papers
+    data[WROTE].edge_index = torch.tensor([[0] * len(papers), papers])
+    data[WROTE].update(attributes)
+    return ToUndirected()(data)
+
+
+@pytest.mark.parametrize("papers", [list(range(8)), [5] * 8])
+@pytest.mark.parametrize("batch_size", [1, 3, 8])
+@pytest.mark.parametrize(("gap", "shift"), [(10, 0), (10, -1), (1, 0), (1, -1)])
+def test_each_link_sees_its_whole_history_but_not_itself(papers, batch_size, gap, shift):
+    time = torch.arange(8) * gap
+    data = one_author(papers, 8, time=time)
+    options = {"time_attr": "time", "batch_size": batch_size, "shuffle": True}
+    for batch in LinkNeighborLoader(data, [-1], WROTE, None, time + shift, **options):
+        owners = batch["author"].batch[batch[BY].edge_index[1]]
+        for place, link in enumerate(batch[WROTE].input_id.tolist()):
+            assert batch[BY].e_id[owners == place].tolist() == list(range(link))
+
+
+def test_some_of_the_links_are_hidden_at_their_own_time():
+    data = one_author([5] * 4, 8, time=torch.arange(4))
+    pairs = WROTE, data[WROTE].edge_index[:, :1]
+    batch = LinkNeighborLoader(data, [-1], pairs, None, torch.tensor([2]), time_attr="time").peek()
+    assert batch[WROTE].e_id.tolist() == batch[BY].e_id.tolist() == [0, 1]
+
+
+def test_a_triplets_negative_is_exact_or_raises():
+    options = {"neg_sampling": {"mode": "triplet", "amount": 20}, "batch_size": 97}
+    papers = LinkNeighborLoader(one_author(range(97), 100), [1], WROTE, **options).peek()["paper"]
+    assert_follows(
+        papers.n_id[papers.dst_neg_index].ravel().tolist(), dict.fromkeys([97, 98, 99], 1 / 3)
+    )
+    full = one_author(range(100), 100)
+    with pytest.raises(ValueError, match="source 0 is linked to every target"):
+        LinkNeighborLoader(full, [1], WROTE, **options)
+    papers = LinkNeighborLoader(full, [1], WROTE, check_negatives=False, **options).peek()["paper"]
+    assert papers.dst_neg_index.shape == (97, 20)
+
+
+def test_negatives_follow_the_weights_of_both_ends():
+    weights = {"src_weight": torch.tensor([1.0, 2, 0]), "dst_weight": torch.tensor([3.0, 0, 1])}
+    negatives = {"mode": "binary", "amount": 4000, **weights}
+    batch = LinkNeighborLoader(one_author([0], 3), [1], WROTE, neg_sampling=negatives).peek()
+    authors, papers = batch[WROTE].edge_label_index[:, 1:]
+    drawn = zip(
+        batch["author"].n_id[authors].tolist(), batch["paper"].n_id[papers].tolist(), strict=True
+    )
+    assert_follows(drawn, {(0, 2): 1 / 9, (1, 0): 6 / 9, (1, 2): 2 / 9})
+
+
+def test_given_negatives_make_triplets():
+    given = torch.arange(6).view(2, 3)
+    options = {"neg_sampling": "triplet", "negatives": given, "batch_size": 2}
+    papers = LinkNeighborLoader(one_author([7, 8], 9), [1], WROTE, **options).peek()["paper"]
+    assert torch.equal(papers.n_id[papers.dst_neg_index], given)
+
+
+def test_weights_and_own_ids_with_as_many_edges_as_nodes():
+    data = Data(edge_index=torch.tensor([[0, 1, 2, 3], [1, 0, 0, 0]]), num_nodes=4)
+    data.w, data.e_id = torch.tensor([1.0, 0, 1, 2]), torch.arange(4) + 100
+    batch = NeighborLoader(data, [2], [0], weight_attr="w").peek()
+    assert sorted(batch.e_id.tolist()) == [102, 103]
+
+
 def test_the_seed_follows_torch():
     def run(before, after=None):
         torch.manual_seed(before)
@@ -251,7 +319,7 @@ def test_what_a_node_loader_cannot_do_raises(options, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"neg_sampling": {"mode": "binary", "dst_weight": torch.ones(30)}}, "dst_weight"),
+        ({"neg_sampling": {"mode": "binary", "dst_weight": torch.ones(3)}}, "weights"),
         ({"neg_sampling": "triplet", "edge_label": torch.ones(70)}, "no edge_label"),
         ({"time_attr": "born"}, "both edge_label_time and time_attr"),
         ({"edge_label_index": torch.zeros(5, 2, dtype=torch.long)}, r"shape \(2, n\)"),
