@@ -34,19 +34,29 @@ class LinkIter(IndexedIter[LinkBatch]):
         graph: A `Graph` or a `HeteroGraph`.
         src: The source of each pair. The pairs may be edges of the graph, or held out of it.
         dst: The target of each pair.
-        fanouts: As for `sample_neighbors`, like `replace`, `disjoint` and `strategy`.
+        fanouts: The most edges that a node takes at each hop; -1 takes all.
         batch_size: The number of real pairs in one rank's batch.
-        num_negatives: How many negatives go with each pair. They keep its source, and are never
-            an edge of the graph, of the given pairs or of `known_edges`.
-        known_edges: `(src, dst)` of further edges that must not be drawn as negatives.
-        hide_targets: Leave the batch's real pairs, their reverses and their parallel copies out of
-            the graph while sampling.
-        features: As for `NeighborIter`, like `edge_features`.
+        num_negatives: How many negatives go with each pair; by default 1, or all of `negatives`.
+            They keep its source, and are never an edge of the graph or of the given pairs up to
+            its time. Only a source that is linked to every target is replaced.
+        negatives: The targets of each pair's negatives, of shape (pairs, k), in place of draws.
+        negative_weights: A weight for each target node, by which negatives are drawn.
+        check_negatives: False draws negatives without regard to the edges, as PyG does.
+        known_edges: `(src, dst)` of further edges that are never negatives. Pass it only for
+            evaluation: in training it teaches a model which pairs they are.
+        hide_targets: Leave out the edges between the two ends of each pair while sampling. Where
+            edges have times, the earlier ones stay.
+        features: An array with a row for each node, as for `NeighborIter`.
+        edge_features: An array with a row for each edge id, as for `NeighborIter`.
         labels: A label for each pair, in place of 1.
-        times: A time for each pair. It sees only what came strictly earlier.
+        replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
+        disjoint: Give each end of each pair its own copy of the nodes that it reaches.
+        times: A time for each pair, which then sees only what came strictly earlier. A graph
+            with times needs them, and they imply `disjoint`.
+        strategy: "uniform" draws among the visible edges; "last" takes the most recent.
         relation: For a `HeteroGraph`, the relation that the pairs belong to.
-        reverse_relations: Those in which the reverses are hidden. By default, all that lead from
-            the pairs' target type to their source type.
+        reverse_relations: Those in which the reverses of pairs are hidden. By default, those with
+            the same edges reversed or with PyG's `rev_` name, and within one type `relation` too.
         shuffle: Whether each epoch has a new order.
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -54,6 +64,19 @@ class LinkIter(IndexedIter[LinkBatch]):
         num_parts: The number of ranks that share the samples.
         part_index: This process's rank.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+
+    Raises:
+        IndexError: A pair names a node that the graph does not have.
+        ValueError: An array has the wrong number of rows, or a pair can have no negative.
+
+    Example:
+        >>> import ndload
+        >>> graph = ndload.Graph.from_edges([0, 1, 2], [1, 2, 3], undirected=True)
+        >>> batch = next(ndload.LinkIter(graph, [1], [2], [-1], 1, negatives=[[3]]))
+        >>> batch.subgraph.nodes[batch.pairs].T.tolist()
+        [[1, 2], [1, 3]]
+        >>> batch.label[0].tolist()
+        [1.0, 0.0]
     """
 
     def __init__(
