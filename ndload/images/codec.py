@@ -116,12 +116,6 @@ def resize(image: Image, height: int, width: int, method: int) -> Image:
     return resized.reshape(height, width, -1)
 
 
-def with_border(image: Image, size: int, shade: int) -> Image:
-    """Put an HWC image inside a border of `size` pixels."""
-    cv2, sides = opencv(), (size, size, size, size)
-    return np.atleast_3d(cv2.copyMakeBorder(image, *sides, cv2.BORDER_CONSTANT, value=[shade] * 3))
-
-
 def with_shorter_edge(height: int, width: int, edge: int) -> tuple[int, int]:
     """Scale a size so that its shorter edge is `edge`."""
     shorter = min(height, width)

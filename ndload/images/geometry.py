@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ndload.images.codec import resize, with_border, with_shorter_edge
+from ndload._core.images.pixels import with_border
+from ndload.images.codec import resize, with_shorter_edge
 
 if TYPE_CHECKING:
     from ndload.images.codec import Image

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -233,7 +233,7 @@ class ImageRecordIter(IndexedIter[DataBatch]):
         super().__init__(plan=plan_by_count(len(self.images), batch_size, options), load=load)
 
 
-def _without_mxnet_keywords(options: dict[str, Any]) -> dict[str, Any]:
+def _without_mxnet_keywords(options: dict[str, object]) -> dict[str, object]:
     for name, off in LACKING.items():
         if options.get(name, off) != off:
             raise TypeError(

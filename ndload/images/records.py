@@ -49,9 +49,9 @@ class ImageRecords:
     Example:
         >>> import numpy as np
         >>> from ndload import recordio
-        >>> with recordio.MXRecordIO("photos.rec", "w") as writer:
+        >>> with recordio.MXRecordIO("pets.rec", "w") as writer:
         ...     writer.write(recordio.pack_img((0, 3, 0, 0), np.zeros((48, 64, 3), np.uint8)))
-        >>> rgb, label = recordio.ImageRecords("photos.rec", label_dtype="int64")[0]
+        >>> rgb, label = recordio.ImageRecords("pets.rec", label_dtype="int64")[0]
         >>> rgb.shape, int(label)
         ((48, 64, 3), 3)
     """
