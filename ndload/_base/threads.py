@@ -30,13 +30,13 @@ PATIENCE_SECONDS = 2.0
 class Task:
     """One call, and then its outcome."""
 
-    __slots__ = ("call", "done", "error", "result", "seconds", "started")
+    __slots__ = ("call", "done", "error", "result", "started")
 
     def __init__(self, call: Callable[[], Any]) -> None:
         self.call: Callable[[], Any] | None = call
         self.result: Any = None
         self.error: BaseException | None = None
-        self.started, self.seconds = False, 0.0
+        self.started = False
         self.done = threading.Lock()
         self.done.acquire()
 
@@ -134,12 +134,11 @@ def _run(task: Task | None, stopping: list[bool]) -> bool:
     if task is None:
         return False
     if task.call and not stopping:
-        task.started, start = True, time.perf_counter()
+        task.started = True
         try:
             task.result = task.call()
         except BaseException as error:
             task.error = error
-        task.seconds = time.perf_counter() - start
     task.call = None
     task.done.release()
     del task  # An error's traceback holds this frame.

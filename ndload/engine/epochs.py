@@ -6,7 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from operator import length_hint
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar, cast
 
 from ndload._base.arguments import whole_number
 from ndload._base.lazy import lazy
@@ -18,8 +18,7 @@ from ndload.engine.state import State
 from ndload.engine.subclasses import overrides
 
 Mapped = TypeVar("Mapped")
-# The methods through which a subclass can change what `next` returns.
-DELIVERY = ("next", "iter_next", "getdata", "getlabel", "getpad", "getindex")
+GETTERS = ("iter_next", "getdata", "getlabel", "getpad", "getindex")
 
 
 class EpochIter(DataIter, ABC, Generic[Batch]):
@@ -126,17 +125,23 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
             StopIteration: At the end of the epoch.
         """
         with self._progress.lock:
-            if not self.iter_next():
-                raise StopIteration
-            batch: Any = self._current
-            if isinstance(batch, DataBatch):
-                # As in MXNet, a subclass may change the batch by overriding a getter.
-                data, label = self.getdata(), self.getlabel()
-                pad, index = self.getpad(), self.getindex()
-                same_arrays = data is batch.data and label is batch.label and index is batch.index
-                if not same_arrays or pad != batch.pad:
-                    batch = inherit(DataBatch(data, label, pad, index), batch)
-            return batch  # type: ignore[no-any-return]
+            self._current = None  # The next load may want its memory.
+            if self._has_own_getters:
+                return cast(Batch, self._next_through_getters())
+            batch: Batch = self._deliver(())
+            self._current = batch
+            return batch
+
+    def _next_through_getters(self) -> Any:
+        """As in MXNet, a subclass may make each batch by overriding the getters."""
+        if not self.iter_next():
+            raise StopIteration
+        batch = self._current
+        changed = DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex())
+        if batch is None:  # The subclass has an iter_next() of its own.
+            changed._declare(self.provide_data, self.provide_label)
+            return changed
+        return inherit(changed, batch)
 
     def __next__(self) -> Batch:
         return self.next()
@@ -180,7 +185,11 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
     @lazy
     def _has_own_delivery(self) -> bool:
         """Whether a subclass has a say in each batch, which it must have before any `map`."""
-        return overrides(self, EpochIter, *DELIVERY)
+        return self._has_own_getters or overrides(self, EpochIter, "next")
+
+    @lazy
+    def _has_own_getters(self) -> bool:
+        return overrides(self, EpochIter, *GETTERS)
 
     def __iter__(self) -> Iterator[Batch]:
         progress = self._progress

@@ -104,6 +104,8 @@ class IndexedIter(EpochIter[Batch]):
                     "the length of each sample"
                 )
         self._has_own_load = overrides(self, IndexedIter, "load")
+        sides = "provide_data", "provide_label"
+        self._declared_by_class = [side for side in sides if overrides(self, EpochIter, side)]
         if load is None and not self._has_own_load:
             raise TypeError(f"{type(self).__name__} needs a method load(self, index, seed)")
         super().__init__(plan.settings.batch_size)
@@ -265,7 +267,7 @@ class IndexedIter(EpochIter[Batch]):
 
     def _declared(self, side: str) -> Any:
         """Return `provide_data` or `provide_label`, unless finding it would take a load."""
-        if side in vars(self) or overrides(self, EpochIter, side):
+        if side in vars(self) or side in self._declared_by_class:
             return getattr(self, side)
         return None
 

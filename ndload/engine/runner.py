@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from functools import partial
-from time import perf_counter
+from time import perf_counter, thread_time
 from typing import Any
 
 from ndload._base.machine import default_threads
@@ -64,11 +64,9 @@ class Runner:
             self._submit(job, steps, most)
         group, task = self._ahead.popleft() if self._ahead else (self._group(steps, most), None)
         if task is not None and task.wait():
-            batches, seconds = task.outcome(), task.seconds
+            batches, seconds = task.outcome()
         else:
-            began = perf_counter()
-            batches = job(group)
-            seconds = perf_counter() - began
+            batches, seconds = _timed(job, group)
         if len(batches) < len(group):  # What is ahead lies beyond a step that failed.
             self.stop()
         self.ready = batches[::-1]
@@ -94,7 +92,7 @@ class Runner:
             steps = range(self._ahead[-1][0].stop, steps.stop)
         while steps and len(self._ahead) < self._num_threads + 2:
             group = self._group(steps, most)
-            self._ahead.append((group, self._workers.submit(partial(job, group))))
+            self._ahead.append((group, self._workers.submit(partial(_timed, job, group))))
             steps = steps[len(group) :]
 
     def _weigh(self, seconds: float) -> None:
@@ -106,3 +104,15 @@ class Runner:
             self._num_threads = 0
         elif self._slowness == EVIDENCE and not self._num_threads:
             self._num_threads = default_threads()
+
+
+def _timed(job: Job, group: range) -> tuple[list[Any], float]:
+    """Return a group's batches, and how long they took to load."""
+    began, began_working = perf_counter(), thread_time()
+    batches = job(group)
+    seconds = perf_counter() - began
+    # On a thread, quick steps mostly wait for the GIL. If that counted, they would stay there.
+    # Slow ones may be waiting for a disk, which is a reason to.
+    if seconds < WORTH_A_THREAD_SECONDS * len(group):
+        seconds = thread_time() - began_working
+    return batches, seconds
