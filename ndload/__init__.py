@@ -13,6 +13,7 @@ from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Layout
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.protocol import DataIter
+from ndload.engine.stats import Stats
 from ndload.engine.wrappers.prefetching import PrefetchingIter
 from ndload.engine.wrappers.resize import ResizeIter
 from ndload.files.load_save import inspect, load, load_frombuffer, load_params, save, save_tobuffer
@@ -67,6 +68,7 @@ __all__ = [
     "ResizeIter",
     "RowSparse",
     "Source",
+    "Stats",
     "Subgraph",
     "contrib",
     "encode_sentences",

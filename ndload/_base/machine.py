@@ -60,6 +60,13 @@ def world() -> World:
     return World(1, 0, "no launcher")
 
 
+def loader_workers() -> int:
+    """Return how many workers PyTorch's DataLoader has, if this process is one of them, or 0."""
+    data = sys.modules.get("torch.utils.data")
+    worker = None if data is None else data.get_worker_info()
+    return 0 if worker is None else int(worker.num_workers)
+
+
 def local_ranks() -> int:
     """Return how many ranks share this machine."""
     for launcher in LAUNCHERS:

@@ -13,7 +13,7 @@ from ndload.arrays.gather import GatherLoad
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc
 from ndload.engine.indexed import IndexedIter
-from ndload.engine.options import LastBatch, check_options
+from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.count import plan_by_count
 
 if TYPE_CHECKING:
@@ -42,9 +42,10 @@ class NDArrayIter(IndexedIter[DataBatch]):
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
 
     Raises:
         TypeError: If an argument is unknown or of the wrong type.
@@ -69,13 +70,15 @@ class NDArrayIter(IndexedIter[DataBatch]):
         *,
         dtype: DTypeLike | Mapping[str, DTypeLike] | None = None,
         seed: int = 0,
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **unknown: Never,
     ) -> None:
+        refuse_unknown(self, unknown)
         options = check_options(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         load = gather(data, label, batch_size, data_name, label_name, layout, dtype)
         #: MXNet's name for `num_samples`.

@@ -6,6 +6,7 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from operator import length_hint
+from time import perf_counter
 from typing import Any, Generic, Self, TypeVar, cast
 
 from ndload._base.arguments import whole_number
@@ -15,6 +16,7 @@ from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.progress import Progress, Restored
 from ndload.engine.protocol import DataIter
 from ndload.engine.state import State
+from ndload.engine.stats import Stats
 from ndload.engine.subclasses import overrides
 
 Mapped = TypeVar("Mapped")
@@ -24,8 +26,6 @@ GETTERS = ("iter_next", "getdata", "getlabel", "getpad", "getindex")
 class EpochIter(DataIter, ABC, Generic[Batch]):
     """An iterator that counts epochs, can be saved and resumed, and may own threads."""
 
-    #: Whether ranks must agree on the epoch number to get distinct samples.
-    _in_lockstep = False
     #: Whether `state_dict` works.
     _resumable = True
     #: Whether the functions given to `_advance` may be called on other threads.
@@ -33,6 +33,9 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
 
     _current: Any = None  # the batch that the getters show
     _in_set_epoch = False
+    # For `stats`: the batches delivered, the seconds that took, and the first and latest moments.
+    _num_batches = 0
+    _waited = _began = _ended = 0.0
 
     def __init__(self, batch_size: int | None) -> None:
         self.batch_size = batch_size
@@ -49,6 +52,19 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
     @abstractmethod
     def _steps_done(self) -> int:
         """The number of batches delivered in this epoch."""
+
+    @property
+    @abstractmethod
+    def _in_lockstep(self) -> bool:
+        """Whether ranks must agree on the epoch number to get distinct samples."""
+
+    @abstractmethod
+    def _check_ranks(self) -> None:
+        """Look at the ranks, and raise if this process would not get its own share."""
+
+    @abstractmethod
+    def _load_stats(self) -> tuple[float, int]:
+        """Return the seconds that loads have taken, and the number of threads that run them."""
 
     @abstractmethod
     def __len__(self) -> int:
@@ -157,7 +173,7 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
 
     def _deliver(self, functions: Functions) -> Any:
         """Call `_advance`, and note how it went."""
-        progress = self._progress
+        progress, began = self._progress, perf_counter()
         try:
             batch = self._advance(functions)
         except StopIteration:
@@ -167,6 +183,10 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
             progress.failed = True
             raise
         progress.taken, progress.failed, progress.left_loop = True, False, False
+        if not self._num_batches:
+            self._began = began
+        self._num_batches, self._ended = self._num_batches + 1, perf_counter()
+        self._waited += self._ended - began
         return batch
 
     def _next_mapped(self, functions: Functions) -> Any:
@@ -192,6 +212,7 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         return overrides(self, EpochIter, *GETTERS)
 
     def __iter__(self) -> Iterator[Batch]:
+        self._check_ranks()
         progress = self._progress
         if progress.taken and not progress.failed:
             if self._in_lockstep and not progress.ran_out and self.remaining:
@@ -224,6 +245,15 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
             if progress.loop is loop:  # Also after a break or an exception.
                 progress.loop, progress.left_loop = None, True
                 self._stop()
+
+    def stats(self) -> Stats:
+        """Say whether loading is the bottleneck: it is if the loop waits for much of its time.
+
+        Returns:
+            The totals so far, which print as one line.
+        """
+        elapsed = self._ended - self._began
+        return Stats(self._num_batches, elapsed, self._waited, *self._load_stats())
 
     # Epochs.
 
@@ -305,9 +335,8 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         progress = self._progress
         self._restore(_without_end(state))
         progress.arrive()
-        restored = Restored(self.epoch, self._save())
+        restored = Restored(self.epoch, copy.deepcopy(dict(state)))
         if end := state.get("end"):
-            restored.state["end"] = end
             progress.taken = self._is_spent()
         if end == "loop" and progress.taken:
             self._begin_next_epoch()

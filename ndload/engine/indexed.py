@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import os
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Never, Self
 
@@ -15,11 +16,21 @@ from ndload.engine.epochs import EpochIter, Mapped
 from ndload.engine.job import Job, stamp
 from ndload.engine.length_report import REPORTED, LengthReport
 from ndload.engine.load import Load, Step
-from ndload.engine.options import LastBatch, check_options
+from ndload.engine.options import (
+    LastBatch,
+    NumParts,
+    OnError,
+    Options,
+    check_options,
+    check_process,
+    placed,
+    refuse_unknown,
+)
 from ndload.engine.plans.base import Plan, Share
 from ndload.engine.plans.count import plan_by_count
 from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
 from ndload.engine.runner import Runner
+from ndload.engine.skipping import Skipper
 from ndload.engine.state import Position, State, from_state, to_state
 from ndload.engine.subclasses import MethodLoad, overrides, planned_step
 from ndload.engine.wrappers.base import MapIter
@@ -47,9 +58,10 @@ class IndexedIter(EpochIter[Batch]):
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
         plan: A ready plan, in place of all the arguments above. Built-in iterators pass one.
         load: A load object, in place of a `load` method. Built-in iterators pass one.
 
@@ -80,9 +92,10 @@ class IndexedIter(EpochIter[Batch]):
         shuffle: bool | None = None,
         seed: int = 0,
         last_batch_handle: LastBatch = "keep",
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         plan: Plan | None = None,
         load: Load[Batch] | None = None,
         **unknown: Never,
@@ -90,8 +103,9 @@ class IndexedIter(EpochIter[Batch]):
         if plan is None:
             if shuffle is None:
                 shuffle = lengths is not None
+            refuse_unknown(self, unknown)
             options = check_options(
-                self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+                shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
             )
             if lengths is not None:
                 sizes = num_samples, batch_size, max_tokens
@@ -118,7 +132,9 @@ class IndexedIter(EpochIter[Batch]):
         self._threaded_functions: Functions = ()  # those that were applied to the ready batches
         thread_safe = load is not None and load.thread_safe and not self._has_own_load
         self._runner = Runner(plan.options.num_threads, thread_safe)
-        self._in_lockstep = plan.options.shuffle and plan.options.num_parts > 1
+        self._skipper = Skipper(plan.num_samples)
+        self._made_in = os.getpid()
+        self._last_resume: tuple[Position, Mapping[str, Any]] | None = None
         self._maps_on_threads = bool(plan.options.num_threads)
 
     def load(self, index: NDArray[np.int64], seed: int) -> DataBatch:
@@ -154,6 +170,8 @@ class IndexedIter(EpochIter[Batch]):
             self._threaded_functions, functions = functions, ()
         try:
             if not runner.ready:
+                if not self._progress.taken:
+                    self._check_ranks()
                 job = self._job(self._threaded_functions)
                 if not (steps := range(self._step, job.share.num_steps)):
                     raise StopIteration
@@ -167,14 +185,24 @@ class IndexedIter(EpochIter[Batch]):
             raise
         return batch
 
-    def _job(self, functions: Functions = ()) -> Job:
+    def _job(self, functions: Functions = (), as_declared: bool = True) -> Job:
         """Return a new job. A kept one that calls `self.load` would keep this iterator alive."""
-        name, load = type(self).__name__, self._step_load
+        name = type(self).__name__
+        load: Load[Any] | None = self._step_load
         if load is None or self._has_own_load:
-            declared = [self._declared("provide_data"), self._declared("provide_label")]
-            method = MethodLoad(self.load, name, self._under_way, declared)
-            return Job(method, self._share, functions, name)
-        return Job(load, self._share, functions, name)
+            load = MethodLoad(self.load, name, self._under_way)
+            if as_declared:
+                load.declared = self._declared("provide_data"), self._declared("provide_label")
+        skipper = self._skipper if self._plan.options.on_error == "skip" else None
+        return Job(load, self._share, functions, name, skipper)
+
+    @property
+    def skipped(self) -> dict[int, Exception]:
+        """With `on_error="skip"`, each sample that this rank has left out, and its error."""
+        return dict(self._skipper.skipped)
+
+    def _load_stats(self) -> tuple[float, int]:
+        return self._runner.seconds, self._runner.num_threads
 
     def peek(self) -> Batch:
         if self._has_own_delivery:  # The subclass may count, so a copy takes the batch.
@@ -198,6 +226,28 @@ class IndexedIter(EpochIter[Batch]):
         if self._step_load is not None:
             self._step_load.close()
 
+    # Ranks.
+
+    @property
+    def _in_lockstep(self) -> bool:
+        return self._plan.options.shuffle and self._plan.options.num_parts > 1
+
+    def _place(self) -> None:
+        """Follow the ranks that there are now. They may have started since we last looked."""
+        options = placed(self._plan.options)
+        if options != self._plan.options:
+            state: Mapping[str, Any] = to_state(self._plan, self._identity(), self._position)
+            if self._last_resume is not None and self._last_resume[0] == self._position:
+                state = self._last_resume[1]  # It may be for just these ranks.
+            self._change_ranks(options, state)
+
+    def _change_ranks(self, options: Options, state: Mapping[str, Any]) -> None:
+        self._resume(self._plan.with_options(options), state)
+
+    def _check_ranks(self) -> None:
+        self._place()
+        check_process(self._plan.options, inherited=self._made_in != os.getpid())
+
     # Position.
 
     @property
@@ -207,6 +257,8 @@ class IndexedIter(EpochIter[Batch]):
     @property
     def _share(self) -> Share:
         """This rank's steps in the current epoch, from the last resume on."""
+        if self._cached_share is None or not self._progress.taken:
+            self._place()
         if self._cached_share is None:
             self._cached_share = Share(self._plan, self._epoch, self._legs)
         return self._cached_share
@@ -244,12 +296,15 @@ class IndexedIter(EpochIter[Batch]):
         return {"samples": "rows"} if self._step_load is None else self._step_load.identity()
 
     def _save(self) -> State:
+        if not self._progress.taken:
+            self._place()
         position = self._position
         if self._progress.ran_out:
             position = position.at_start_of(self._epoch + 1, self._plan)
         return to_state(self._plan, self._identity(), position)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
+        self._place()
         self._resume(self._plan, state)
 
     def _resume(self, plan: Plan, state: Mapping[str, Any]) -> None:
@@ -262,6 +317,7 @@ class IndexedIter(EpochIter[Batch]):
             raise ValueError(f"the state is damaged: it is past the end of epoch {epoch}")
         self._move(position)
         self._plan, self._cached_share = plan, share
+        self._last_resume = position, copy.deepcopy(state)
 
     # Descriptors.
 
@@ -271,27 +327,23 @@ class IndexedIter(EpochIter[Batch]):
             return getattr(self, side)
         return None
 
-    def _probe(self, load: Load[Any]) -> list[Any]:
+    def _probe(self, job: Job) -> list[Any]:
         """Return a few batches that show which sizes vary."""
-        steps = [self._plan.step_of(index, 0, self._epoch) for index in self._plan.probes()]
-        batches = [load.batch(step) for step in steps]
-        stamp(batches, steps)
-        return batches
+        plan = self._plan
+        return [job.batch(plan.step_of(index, 0, self._epoch)) for index in plan.probes()]
 
     def _examples(self) -> list[Any]:
         if self._has_own_delivery and self.remaining:
             return super()._examples()
-        return self._probe(self._job().load)
+        return self._probe(self._job())
 
     def _describe(self) -> Descriptors:
-        load: Load[Any] | None = self._step_load
-        known = None if load is None else load.describe()
+        known = None if self._step_load is None else self._step_load.describe()
         if known is not None and not self._has_own_load:
             return known
-        if load is None or self._has_own_load:
-            load = MethodLoad(self.load, type(self).__name__, self._under_way)
         data, label = known or ([], [])
-        batches = self._probe(load)
+        # What a subclass declares may itself build on these descriptors.
+        batches = self._probe(self._job(as_declared=False))
         return generalise(batches, self.batch_size, data + label) if batches else (data, label)
 
     # Copies, and what Python asks.
@@ -303,6 +355,7 @@ class IndexedIter(EpochIter[Batch]):
     def __copy__(self) -> Self:
         twin = super().__copy__()
         twin._runner, twin._under_way = copy.copy(self._runner), {}
+        twin._skipper = copy.copy(self._skipper)
         return twin
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 from ndload.engine.batch import DataBatch, Functions, apply
 from ndload.engine.load import Load, Step
 from ndload.engine.plans.base import Share
+from ndload.engine.skipping import Skipper
 
 
 @dataclass
@@ -20,8 +21,9 @@ class Job:
 
     load: Load[Any]
     share: Share
-    functions: Functions  # those given to `map`, to apply to each batch
+    functions: Functions  # those given to `map`, to apply to each batch; never to a group
     owner: str  # the iterator's class, for errors
+    skipper: Skipper | None  # with on_error="skip"
 
     def __call__(self, numbers: range) -> list[Any]:
         """Return the batches of consecutive steps: of all, or of those before one that fails.
@@ -30,11 +32,13 @@ class Job:
         """
         steps = self.share.steps(numbers)
         if len(steps) > 1:
-            with suppress(Exception):  # It is raised again below, by the step that causes it.
-                return self._finish(self.load.batches(steps), steps)
+            with suppress(Exception):  # The step that causes it meets it again below.
+                batches = self.load.batches(steps)
+                stamp(batches, steps)
+                return batches
         step = steps[0]
         try:
-            return self._finish([self.load.batch(step)], [step])
+            return [apply(self.functions, self.batch(step))]
         except Exception as error:
             samples = np.array2string(step.index, threshold=8, separator=", ")
             error.add_note(
@@ -43,11 +47,14 @@ class Job:
             )
             raise
 
-    def _finish(self, batches: list[Any], steps: Sequence[Step]) -> list[Any]:
-        stamp(batches, steps)
-        if self.functions:
-            return [apply(self.functions, batch) for batch in batches]
-        return batches
+    def batch(self, step: Step) -> Any:
+        """Return the batch of one step, before `functions`."""
+        if self.skipper is None:
+            batch = self.load.batch(step)
+        else:
+            batch, step = self.skipper.batch(self.load, step)
+        stamp((batch,), (step,))
+        return batch
 
 
 def stamp(batches: Sequence[Any], steps: Sequence[Step]) -> None:

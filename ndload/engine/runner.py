@@ -37,7 +37,8 @@ class Runner:
         self._asked, self._thread_safe = num_threads, thread_safe
         #: The batches of the last group that have not been delivered, last first.
         self.ready: list[Any] = []
-        self._num_threads = num_threads or 0  # those to use now
+        self.num_threads = num_threads or 0  # those to use now
+        self.seconds = 0.0  # that all delivered loads took
         self._slowness = 0
         self._step_seconds = GROUP_SECONDS  # how long a step took lately
         self._workers: Workers | None = None
@@ -60,16 +61,17 @@ class Runner:
             self.stop()
         most = self._largest_group(step_bytes)
         # Unless they were asked for, threads are not started for an epoch's last group.
-        if self._num_threads and (self._ahead or self._asked or len(steps) > most):
+        if self.num_threads and (self._ahead or self._asked or len(steps) > most):
             self._submit(job, steps, most)
         group, task = self._ahead.popleft() if self._ahead else (self._group(steps, most), None)
         if task is not None and task.wait():
-            batches, seconds = task.outcome()
+            batches, wall, seconds = task.outcome()
         else:
-            batches, seconds = _timed(job, group)
+            batches, wall, seconds = _timed(job, group)
         if len(batches) < len(group):  # What is ahead lies beyond a step that failed.
             self.stop()
         self.ready = batches[::-1]
+        self.seconds += wall
         self._step_seconds = seconds / len(group)
         if self._asked is None and self._thread_safe and 2 * len(group) > most:
             self._weigh(seconds - BATCH_SECONDS * len(group))
@@ -87,10 +89,10 @@ class Runner:
 
     def _submit(self, job: Job, steps: range, most: int) -> None:
         if self._workers is None:
-            self._workers = Workers(self._num_threads)
+            self._workers = Workers(self.num_threads)
         if self._ahead:
             steps = range(self._ahead[-1][0].stop, steps.stop)
-        while steps and len(self._ahead) < self._num_threads + 2:
+        while steps and len(self._ahead) < self.num_threads + 2:
             group = self._group(steps, most)
             self._ahead.append((group, self._workers.submit(partial(_timed, job, group))))
             steps = steps[len(group) :]
@@ -101,18 +103,18 @@ class Runner:
         else:
             self._slowness = max(self._slowness - 1, 0)
         if self._slowness == 0:
-            self._num_threads = 0
-        elif self._slowness == EVIDENCE and not self._num_threads:
-            self._num_threads = default_threads()
+            self.num_threads = 0
+        elif self._slowness == EVIDENCE and not self.num_threads:
+            self.num_threads = default_threads()
 
 
-def _timed(job: Job, group: range) -> tuple[list[Any], float]:
-    """Return a group's batches, and how long they took to load."""
+def _timed(job: Job, group: range) -> tuple[list[Any], float, float]:
+    """Return a group's batches, the seconds that they took, and those that count as their work."""
     began, began_working = perf_counter(), thread_time()
     batches = job(group)
-    seconds = perf_counter() - began
+    wall = perf_counter() - began
     # On a thread, quick steps mostly wait for the GIL. If that counted, they would stay there.
     # Slow ones may be waiting for a disk, which is a reason to.
-    if seconds < WORTH_A_THREAD_SECONDS * len(group):
-        seconds = thread_time() - began_working
-    return batches, seconds
+    if wall < WORTH_A_THREAD_SECONDS * len(group):
+        return batches, wall, thread_time() - began_working
+    return batches, wall, wall

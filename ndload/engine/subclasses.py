@@ -30,7 +30,6 @@ class MethodLoad(Load[DataBatch]):
         method: The bound method.
         owner: The name of its class.
         under_way: Holds each step while it is being loaded; see `planned_step`.
-        declared: The descriptors of data and of labels that the subclass declares, if any.
     """
 
     def __init__(
@@ -38,9 +37,10 @@ class MethodLoad(Load[DataBatch]):
         method: Callable[[NDArray[np.int64], int], DataBatch],
         owner: str,
         under_way: dict[int, Step],
-        declared: Sequence[Sequence[Any] | None] = (None, None),
     ) -> None:
-        self.method, self.owner, self.under_way, self.declared = method, owner, under_way, declared
+        self.method, self.owner, self.under_way = method, owner, under_way
+        #: The descriptors of data and of labels that the subclass declares, if it does.
+        self.declared: tuple[Sequence[Any] | None, Sequence[Any] | None] = None, None
 
     def batch(self, step: Step) -> DataBatch:
         planned = step.index.tobytes()

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Never
 
 from ndload._base.arguments import whole_number
 from ndload.engine.indexed import IndexedIter
-from ndload.engine.options import LastBatch, check_options
+from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.count import plan_by_count
 from ndload.graph.batches import LinkBatch
 from ndload.graph.link_load import LinkLoad, NegativeRule
@@ -61,9 +61,10 @@ class LinkIter(IndexedIter[LinkBatch]):
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
 
     Raises:
         IndexError: A pair names a node that the graph does not have.
@@ -105,13 +106,15 @@ class LinkIter(IndexedIter[LinkBatch]):
         shuffle: bool = False,
         seed: int = 0,
         last_batch_handle: LastBatch = "keep",
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **unknown: Never,
     ) -> None:
+        refuse_unknown(self, unknown)
         options = check_options(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         check_graph(graph)
         rule = NegativeRule(

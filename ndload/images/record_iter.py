@@ -12,7 +12,14 @@ from ndload._base.arguments import whole_number
 from ndload._core.base.errors import FormatError
 from ndload.engine.batch import DataBatch
 from ndload.engine.indexed import IndexedIter
-from ndload.engine.options import LastBatch, check_options, from_round_batch
+from ndload.engine.options import (
+    LastBatch,
+    NumParts,
+    OnError,
+    check_options,
+    from_round_batch,
+    refuse_unknown,
+)
 from ndload.engine.plans.count import plan_by_count
 from ndload.images.geometry import Geometry
 from ndload.images.headers import check_size
@@ -102,9 +109,10 @@ class ImageRecordIter(IndexedIter[DataBatch]):
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
         **mxnet: MXNet's other keywords. Those that tune its machinery are ignored.
 
     Raises:
@@ -168,17 +176,19 @@ class ImageRecordIter(IndexedIter[DataBatch]):
         shuffle: bool = False,
         seed: int = 0,
         last_batch_handle: LastBatch | None = None,
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **mxnet: object,
     ) -> None:
         unknown = _without_mxnet_keywords(mxnet)
         last_batch_handle = from_round_batch(round_batch, last_batch_handle)
         if num_threads is None:
             num_threads = preprocess_threads
+        refuse_unknown(self, unknown)
         options = check_options(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         if isinstance(data_shape, int):
             raise TypeError(f"data_shape is (channels, height, width), not {data_shape}")

@@ -78,7 +78,8 @@ class PygIter(IndexedIter[PygBatch]):
     def finish(self, batch: PygBatch) -> Any:
         """Return PyG's batch. This may use the GPU and the user's code, so it follows the load."""
         options = self._plan.options
-        if options.num_parts > 1 or options.last_batch_handle == "pad":
+        asks_for_filler = options.last_batch_handle == "pad" or options.on_error == "skip"
+        if options.num_parts > 1 or asks_for_filler:
             batch.fields[self._step_load.input_key]["pad"] = batch.pad
         data = batch.attributes.assemble(batch.fields, batch.ids)
         if self.transform is not None:

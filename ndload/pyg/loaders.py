@@ -11,7 +11,7 @@ from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
 from ndload.engine.desc import Descriptors
-from ndload.engine.options import LastBatch, check_options
+from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
 from ndload.graph.link_load import LinkLoad, NegativeRule
@@ -58,9 +58,10 @@ class _Arguments:
         shuffle: bool | None,
         seed: int | None,
         last_batch_handle: LastBatch | None,
-        num_parts: int | None,
+        num_parts: NumParts,
         part_index: int | None,
         num_threads: int | None,
+        on_error: OnError,
         /,
         subgraph_type: Any = "directional",
         directed: bool = True,
@@ -80,17 +81,17 @@ class _Arguments:
         if last_batch_handle is None:
             last_batch_handle = "discard" if drop_last else "keep"
         shuffle = shuffle or False  # DataLoader takes None.
-        num_parts = 1 if num_parts is None else num_parts
         self.torch_seed = None
         if seed is None:
             seed = 0  # Ranks must agree, and scripts often seed each rank differently.
-            if num_parts == 1:
+            if num_parts in (None, 1):
                 self.torch_seed = TorchSeed(generator)
                 seed = self.torch_seed.draw()
             elif generator is not None:
                 raise ValueError("with num_parts, pass the same seed on every rank, not generator")
+        refuse_unknown(owner, unknown)
         self.options = check_options(
-            owner, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         self.subgraph_type = SubgraphType(subgraph_type).value if directed else "induced"
         self.transform, self.pin_memory = transform, pin_memory
@@ -157,13 +158,22 @@ class NeighborLoader(_Loader):
         weight_attr: str | None = None,
         seed: int | None = None,
         last_batch_handle: LastBatch | None = None,
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **arguments: Any,
     ) -> None:
         given = _Arguments(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, **arguments
+            self,
+            shuffle,
+            seed,
+            last_batch_handle,
+            num_parts,
+            part_index,
+            num_threads,
+            on_error,
+            **arguments,
         )
         if input_time is not None and time_attr is None:
             raise ValueError("input_time needs time_attr, the name of the graph's times")
@@ -218,13 +228,22 @@ class LinkNeighborLoader(_Loader):
         reverse_relations: Any = None,
         seed: int | None = None,
         last_batch_handle: LastBatch | None = None,
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **arguments: Any,
     ) -> None:
         given = _Arguments(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, **arguments
+            self,
+            shuffle,
+            seed,
+            last_batch_handle,
+            num_parts,
+            part_index,
+            num_threads,
+            on_error,
+            **arguments,
         )
         if (edge_label_time is None) != (time_attr is None):
             raise ValueError("temporal sampling needs both edge_label_time and time_attr")

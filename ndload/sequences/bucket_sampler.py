@@ -10,7 +10,7 @@ from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.length_report import LengthReport
 from ndload.engine.load import Load, Step
-from ndload.engine.options import LastBatch, check_options
+from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
 from ndload.engine.state import Position, State, to_state
 
@@ -42,9 +42,10 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
         shuffle: Whether each epoch has new batches, in a new order.
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
 
     Raises:
         TypeError: If an argument is unknown or of the wrong type.
@@ -69,13 +70,15 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
         shuffle: bool = True,
         seed: int = 0,
         last_batch_handle: LastBatch = "keep",
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **unknown: Never,
     ) -> None:
+        refuse_unknown(self, unknown)
         options = check_options(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         if isinstance(lengths, int):
             raise TypeError(f"the first argument is the length of each sample, not {lengths}")

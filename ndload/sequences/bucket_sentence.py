@@ -13,7 +13,7 @@ from ndload.arrays.nested import is_arrow
 from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DATA_NAME, LABEL_NAME
 from ndload.engine.desc import DataDesc
-from ndload.engine.options import LastBatch
+from ndload.engine.options import LastBatch, NumParts, OnError
 from ndload.engine.plans.length import Buckets, TooLong
 from ndload.sequences.bucket_iter import BucketIter
 from ndload.sequences.on_demand import as_sequences
@@ -43,9 +43,10 @@ class BucketSentenceIter(BucketIter):
         shuffle: Whether each epoch has new batches, in a new order.
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
 
     Raises:
         TypeError: If an argument is unknown or of the wrong type.
@@ -75,9 +76,10 @@ class BucketSentenceIter(BucketIter):
         shuffle: bool = True,
         seed: int = 0,
         last_batch_handle: LastBatch = "keep",
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **unknown: Never,
     ) -> None:
         if "pad_value" in unknown:
@@ -112,6 +114,7 @@ class BucketSentenceIter(BucketIter):
             num_parts=num_parts,
             part_index=part_index,
             num_threads=num_threads,
+            on_error=on_error,
             **unknown,
         )
         self._step_load.pool = pool  # so that close() frees it

@@ -13,7 +13,14 @@ from ndload._base.arguments import whole_number
 from ndload._core.base.errors import FormatError
 from ndload.arrays.ndarray_iter import Layouts
 from ndload.engine.batch import DATA_NAME, LABEL_NAME
-from ndload.engine.options import LastBatch, check_options, from_round_batch
+from ndload.engine.options import (
+    LastBatch,
+    NumParts,
+    OnError,
+    check_options,
+    from_round_batch,
+    refuse_unknown,
+)
 from ndload.tables.csv_file import CSVOptions, read_csv
 from ndload.tables.parsed import (
     ParsedIter,
@@ -62,9 +69,10 @@ class CSVIter(ParsedIter):
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
     """
 
     def __init__(
@@ -94,14 +102,16 @@ class CSVIter(ParsedIter):
         shuffle: bool = False,
         seed: int = 0,
         last_batch_handle: LastBatch | None = None,
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **unknown: Never,
     ) -> None:
         last_batch_handle = from_round_batch(round_batch, last_batch_handle)
+        refuse_unknown(self, unknown)
         options = check_options(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         data_file, data_delimiter = split_path(data_csv, "delimiter")
         label_file, label_delimiter = split_path(label_csv, "delimiter")

@@ -9,7 +9,14 @@ from typing import TYPE_CHECKING, Any, Never
 import numpy as np
 
 from ndload.engine.batch import DATA_NAME, LABEL_NAME
-from ndload.engine.options import LastBatch, check_options, from_round_batch
+from ndload.engine.options import (
+    LastBatch,
+    NumParts,
+    OnError,
+    check_options,
+    from_round_batch,
+    refuse_unknown,
+)
 from ndload.tables.libsvm_file import read_libsvm
 from ndload.tables.parsed import (
     ParsedIter,
@@ -50,9 +57,10 @@ class LibSVMIter(ParsedIter):
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
-        num_parts: The number of ranks that share the samples.
-        part_index: This process's rank.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
     """
 
     def __init__(
@@ -74,14 +82,16 @@ class LibSVMIter(ParsedIter):
         shuffle: bool = False,
         seed: int = 0,
         last_batch_handle: LastBatch | None = None,
-        num_parts: int | None = None,
+        num_parts: NumParts = None,
         part_index: int | None = None,
         num_threads: int | None = None,
+        on_error: OnError = "raise",
         **unknown: Never,
     ) -> None:
         last_batch_handle = from_round_batch(round_batch, last_batch_handle)
+        refuse_unknown(self, unknown)
         options = check_options(
-            self, shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, unknown
+            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         data_width, label_width = (
             _width("data_shape", data_shape),

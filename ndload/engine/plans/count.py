@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -26,14 +26,8 @@ if TYPE_CHECKING:
 def plan_by_count(num_samples: int | None, batch_size: int | None, options: Options) -> Plan:
     """Return the plan that `options` ask for."""
     batch_size = whole_number("batch_size", batch_size, 1)
-    if options.last_batch_handle != "roll_over":
-        return CountPlan(num_samples, batch_size, None, options)
-    if options.num_parts > 1:
-        raise ValueError(
-            "last_batch_handle='roll_over' is for one rank; "
-            f"with num_parts={options.num_parts} use 'keep', 'pad' or 'discard'"
-        )
-    return RollOverPlan(num_samples, batch_size, None, options)
+    kind = RollOverPlan if options.last_batch_handle == "roll_over" else CountPlan
+    return kind(num_samples, batch_size, None, options).with_options(options)
 
 
 def _batch_size(settings: Settings) -> int:
@@ -102,6 +96,14 @@ class RollOverPlan(Plan):
 
     kind = "by count, with roll_over"
     carries_over = True
+
+    def with_options(self, options: Options) -> Self:
+        if options.num_parts > 1:
+            raise ValueError(
+                "last_batch_handle='roll_over' is for one rank; "
+                f"with num_parts={options.num_parts} use 'keep', 'pad' or 'discard'"
+            )
+        return super().with_options(options)
 
     def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
         # Batches are cut from the last change of batch size on: `origin`, in `origin_epoch`.

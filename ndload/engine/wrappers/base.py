@@ -43,8 +43,24 @@ class Wrapper(EpochIter[Batch]):
     def _follow(self, inner: EpochIter[Any]) -> None:
         """Wrap `inner`, and take on what it says of itself."""
         self._inner, self.batch_size = inner, inner.batch_size
-        self._in_lockstep, self._resumable = inner._in_lockstep, inner._resumable
-        self._maps_on_threads = inner._maps_on_threads
+        self._resumable, self._maps_on_threads = inner._resumable, inner._maps_on_threads
+
+    @property
+    def _inners(self) -> list[EpochIter[Any]]:
+        """The iterators of ours that it wraps."""
+        return [self._inner]
+
+    @property
+    def _in_lockstep(self) -> bool:
+        return any(inner._in_lockstep for inner in self._inners)
+
+    def _check_ranks(self) -> None:
+        for inner in self._inners:
+            inner._check_ranks()
+
+    def _load_stats(self) -> tuple[float, int]:
+        stats = [inner._load_stats() for inner in self._inners]
+        return sum(seconds for seconds, _ in stats), sum(threads for _, threads in stats)
 
     def map(self, function: Callable[[Batch], Mapped]) -> EpochIter[Mapped]:
         return MapIter(self, (function,))
@@ -63,11 +79,13 @@ class Wrapper(EpochIter[Batch]):
         return {"version": VERSION, "wrapper": kind, "epoch": epoch, "step": step, **more}
 
     def _stop(self) -> None:
-        self._inner._stop()
+        for inner in self._inners:
+            inner._stop()
 
     def close(self) -> None:
         super().close()
-        self._inner.close()
+        for inner in self._inners:
+            inner.close()
 
     def __copy__(self) -> Self:
         twin = super().__copy__()

@@ -133,11 +133,12 @@ class ForeignIter(Wrapper[Batch]):
         if state["ran_out"]:
             self._seek(self._epoch)
 
-    def _stop(self) -> None:
-        pass
+    @property
+    def _inners(self) -> list[EpochIter[Any]]:
+        return []
 
-    def close(self) -> None:
-        self._current = None  # The source is the user's to close.
+    def _load_stats(self) -> tuple[float, int]:
+        return self._waited, 0
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # There is no telling where the source keeps its position.

@@ -57,7 +57,6 @@ class PrefetchingIter(Wrapper[Batch]):
             _checked("rename_label", rename_label, len(inners)),
         ]
         self._merges = len(inners) > 1 or bool(rename_data or rename_label)
-        self._in_lockstep = any(inner._in_lockstep for inner in inners)
         self._resumable = all(inner._resumable for inner in inners)
         self._feeds = [Feed(inner) for inner in inners]
         # Wrapping an iterator that is in use carries on from where it is.
@@ -87,10 +86,9 @@ class PrefetchingIter(Wrapper[Batch]):
         batch: Batch = self._merge(copy.deepcopy(self._heads()))
         return batch
 
-    def close(self) -> None:
-        super().close()
-        for inner in self._inners[1:]:
-            inner.close()
+    def _load_stats(self) -> tuple[float, int]:
+        seconds, threads = super()._load_stats()
+        return seconds, threads + len(self._feeds)
 
     def _heads(self) -> list[Any]:
         if self._progress.ran_out:

@@ -241,7 +241,9 @@ def test_a_state_brings_its_seed():
 
 def test_ranks_are_split_only_when_asked(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "3")
-    assert sum(batch.batch_size for batch in shuffled()) == 30
+    with pytest.raises(ValueError, match="num_parts='auto'"):
+        shuffled()
+    assert sum(batch.batch_size for batch in shuffled(num_parts=1)) == 30
     seen = []
     for rank in range(3):
         torch.manual_seed(rank)
