@@ -8,6 +8,7 @@ plugins:
         python:
           options:
             filters: ["!^_", "^__init__$"]
+            inherited_members: true
             merge_init_into_class: true
             docstring_options:
               warnings: false

@@ -14,6 +14,9 @@ class DataIter:
     Override `reset()`, and either `next()` or `iter_next()` with the getters. Set `provide_data`
     and `provide_label` to lists of `DataDesc` or of `(name, shape)`. A `for` loop does not reset
     it. For shuffling, sharding, threads and resuming, subclass `IndexedIter` instead.
+
+    Args:
+        batch_size: The number of samples in a batch, for whoever asks.
     """
 
     batch_size: int | None = 0

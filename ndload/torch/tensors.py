@@ -169,6 +169,6 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
 
 
 def _edge_ids(ids: Any, change: Change, later: Change | None) -> Any:
-    if isinstance(ids, dict):
-        return {relation: _edge_ids(own, change, later) for relation, own in ids.items()}
-    return (lambda: (later or change)(ids())) if callable(ids) else change(ids)
+    if callable(ids):
+        return lambda: replace(ids(), later or change)
+    return replace(ids, change)
