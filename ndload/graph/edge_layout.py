@@ -25,6 +25,7 @@ NODE = re.compile(r"(node|vertex|id|user|item|gene|protein)[ _]?(id)?[ _]?[12ab]
 ID_NAMES = re.compile("|".join(each.pattern for each in (SOURCE, TARGET, NODE)), re.I)
 TIME = re.compile(r"start|end|from|to", re.I)  # These also name the ends of a period.
 INDEX = re.compile(r"|Unnamed: 0|index")  # What data frames call the row index.
+# 3, 3.0 or 3.0e+00, but not 3.000, which may be three thousand.
 INTEGER = re.compile(r"[-+]?\d+(?!\.000$)(\.0*)?|-?\d(\.\d+)?e\+\d\d", re.I | re.A)
 # What follows the ids without being a column: a comment, or NetworkX's dict of attributes.
 TRAILER = re.compile(r"\s(#\s|\{).*")
@@ -168,6 +169,7 @@ def _refuse_split_tuples(path: str, edges: list[Row]) -> None:
 
 def _refuse_further_ids(path: str, edges: list[Row], layout: EdgeLayout) -> None:
     """Raise if a further column could hold the target as well as the one that was taken."""
+    # Rows of many widths are an adjacency list, or ids with spaces. Integers may lack a weight.
     widths = {len(row.fields) for row in edges} - {1}
     if layout.delimiter == BLANKS and len(widths) > (1 if layout.words else 2):
         row = max(edges, key=lambda row: len(row.fields))
@@ -207,13 +209,14 @@ def _numbers_rows(edges: list[Row]) -> bool:
     """Whether the first column counts the rows, from 0 or 1, and two columns of ids may follow."""
     if len(edges) < 2 or edges[0].fields[0] not in ("0", "1"):
         return False
-    return all(
-        len(fields) > 2
-        and fields[0] == str(number)
-        and (_is_integer(fields[2]) or not is_number(fields[2]))
-        and (is_number(fields[2]) or not is_number(fields[1]))
-        for number, fields in enumerate((row.fields for row in edges), int(edges[0].fields[0]))
-    )
+    for number, row in enumerate(edges, int(edges[0].fields[0])):
+        if len(row.fields) < 3 or row.fields[0] != str(number):
+            return False
+        second, third = row.fields[1:3]
+        # A fraction is a weight, and a word after a number is a label.
+        if not _is_integer(third) and (is_number(third) or is_number(second)):
+            return False
+    return True
 
 
 def _guess_columns(path: str, names: list[str], edges: list[Row]) -> list[int]:

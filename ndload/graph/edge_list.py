@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
     Ids = NDArray[np.int64]
 
+MAX_COLUMNS = 10**6
+THREADED_EDGES = 1 << 17  # From here on, a thread for each end gains more than it costs.
+
 
 class _NeedsWords(FormatError):
     """An id is all digits, but an int64 would not keep it: it is too long or starts with 0."""
@@ -40,19 +43,34 @@ def read_edge_list(
     id_type: type[int] | type[str] | None = None,
     comments: bool | None = None,
 ) -> tuple[Ids, Ids, NDArray[Any]]:
-    """Read a file with one edge on each line, plain or gzip. Return `(src, dst, node_ids)`.
+    """Read a text file with one edge on each line, and number its nodes from 0.
 
-    `src` and `dst` number the nodes from 0, and `node_ids[i]` is node i's id in the file. Integer
-    ids are numbered in ascending order, and words in order of first appearance. Further columns
-    are ignored.
+    What is left as None is found from the first lines. Further columns are ignored.
 
-    What is left as None is found from the first lines:
+    Args:
+        path: The file, plain or gzip. A Matrix Market file gives the nodes that it declares, and
+            both directions if it is symmetric.
+        delimiter: One character; " " stands for any run of spaces and tabs.
+        header: Whether the first row is a heading, and not an edge.
+        columns: The source and the target column, by name or by position from 0.
+        id_type: `int` or `str`.
+        comments: Whether lines that start with `#` or `%` are skipped.
 
-    - `delimiter`: one character; `" "` stands for any run of spaces and tabs.
-    - `header`: whether the first row names the columns.
-    - `columns`: the positions or names of the source and the target column.
-    - `id_type`: `int` or `str`.
-    - `comments`: whether lines that start with `#` or `%` are skipped.
+    Returns:
+        `(src, dst, node_ids)`. `src` and `dst` hold the node numbers of each edge, in the file's
+        order, and `node_ids[i]` is node i's id in the file. Integer ids are numbered in ascending
+        order, and words in order of first appearance.
+
+    Raises:
+        FormatError: An id is missing or unlike the others, there are no edges, or the file can be
+            read in two ways. The message then names the keyword that settles it.
+
+    Example:
+        >>> import pathlib, ndload
+        >>> _ = pathlib.Path("cites.csv").write_text("source,target\\n35,1033\\n1033,7\\n")
+        >>> src, dst, node_ids = ndload.read_edge_list("cites.csv")
+        >>> src.tolist(), dst.tolist(), node_ids.tolist()
+        ([1, 2], [2, 0], [7, 35, 1033])
     """
     check_path(path)
     if not isinstance(header, bool | None):
@@ -76,6 +94,7 @@ def read_edge_list(
     else:
         raise FormatError(f"{path}: the file has no edges")
     rest = itertools.chain([first.from_line(layout.first_line)], chunks)
+    edges: tuple[Ids, Ids, NDArray[Any]]
     if id_type is str or (id_type is None and layout.words):
         edges = _read_words(path, rest, layout)
     else:
@@ -90,11 +109,12 @@ def read_edge_list(
     return edges
 
 
-def _is_pair(columns: Any) -> bool:
+def _is_pair(columns: Sequence[int | str]) -> bool:
     if isinstance(columns, str) or np.shape(columns) != (2,):
         return False
     return all(
-        isinstance(c, str) or (isinstance(c, int | np.integer) and 0 <= c < 1e6) for c in columns
+        isinstance(c, str) or (isinstance(c, int | np.integer) and 0 <= c < MAX_COLUMNS)
+        for c in columns
     )
 
 
@@ -108,16 +128,17 @@ def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
     )
     if bad is None:
         return out[:, :count]
-    field = chunk.text[bad[0] : bad[1]]
+    start, stop = bad
+    field = chunk.text[start:stop]
     if not field:
         separator = repr(layout.delimiter) if delimiter else "blanks"
         raise chunk.error(
-            bad[0],
+            start,
             f"an id is missing. An edge needs one in column {layout.source + 1} and one in column "
             f"{layout.target + 1}, with {separator} between columns.",
         )
     error = chunk.error(
-        bad[0],
+        start,
         f"the id {show(field)} is not a plain 64-bit integer, as the others are. "
         "Pass id_type=str to read all ids as words.",
     )
@@ -133,7 +154,7 @@ def _join(path: Path, pieces: Iterator[tuple[float, Sequence[Ids]]]) -> list[Ids
 
 def _read_words(
     path: Path, chunks: Iterator[Chunk], layout: EdgeLayout
-) -> tuple[Ids, Ids, NDArray[Any]]:
+) -> tuple[Ids, Ids, NDArray[np.object_]]:
     pool, numbers = Pool(), numbering.Numbering()
 
     def pieces() -> Iterator[tuple[float, Sequence[Ids]]]:
@@ -167,7 +188,7 @@ def _read_integers(path: Path, chunks: Iterator[Chunk], layout: EdgeLayout) -> t
 
 def _renumber(src: Ids, dst: Ids, lowest: int, highest: int) -> Ids:
     """Replace each id by its rank, in place, and return the distinct ids in order."""
-    threads = 2 if len(src) > 1 << 17 else 1
+    threads = 2 if len(src) > THREADED_EDGES else 1
     span = highest - lowest + 1
     if span > 4 * len(src):  # Tables over the whole range would take more memory than the edges.
         return _renumber_sparse([src, dst], threads)
@@ -187,6 +208,6 @@ def _renumber_sparse(ends: list[Ids], threads: int) -> Ids:
     run_all(lambda end: hashed[end % threads].add_integers(ends[end]), (0, 1), threads)
     found = [each.integers() for each in hashed]
     node_ids, ranks = np.unique(np.concatenate(found), return_inverse=True)
-    tables = ranks, ranks[len(found[0]) :]
+    tables = ranks, ranks[len(found[0]) :]  # For each thread, the rank of each of its numbers.
     run_all(lambda end: numbering.replace(ends[end], 0, tables[end % threads]), (0, 1), threads)
     return node_ids

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.tables.csv_values import BLANK, RowReader, is_missing
+from ndload.tables.csv_layout import CSVLayout, CSVOptions, find_layout
 from ndload.text.chunks import Chunk, Path, read_chunks, rounding_problem, show
 from ndload.text.rows import is_number, numbered_lines, split
 from ndload.text.spill import collect
@@ -21,32 +22,13 @@ from ndload.text.spill import collect
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ndload.tables.csv_layout import CSVLayout
 
-
-class CSVOptions(NamedTuple):
-    """How to read a file. `CSVIter` documents these."""
-
-    dtype: np.dtype[Any] = np.dtype(np.float32)
-    columns: Sequence[int | str] | None = None
-    label_columns: Sequence[int | str] | None = ()  # None, here or above, means all others.
-    classes: Sequence[str] | None = None
-    delimiter: str | None = None
-    decimal: str = "."
-    header: bool | None = None
-    skip_rows: int = 0
-    fill_value: float | None = None
-    empty_rows: Literal["skip", "fill"] | None = None
-    memory_limit: int | None = None
-    exact: bool = False  # Whether it is an error if float32 changes the whole part of a number.
-
-
-def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[Any], NDArray[Any]]:
+def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[np.number], NDArray[np.number]]:
     """Return the data columns and the label columns of a file or folder, as two matrices."""
     _check(options)
     pool = Pool()
 
-    def parse(job: tuple[Chunk, CSVLayout]) -> tuple[float, Sequence[NDArray[Any]]]:
+    def parse(job: tuple[Chunk, CSVLayout]) -> tuple[float, Sequence[NDArray[np.number]]]:
         chunk, layout = job
         rows = _parse(chunk, layout, options, pool)
         return chunk.progress, (rows[:, : layout.num_data], rows[:, layout.num_data :])
@@ -76,8 +58,6 @@ def _check(options: CSVOptions) -> None:
 
 def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
     """Yield the chunks of data. Each file of a folder has its own header."""
-    from ndload.tables.csv_layout import find_layout
-
     first: tuple[str, CSVLayout] | None = None
     for file, chunks in itertools.groupby(read_chunks(path, quoted=True), lambda c: c.path):
         layout = None
@@ -94,7 +74,7 @@ def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
                 yield chunk, layout
 
 
-def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> NDArray[Any]:
+def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> NDArray[np.number]:
     # Blank lines must not multiply the width: every row has a delimiter or line end per column.
     most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)
     out = pool.empty((most, layout.num_data + layout.num_labels), options.dtype)

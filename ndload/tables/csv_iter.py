@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Never
+from typing import TYPE_CHECKING, Literal, Never
 
 import numpy as np
 
@@ -21,7 +21,8 @@ from ndload.engine.options import (
     from_round_batch,
     refuse_unknown,
 )
-from ndload.tables.csv_file import CSVOptions, read_csv
+from ndload.tables.csv_file import read_csv
+from ndload.tables.csv_layout import CSVOptions
 from ndload.tables.parsed import (
     ParsedIter,
     ParsedLoad,
@@ -56,7 +57,7 @@ class CSVIter(ParsedIter):
         decimal: The decimal mark, "." or ",".
         header: Whether a row names the columns. By default it is detected.
         skip_rows: The number of lines to skip at the top of each file.
-        fill_value: What stands in for a missing or unreadable value, which is otherwise an error.
+        fill_value: What stands in for a missing or unreadable number, which is otherwise an error.
         empty_rows: What becomes of a row such as `,,,`: "skip" drops it, and "fill" makes it a
             sample of fill values. By default it is dropped, but with `fill_value` it is an error.
         memory_limit: A result of more bytes than this goes to a mapped temporary file.
@@ -73,6 +74,20 @@ class CSVIter(ParsedIter):
         part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
         on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
+
+    Raises:
+        FormatError: A value cannot be read, or the layout is ambiguous. The message names the
+            line, and the keyword that settles it.
+
+    Example:
+        >>> import pathlib, ndload
+        >>> _ = pathlib.Path("birds.csv").write_text("bill,mass,kind\\n39.5,3750,a\\n46,5200,g\\n")
+        >>> birds = ndload.CSVIter(
+        ...     "birds.csv", batch_size=2, label_column="kind", classes=["a", "g"]
+        ... )
+        >>> x, y = next(birds)
+        >>> x.tolist(), y.tolist()
+        ([[39.5, 3750.0], [46.0, 5200.0]], [0.0, 1.0])
     """
 
     def __init__(
@@ -88,7 +103,7 @@ class CSVIter(ParsedIter):
         classes: Iterable[str] | None = None,
         dtype: DTypeLike | None = None,
         delimiter: str | None = None,
-        decimal: str = ".",
+        decimal: Literal[".", ","] = ".",
         header: bool | None = None,
         skip_rows: int = 0,
         fill_value: float | None = None,
@@ -150,7 +165,7 @@ def _parse(
     label_shape: tuple[int, ...] | None,
     data_csv: Path,
     label_csv: Path | None,
-) -> tuple[NDArray[Any], NDArray[Any]]:
+) -> tuple[NDArray[np.number], NDArray[np.number]]:
     if label_csv is None:
         data, label = read_csv(
             data_csv, options._replace(label_columns=options.label_columns or ())
@@ -186,8 +201,8 @@ def _class_names(classes: Iterable[str]) -> list[str]:
 
 
 def _shaped(
-    path: Path, rows: NDArray[Any], name: str, shape: tuple[int, ...] | None
-) -> NDArray[Any]:
+    path: Path, rows: NDArray[np.number], name: str, shape: tuple[int, ...] | None
+) -> NDArray[np.number]:
     if shape is None:
         return rows
     if math.prod(shape) != rows.shape[1]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -17,7 +17,22 @@ from ndload.text.rows import Row, choose_delimiter, first_lines, is_number, spli
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ndload.tables.csv_file import CSVOptions
+
+class CSVOptions(NamedTuple):
+    """How to read a file. `CSVIter` documents these."""
+
+    dtype: np.dtype[Any] = np.dtype(np.float32)
+    columns: Sequence[int | str] | None = None
+    label_columns: Sequence[int | str] | None = ()  # None, here or above, means all others.
+    classes: Sequence[str] | None = None
+    delimiter: str | None = None
+    decimal: Literal[".", ","] = "."
+    header: bool | None = None
+    skip_rows: int = 0
+    fill_value: float | None = None
+    empty_rows: Literal["skip", "fill"] | None = None
+    memory_limit: int | None = None
+    exact: bool = False  # Whether it is an error if float32 changes the whole part of a number.
 
 
 class CSVLayout(NamedTuple):
@@ -34,11 +49,13 @@ class CSVLayout(NamedTuple):
 
     def matches(self, other: CSVLayout) -> bool:
         """Whether both take as many columns, with the same names if both have names."""
-        ours, theirs = (
-            [each.names[c].casefold() for c in each.places.argsort() if each.places[c] >= 0]
-            for each in (self, other)
-        )
-        return len(ours) == len(theirs) and (ours == theirs or not (any(ours) and any(theirs)))
+        ours, theirs = self._taken_names(), other._taken_names()
+        if any(ours) and any(theirs):
+            return ours == theirs
+        return len(ours) == len(theirs)
+
+    def _taken_names(self) -> list[str]:
+        return [self.names[c].casefold() for c in self.places.argsort() if self.places[c] >= 0]
 
 
 def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
@@ -60,21 +77,22 @@ def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
 
     # A trailing delimiter adds no column, and nor does the row index that data frames write.
     places = np.full(width, SKIP, np.int64)
-    trailing = width > 1 and not names[-1] and not any(row.fields[-1] for row in body)
-    if trailing:
-        places[-1] = BLANK
-    indexed = header is not None and not names[0] and any(names)
+    plain = list(range(width))
+    if width > 1 and not names[-1] and not any(row.fields[-1] for row in body):
+        places[plain.pop()] = BLANK
+    if any(names) and not names[0]:
+        plain.pop(0)
     data = _positions(chunk.path, options.columns or (), names)
     labels = _positions(chunk.path, options.label_columns or (), names)
     taken = {*data, *labels}
     if len(taken) < len(data) + len(labels):
         raise FormatError(f"{chunk.path}: one of the {width} columns is chosen more than once")
-    others = [column for column in range(indexed, width - trailing) if column not in taken]
+    others = [column for column in plain if column not in taken]
     if options.columns is None:
         data = others
     elif options.label_columns is None:
         labels = others
-    if not (data if options.columns is None else data + labels):
+    if not data and (options.columns is None or not labels):
         raise FormatError(f"{chunk.path}: none of the {width} columns is left for the data")
     places[data + labels] = np.arange(len(data) + len(labels))
 

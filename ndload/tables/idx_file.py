@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +21,7 @@ MAX_DIMENSIONS = 30
 PIECE_BYTES = 1 << 20
 
 
-def read_idx(path: Path, *, memory_limit: int | None = None) -> NDArray[Any]:
+def read_idx(path: Path, *, memory_limit: int | None = None) -> NDArray[np.number]:
     """Return the array in an IDX file, plain or gzip, in the machine's byte order."""
     with open_binary(path) as file:
         magic = file.read(4)
@@ -43,7 +43,7 @@ def read_idx(path: Path, *, memory_limit: int | None = None) -> NDArray[Any]:
         needs = f"{path}: {dtype.name} data of shape {shape} needs {nbytes} bytes after the header"
 
         # In pieces, so that a damaged header cannot claim memory that the file does not fill.
-        def pieces() -> Iterator[tuple[float, Sequence[NDArray[Any]]]]:
+        def pieces() -> Iterator[tuple[float, Sequence[NDArray[np.number]]]]:
             for done in range(0, nbytes or 1, PIECE_BYTES):
                 size = min(PIECE_BYTES, nbytes - done)
                 piece = file.read(size)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
     from scipy.sparse import csr_array
 
-    Piece = tuple[float, Sequence[NDArray[Any]]]
+    Piece = tuple[float, Sequence[NDArray[np.number]]]
 
 MAX_WIDTH = 2**62
 
@@ -34,7 +33,7 @@ def read_libsvm(
     drop_weights: bool = False,
     dtype: DTypeLike | None = None,
     memory_limit: int | None = None,
-) -> tuple[csr_array[Any], NDArray[Any]]:
+) -> tuple[csr_array[np.floating], NDArray[np.floating]]:
     """Return the rows of a file or folder as a csr array with sorted indices, and their labels.
 
     Without `width`, the array is as wide as the largest index needs. Without `dtype`, it is
@@ -46,7 +45,7 @@ def read_libsvm(
     dtype = np.dtype(np.float32 if dtype is None else dtype)
     if dtype not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {dtype}")
-    if width is not None and not 0 < operator.index(width) <= MAX_WIDTH:
+    if width is not None and not 0 < width <= MAX_WIDTH:
         raise ValueError(f"the number of columns must be from 1 to 2**62, not {width}")
     lowest = 0 if zero_based else 1
     highest = lowest + (width or MAX_WIDTH) - 1
@@ -54,8 +53,10 @@ def read_libsvm(
     widths = [width or 1]
 
     def parse(chunk: Chunk) -> Piece:
-        labels, ends = (pool.empty((chunk.num_lines,), each) for each in (dtype, np.int64))
-        indices, values = (pool.empty((len(chunk.text) // 4,), each) for each in (np.int64, dtype))
+        labels = pool.empty((chunk.num_lines,), dtype)
+        ends = pool.empty((chunk.num_lines,), np.int64)
+        most = len(chunk.text) // 4  # An entry takes at least four bytes, as " 1:1" does.
+        indices, values = pool.empty((most,), np.int64), pool.empty((most,), dtype)
         rows, count, fault = parse_libsvm(
             chunk.text, lowest, highest, drop_weights, exact, labels, ends, indices, values
         )
@@ -66,11 +67,11 @@ def read_libsvm(
         return chunk.progress, (labels[:rows], ends[:rows], indices[:count], values[:count])
 
     def pieces() -> Iterator[Piece]:
-        entries, first = 0, True
+        # A csr array's indptr starts with a 0, and goes on with where each row ends.
+        entries, start = 0, [0]
         for progress, (labels, ends, indices, values) in map_in_threads(parse, read_chunks(path)):
-            ends += entries
-            yield progress, (labels, np.append(0, ends) if first else ends, indices, values)
-            entries, first = entries + len(values), False
+            yield progress, (labels, np.insert(ends + entries, 0, start), indices, values)
+            entries, start = entries + len(values), []
 
     arrays = collect(pieces(), memory_limit)
     if not arrays or not len(arrays[0]):
@@ -80,7 +81,7 @@ def read_libsvm(
 
 
 def _explain(
-    chunk: Chunk, fault: str, offset: int, lowest: int, highest: int, dtype: np.dtype[Any]
+    chunk: Chunk, fault: str, offset: int, lowest: int, highest: int, dtype: DTypeLike
 ) -> FormatError:
     items = re.split(rb"[#\r\n]", chunk.text[offset:], maxsplit=1)[0].split() or [b""]
     item = show(items[0])

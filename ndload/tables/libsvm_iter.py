@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Never
 
 import numpy as np
 
@@ -29,9 +29,10 @@ from ndload.tables.parsed import (
 from ndload.text.chunks import Path
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
+    from numpy.typing import DTypeLike, NDArray
+    from scipy.sparse import csr_array
 
-Reader = Callable[[Path], tuple[Any, Any]]
+    Reader = Callable[[Path], tuple[csr_array[np.floating], NDArray[np.floating]]]
 
 
 class LibSVMIter(ParsedIter):
@@ -61,6 +62,17 @@ class LibSVMIter(ParsedIter):
         part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
         on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
+
+    Raises:
+        FormatError: A line is not of the form `label index:value ...`, or an index is repeated or
+            out of range.
+
+    Example:
+        >>> import pathlib, ndload
+        >>> _ = pathlib.Path("rows.libsvm").write_text("+1 1:0.5 3:2\\n-1 2:1\\n")
+        >>> x, y = next(ndload.LibSVMIter("rows.libsvm", batch_size=2, zero_based=False))
+        >>> x.toarray().tolist(), y.tolist()
+        ([[0.5, 0.0, 2.0], [0.0, 1.0, 0.0]], [1.0, -1.0])
     """
 
     def __init__(
@@ -93,10 +105,8 @@ class LibSVMIter(ParsedIter):
         options = check_options(
             shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
-        data_width, label_width = (
-            _width("data_shape", data_shape),
-            _width("label_shape", label_shape),
-        )
+        data_width = _width("data_shape", data_shape)
+        label_width = _width("label_shape", label_shape)
         if not isinstance(zero_based, bool | np.bool_):
             raise TypeError(f"zero_based must be True or False, not {zero_based!r}")
 
@@ -125,16 +135,17 @@ class LibSVMIter(ParsedIter):
 
 def _parse(
     read_data: Reader, read_label: Reader, data_libsvm: Path, label_libsvm: Path | None
-) -> tuple[Any, Any]:
-    data, label = read_data(data_libsvm)
-    if label_libsvm is not None:
-        label, leading = read_label(label_libsvm)
-        if not label.nnz and leading.any():
-            raise ValueError(
-                f"{label_libsvm} has no index:value entries. In a label file, those are the "
-                "labels, and the number that starts a line is ignored."
-            )
-        check_paired(data_libsvm, data, label_libsvm, label)
+) -> tuple[csr_array[np.floating], csr_array[np.floating] | NDArray[np.floating]]:
+    data, leading = read_data(data_libsvm)
+    if label_libsvm is None:
+        return data, leading
+    label, leading = read_label(label_libsvm)
+    if not label.nnz and leading.any():
+        raise ValueError(
+            f"{label_libsvm} has no index:value entries. In a label file, those are the "
+            "labels, and the number that starts a line is ignored."
+        )
+    check_paired(data_libsvm, data, label_libsvm, label)
     return data, label
 
 

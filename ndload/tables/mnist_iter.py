@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Never
 
 import numpy as np
 
@@ -55,6 +55,18 @@ class MNISTIter(ParsedIter):
         part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
         on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
+
+    Raises:
+        FormatError: A file is not IDX or is cut short, or the two differ in length.
+
+    Example:
+        >>> import pathlib, struct, ndload
+        >>> images = struct.pack(">4I", 2051, 3, 28, 28) + bytes(3 * 28 * 28)
+        >>> _ = pathlib.Path("images").write_bytes(images)
+        >>> _ = pathlib.Path("labels").write_bytes(struct.pack(">2I3B", 2049, 3, 7, 2, 1))
+        >>> x, y = next(ndload.MNISTIter("images", "labels", batch_size=2, shuffle=False))
+        >>> x.shape, y.tolist()
+        ((2, 1, 28, 28), [7.0, 2.0])
     """
 
     def __init__(
@@ -111,8 +123,8 @@ def _find(path: Path) -> Path:
 
 
 def _parse(
-    flat: bool, dtype: np.dtype[Any], memory_limit: int | None, image: Path, label: Path
-) -> tuple[NDArray[Any], NDArray[Any]]:
+    flat: bool, dtype: np.dtype[np.generic], memory_limit: int | None, image: Path, label: Path
+) -> tuple[NDArray[np.generic], NDArray[np.generic]]:
     images, labels = (read_idx(path, memory_limit=memory_limit) for path in (image, label))
     if images.ndim != 3 or images.dtype != np.uint8:
         raise FormatError(

@@ -1,14 +1,14 @@
 """Reads text files, plain or gzip, in chunks of whole lines that threads can parse."""
 
 import codecs
+import gzip
 import itertools
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedIOBase
 from typing import NamedTuple
-
-import numpy as np
 
 from ndload._base.remote import is_url
 from ndload._core.base.errors import FormatError
@@ -47,7 +47,7 @@ class Chunk(NamedTuple):
     def lines(self) -> Iterator[bytes]:
         """The lines with their ends, split only as they are needed."""
         start = 0
-        while start < len(self.text):
+        while start < len(self.text):  # About 1 KB at a time, since most callers want only a few.
             stop = self.text.find(b"\n", start + 1024) + 1 or len(self.text)
             yield from self.text[start:stop].splitlines(keepends=True)
             start = stop
@@ -74,9 +74,6 @@ def open_binary(path: Path) -> Iterator[BufferedIOBase]:
         if not file.peek(2).startswith(b"\x1f\x8b"):
             yield file
             return
-        import gzip
-        import zlib
-
         try:
             with gzip.GzipFile(fileobj=file) as unpacked:
                 yield unpacked
@@ -114,24 +111,26 @@ def read_chunks(path: Path, *, quoted: bool = False) -> Iterator[Chunk]:
     done, total = 0, sum(sizes)
     for each, size in zip(paths, sizes, strict=True):
         with open_binary(each) as file:
-            for text, line, count in _whole_lines(file, each, size, quoted):
+            for text, line, count in _whole_lines(file, each, quoted):
                 # A pipe has no size. Taking it to be half read makes a reader's arrays double.
                 progress = (done + os.lseek(file.fileno(), 0, os.SEEK_CUR)) / total if size else 0.5
                 yield Chunk(each, text, line, count, progress)
         done += size
 
 
-def _whole_lines(
-    file: BufferedIOBase, path: str, size: int, quoted: bool
-) -> Iterator[tuple[bytes, int, int]]:
+def _whole_lines(file: BufferedIOBase, path: str, quoted: bool) -> Iterator[tuple[bytes, int, int]]:
     """Yield runs of lines, each with the number of its first line and how many it has."""
-    # Memory that is asked for and not needed would come fresh from the system each time.
-    wanted = min(CHUNK_BYTES, size + 1024) if size else CHUNK_BYTES
-    text = file.read(wanted)
-    line, at_end, text = 1, len(text) < wanted, text.removeprefix(codecs.BOM_UTF8)
-    buffer = np.empty(0, np.uint8)  # Reused, since fresh pages cost more than reading into them.
-    while text:
-        if at_end and not text.endswith(b"\n"):
+    line, rest, at_end = 1, b"", False
+    while not at_end:
+        # Doubling keeps the time linear in the length of a line.
+        wanted = max(CHUNK_BYTES, min(len(rest), MAX_LINE_BYTES - len(rest)))
+        fresh = file.read(wanted)
+        at_end = len(fresh) < wanted
+        # Reading on to a line end usually spares the copy that cutting at one would make.
+        text = b"".join((rest, fresh, b"" if at_end else file.readline(CHUNK_BYTES // 8)))
+        if line == 1:
+            text = text.removeprefix(codecs.BOM_UTF8)
+        if at_end and text and not text.endswith(b"\n"):
             text += b"\n"
         if (nul := text.find(b"\0")) >= 0:
             raise FormatError(
@@ -151,13 +150,3 @@ def _whole_lines(
             raise FormatError(
                 f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES} bytes{cause}"
             )
-        if at_end:
-            return
-        # Doubling keeps the time linear in the length of a line.
-        wanted = max(CHUNK_BYTES, min(len(rest), MAX_LINE_BYTES - len(rest)))
-        if len(buffer) != wanted:
-            buffer = np.empty(wanted, np.uint8)
-        fresh = buffer.data[: file.readinto(buffer.data)]
-        at_end = len(fresh) < wanted
-        # Reading on to a line end usually spares the copy that cutting at one would make.
-        text = b"".join((rest, fresh, b"" if at_end else file.readline(CHUNK_BYTES // 8)))

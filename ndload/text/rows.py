@@ -81,11 +81,12 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
             raise ValueError(f"delimiter must be one ASCII character, not {delimiter!r}")
         return delimiter
-    scores: dict[str, tuple[float, int]] = {}
     text = "".join(line for _, line in lines)
     candidates = [each for each in DELIMITERS + BLANKS if each in text]
     if len(candidates) == 1 and all(candidates[0] in line.strip() for _, line in lines):
         return candidates[0]
+    # The best has the largest share of numbers, and then the most rows of one width.
+    scores: dict[str, tuple[float, int]] = {}
     for candidate in candidates:
         try:
             every = list(split("", lines, candidate))
@@ -94,7 +95,9 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
         rows = [row for row in every if len(row.fields) > 1]
         if not rows or 2 * len(rows) < len(every):
             continue
-        last = [row.fields for row in rows[-min(8, (len(every) + 1) // 2) :]]  # Not the header.
+        # The last rows are surely not headings, and a few of their fields are evidence enough.
+        num_last = min(8, (len(every) + 1) // 2)
+        last = [row.fields for row in rows[-num_last:]]
         # Spaces also occur within fields, so they beat another delimiter only between numbers.
         if candidate == BLANKS and scores and not all(map(is_number, last[-1][:2])):
             continue

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -44,8 +45,6 @@ def collect(
             spills = memory_limit is not None and nbytes > memory_limit * progress
             for output, array in zip(outputs, arrays, strict=True):
                 if spills and output.file is None:
-                    import tempfile
-
                     output.move_to(files.enter_context(tempfile.TemporaryFile(prefix="ndload-")))
                 output.append(array, progress)
         return [output.finish() for output in outputs]
@@ -75,7 +74,8 @@ class _Output:
                 raise
         else:
             if stop > len(self.array):
-                # Growing copies, but spare rows are free: their pages are never touched.
+                # Growing copies, but spare rows are free: their pages are never touched. So ask
+                # for a quarter more than is predicted, up to a factor that bounds a bad prediction.
                 rows = math.ceil(stop * min(1.25 / progress, 4096))
                 larger = np.empty((max(rows, stop), *piece.shape[1:]), piece.dtype)
                 larger[: self.size] = self.array[: self.size]

@@ -4,17 +4,17 @@ from contextlib import suppress
 
 import numpy as np
 
-from ndload.tables import csv_file as csv
-from ndload.tables.csv_layout import find_layout
+from ndload.tables.csv_file import read_csv
+from ndload.tables.csv_layout import CSVOptions, find_layout
 from ndload.text.chunks import read_chunks
 from ndload.text.rows import numbered_lines, split
 
 WORDS = [b",", b";", b"\t", b" ", b'"', b"\r", b"\n", b"#", b"NA", b"e-", b".", b"9" * 19]
 OPTIONS = [
-    csv.CSVOptions(columns=[-1], exact=True),
-    csv.CSVOptions(np.dtype("int32"), fill_value=0),
-    csv.CSVOptions(np.dtype("float64"), columns=[-1], label_columns=[0], classes=["a", "1"]),
-    csv.CSVOptions(columns=[-1], label_columns=[0], classes=["a", "1"], fill_value=7, exact=True),
+    CSVOptions(columns=[-1], exact=True),
+    CSVOptions(np.dtype("int32"), fill_value=0),
+    CSVOptions(np.dtype("float64"), columns=[-1], label_columns=[0], classes=["a", "1"]),
+    CSVOptions(columns=[-1], label_columns=[0], classes=["a", "1"], fill_value=7, exact=True),
 ]
 
 
@@ -29,7 +29,7 @@ def seeds():
 
 def run(data, path):
     options = OPTIONS[len(data) % len(OPTIONS)]._replace(empty_rows="skip")
-    values, _ = csv.read_csv(path, options)
+    values, _ = read_csv(path, options)
     [chunk] = read_chunks(path, quoted=True)
     layout = find_layout(chunk, options)
     rows = list(split("", numbered_lines(chunk.from_line(layout.first_line)), layout.delimiter))

@@ -19,7 +19,7 @@ cdef inline text_t _read_field(text_t p, unsigned char delimiter, Field *field) 
     cdef text_t q = p + 1
     if p[0] == c'"':
         while not ends_line(q[0]) and (q[0] != c'"' or q[1] == c'"'):
-            q += 1 + (q[0] == c'"')
+            q += 2 if q[0] == c'"' else 1
         if q[0] == c'"' and (ends_line(q[1]) or is_blank(q[1]) or q[1] == delimiter):
             field[0] = Field(p + 1, q)
             return _next_field(q + 1, delimiter)
@@ -98,7 +98,8 @@ def parse_edges(bytes text not None, unsigned char delimiter, bint comments, Py_
                         good = _store(field, start, words, src if column == source else dst, count)
                         if not good:
                             break
-                count += good
+                if good:
+                    count += 1
             p = line_end(p) + 1
     return count, None if good else (field.start - start, field.stop - start)
 

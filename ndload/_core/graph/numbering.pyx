@@ -14,7 +14,8 @@ import numpy as np
 
 cdef enum:
     BLOCK = 64  # Ids whose cache misses are overlapped.
-    AHEAD = 32
+    AHEAD = 32  # How many ids ahead to prefetch, so that the memory has answered in time.
+    HEAD = 16  # The bytes of a record before its word: two int64.
     CACHED = 1 << 14  # A table of up to this many slots is in the cache.
 
 
@@ -49,6 +50,7 @@ cdef struct Slot:
 
 cdef inline uint64_t _word_key(const uint8_t *word, int64_t size, int64_t readable,
                                uint64_t seed) noexcept nogil:
+    """A word of up to 7 bytes, with its length in the top byte, or else a hash with the top bit."""
     cdef uint64_t key = 0, part
     cdef int64_t i
     if size < 8:
@@ -78,7 +80,11 @@ cdef inline bint _same(const uint8_t *a, const uint8_t *b, int64_t size) noexcep
 
 @cython.final
 cdef class Numbering:
-    """Numbers ids in order of first appearance. It holds integers or words, for one thread."""
+    """Numbers ids in order of first appearance. It holds integers or words, for one thread.
+
+    It is a hash table with open addressing and linear probing. A hash is mapped to a slot by
+    Lemire's multiply-shift reduction, which needs no division.
+    """
 
     cdef int64_t[:, ::1] table  # Slots, at most half of them in use.
     cdef uint8_t[::1] records  # For each word: its number, its length, its bytes.
@@ -120,6 +126,7 @@ cdef class Numbering:
             while first < 2 * spans.shape[1]:
                 count = min(BLOCK, 2 * spans.shape[1] - first)
                 self.make_room(BLOCK)
+                # Three passes: fetch the slots, fetch the long words' records, then look up.
                 for i in range(count):
                     span = block[i] = spans[i & 1, (first + i) >> 1]
                     offset, length = span >> 32, span & 0xFFFFFFFFLL
@@ -134,7 +141,7 @@ cdef class Numbering:
                         slot = homes[i] = self.find(homes[i], keys[i])
                         record = &self.records[0] + slot.entry - 1
                         prefetch(record)
-                        prefetch(record + 15 + (block[i] & 0xFFFFFFFFLL))
+                        prefetch(record + HEAD - 1 + (block[i] & 0xFFFFFFFFLL))
                 for i in range(count):
                     spans[i & 1, (first + i) >> 1] = self.add_word(
                         homes[i], keys[i], start + (block[i] >> 32), block[i] & 0xFFFFFFFFLL
@@ -158,9 +165,9 @@ cdef class Numbering:
         cdef int64_t offset = 0
         result = []
         while offset < self.used:
-            memcpy(head, &self.records[offset], 16)
-            result.append((<char *>&self.records[0] + offset + 16)[:head[1]].decode("utf-8"))
-            offset += 16 + head[1]
+            memcpy(head, &self.records[offset], HEAD)
+            result.append((<char *>&self.records[0] + offset + HEAD)[:head[1]].decode("utf-8"))
+            offset += HEAD + head[1]
         return result
 
     cdef inline Slot *home(self, uint64_t key) noexcept nogil:
@@ -183,17 +190,17 @@ cdef class Numbering:
         while slot.entry:
             if length < 8:
                 return slot.entry - 1
-            memcpy(head, &self.records[slot.entry - 1], 16)
-            if head[1] == length and _same(&self.records[slot.entry + 15], word, length):
+            memcpy(head, &self.records[slot.entry - 1], HEAD)
+            if head[1] == length and _same(&self.records[slot.entry - 1 + HEAD], word, length):
                 return head[0]
             slot = self.find(self.after(slot), key)
-        if self.used + 16 + length > self.records.shape[0]:
-            self.grow_records(2 * (self.used + 16 + length))
+        if self.used + HEAD + length > self.records.shape[0]:
+            self.grow_records(2 * (self.used + HEAD + length))
         slot[0] = Slot(key, 1 + (self.count if length < 8 else self.used))
         head[0], head[1] = self.count, length
-        memcpy(&self.records[self.used], head, 16)
-        memcpy(&self.records[self.used] + 16, word, length)
-        self.used += 16 + length
+        memcpy(&self.records[self.used], head, HEAD)
+        memcpy(&self.records[self.used] + HEAD, word, length)
+        self.used += HEAD + length
         self.count += 1
         return head[0]
 

@@ -16,6 +16,11 @@ cdef enum:
     _SKIP = -1
     _BLANK = -2
 
+cdef enum:  # The columns of RowReader.classes.
+    OFFSET
+    SIZE
+    NUMBER
+
 SKIP = _SKIP  # The column is not wanted.
 BLANK = _BLANK  # The column is not wanted, and must be empty: it follows a trailing delimiter.
 
@@ -160,15 +165,19 @@ cdef class RowReader:
         return hides
 
     cdef int64_t find_class(self, Field field) noexcept nogil:
+        """Return the number of a class, by binary search, or -1."""
         cdef Py_ssize_t low = 0, high = self.classes.shape[0], middle, order
+        cdef Field name
         while low < high:
-            middle = (low + high) >> 1
-            order = _compare(
-                field, Field(&self.names[0] + self.classes[middle, 0], self.classes[middle, 1])
-            )
+            middle = (low + high) // 2
+            name = Field(&self.names[0] + self.classes[middle, OFFSET], self.classes[middle, SIZE])
+            order = _compare(field, name)
             if order == 0:
-                return self.classes[middle, 2]
-            low, high = (low, middle) if order < 0 else (middle + 1, high)
+                return self.classes[middle, NUMBER]
+            if order < 0:
+                high = middle
+            else:
+                low = middle + 1
         return -1
 
 
@@ -192,7 +201,7 @@ cdef bint _store(RowReader reader, Field field, int64_t place, number_t filler,
             out[0] = filler
         return not (reader.exact and lost_digits(start, stop, <double>out[0]))
     elif after_word(start, stop, "true") == stop or after_word(start, stop, "false") == stop:
-        out[0] = field.size == 4
+        out[0] = 1 if field.size == 4 else 0  # "true" has four letters.
         return True
 
     cdef bint missing = _is_missing(field)
@@ -214,6 +223,7 @@ def is_missing(str field not None):
 
 
 cdef bint _is_missing(Field field) noexcept nogil:
+    # The marks follow each other, each ended by a NUL, and an empty one ends them.
     cdef const char *mark = "na\0n/a\0#n/a\0null\0none\0?\0-\0"
     cdef text_t stop = field.start + field.size
     while mark[0]:
@@ -237,6 +247,7 @@ cdef bint _is_other_number(text_t p, text_t stop) noexcept nogil:
 
 
 cdef inline Py_ssize_t _compare(Field a, Field b) noexcept nogil:
+    """Order by length, and then by bytes."""
     return a.size - b.size if a.size != b.size else memcmp(a.start, b.start, a.size)
 
 

@@ -40,6 +40,9 @@ cdef inline text_t read_digits(text_t p, text_t end, uint64_t *value) noexcept n
     """Append a run of digits, which may be empty, to `value`. It wraps after 19 digits."""
     cdef uint64_t word, others, count
     # Eight bytes at a time (little-endian): a loop over digits mispredicts at each number's end.
+    # This is SWAR parsing, as Lemire describes it. The xor turns digits into 0 to 9, and adding
+    # 0x76 sets the top bit of every other byte. Three multiplications then join neighbouring
+    # digits into pairs, fours and all eight.
     while end - p >= 8:
         memcpy(&word, p, 8)
         word ^= 0x3030303030303030ULL
@@ -75,7 +78,7 @@ cdef inline text_t read_integer(text_t p, text_t end, int64_t *out) noexcept nog
             first += 1
         if p - first > 19 or value > <uint64_t>INT64_MAX + negative:
             return NULL
-    out[0] = <int64_t>((value ^ (0 - negative)) + negative)
+    out[0] = <int64_t>(0 - value if negative else value)
     return p
 
 
@@ -90,10 +93,14 @@ cdef inline text_t read_natural(text_t p, text_t end, int64_t *out) noexcept nog
 
 
 cdef inline bint scale(uint64_t digits, int64_t power, double *out) noexcept nogil:
-    """Round digits * 10**power, which is not 0. Fail, once in hundreds, if that is a close call."""
+    """Round digits * 10**power, which is not 0. Fail, once in hundreds, if that is a close call.
+
+    This is the first step of the Eisel-Lemire algorithm: one multiplication by a tabled power.
+    """
     cdef double rough = <double>digits
     cdef uint64_t bits
     memcpy(&bits, &rough, 8)
+    # 1086 is a double's exponent bias, 1023, plus 63.
     cdef int64_t shift = 1086 - <int64_t>(bits >> 52)  # Moves the first bit to the top.
     # The exact product is in [product, product + 2), so it rounds as both ends do if they agree.
     cdef int64_t product = multiply_high(digits << shift, FACTORS[MAX_POWER + power])
@@ -146,6 +153,8 @@ cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
             # float unless it is that close to the midpoint of two, or is not a normal float.
             value = <double>digits * POWERS[MAX_POWER + power]
             memcpy(&bits, &value, 8)
+            # A float drops a double's last 29 bits, so 2**28 in those is a midpoint; and a
+            # double's biased exponents from 897 to 1149 are those of normal floats.
             sure = (bits - 0x0FFFFFF8) & 0x1FFFFFFF > 16
             sure &= (<uint64_t>((bits >> 52) - 897) < 253) | (digits == 0)
     elif sure and digits:

@@ -26,7 +26,7 @@ _fill_factors()
 cdef text_t after_word(text_t p, text_t end, const char *word) noexcept nogil:
     """Read a word that is given in lower case, in any case."""
     while word[0]:
-        if p == end or p[0] | 32 != word[0]:
+        if p == end or p[0] | 32 != word[0]:  # Bit 5 makes an ASCII letter lower case.
             return NULL
         p += 1
         word += 1
@@ -42,7 +42,8 @@ cdef text_t read_slowly(text_t p, text_t end, unsigned char point, bint single,
     cdef int64_t power = 0, exponent = 0
     cdef bint fraction = False, found = False, dropped = False
     cdef double sign = -1 if p[0] == c"-" else 1
-    p += p[0] == c"-" or p[0] == c"+"
+    if p[0] == c"-" or p[0] == c"+":
+        p += 1
     if after_word(p, end, "nan"):
         out[0] = NAN
         return p + 3
@@ -55,7 +56,8 @@ cdef text_t read_slowly(text_t p, text_t end, unsigned char point, bint single,
             fraction = True
         else:
             found = True
-            power -= fraction
+            if fraction:
+                power -= 1
             if kept == MAX_DIGITS:
                 power += 1
                 dropped |= p[0] != c"0"
