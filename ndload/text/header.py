@@ -53,7 +53,7 @@ def find_head(rows: list[Row], header: bool | None, content: Content) -> Head:
     is_header = header or _is_header(first, below, content)
     if is_header:
         return Head(first, below)
-    if start and any(rows[start - 1].fields[1:]) and not content.has_values(first.fields[:2]):
+    if start and any(rows[start - 1].fields[1:]) and not all(map(is_number, first.fields[:2])):
         return Head(None, rows[start - 1 :], in_doubt=True)  # Words above words, only more.
     return Head(None, rows[start:], in_doubt=is_header is None)
 

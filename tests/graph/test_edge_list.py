@@ -358,3 +358,8 @@ def test_matrix_market_as_scipy_reads_it(tmp_path, symmetry):
 def test_matrix_market_must_match_its_size_line(read, rest, message):
     with pytest.raises(FormatError, match=message):
         read("%%MatrixMarket matrix coordinate pattern general\n" + rest)
+
+
+def test_a_wider_first_edge_above_words_and_numbers_is_not_dropped(read):
+    with pytest.raises(FormatError, match=r"line 1: .*header=False"):
+        read("ann,bob,friend\ncy,7\nbob,cy\n")
