@@ -363,3 +363,10 @@ def test_matrix_market_must_match_its_size_line(read, rest, message):
 def test_a_wider_first_edge_above_words_and_numbers_is_not_dropped(read):
     with pytest.raises(FormatError, match=r"line 1: .*header=False"):
         read("ann,bob,friend\ncy,7\nbob,cy\n")
+
+
+@pytest.mark.parametrize("gap", ["", "NA"])
+def test_a_first_edge_without_a_weight_is_no_header(read, gap):
+    content = f"ann,bob,{gap}\ncy,dee,{gap}\ndee,bob,2\n"
+    assert read(content) == [("ann", "bob"), ("cy", "dee"), ("dee", "bob")]
+    assert read(f"ann,bob,NA\ncy,bob,7\ndee,cy,{gap}\n")[0] == ("ann", "bob")
