@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-import numpy as np
-
 from ndload._base.mapped import by_path
 from ndload._core.base.pool import Pool
 from ndload._core.graph.neighbors import NeighborSampler
 from ndload.graph import storage
 from ndload.graph.edges import Edges, snapshot
+from ndload.graph.hop_rules import HopRules, check_latest
 from ndload.graph.names import naming
-from ndload.graph.settings import Settings, check_latest
 from ndload.graph.times import as_times, common_clock, last_visible
 from ndload.graph.workspaces import Workspaces
 
@@ -22,11 +20,10 @@ if TYPE_CHECKING:
 
     from numpy.typing import ArrayLike, NDArray
 
-    from ndload.graph.names import Relation as Relation
+    from ndload.graph.checks import Ids
+    from ndload.graph.hop_rules import Strategy
+    from ndload.graph.names import Relation
 
-    Ids = NDArray[np.int64]
-
-PLAIN = ("", "", "")
 # A graph outlives its loops, so it keeps only enough spare memory for a few large samples.
 MAX_IDLE_BYTES = 1 << 28
 
@@ -94,28 +91,28 @@ class BaseGraph:
             raise ValueError("the graph has times, so each seed needs one too: pass times")
         return last_visible(times, self._clock, count, before=before)
 
-    def _settings(
-        self, fanouts: Any, replace: bool, disjoint: bool, strategy: str = "uniform"
-    ) -> Settings:
+    def _hop_rules(
+        self, fanouts: object, replace: bool, disjoint: bool, strategy: Strategy = "uniform"
+    ) -> HopRules:
         hops, table = self._fanout_table(fanouts)
         timed, last = self._clock is not None, strategy != "uniform"
         if last:
             check_latest(strategy, timed, replace)
-        return Settings(hops, table, replace, disjoint or timed, last)
+        return HopRules(hops, table, replace, disjoint or timed, last)
 
     def _sample(
         self,
         seeds: Sequence[tuple[int, Ids]],
-        settings: Settings,
+        rules: HopRules,
         seed: int,
         times: Ids | None,
         hidden: Sequence[HiddenEdges] = (),
     ) -> Any:
         """Sample from checked arguments, in which types and relations go by number."""
-        return self._subgraph(self._samplers.run(seeds, settings, seed, times, hidden))
+        return self._subgraph(self._samplers.run(seeds, rules, seed, times, hidden))
 
-    def _fanout_table(self, fanouts: Any) -> tuple[int, list[int]]:
-        """Return the number of hops, and the fanouts as `Settings` holds them."""
+    def _fanout_table(self, fanouts: object) -> tuple[int, list[int]]:
+        """Return the number of hops, and the fanouts as `HopRules` holds them."""
         raise NotImplementedError
 
     def _subgraph(self, found: tuple[list[Any], ...]) -> Any:

@@ -24,7 +24,7 @@ from ndload.text.spill import collect
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Ids = NDArray[np.int64]
+    from ndload.graph.checks import Ids
 
 MAX_COLUMNS = 10**6
 THREADED_EDGES = 1 << 17  # From here on, a thread for each end gains more than it costs.

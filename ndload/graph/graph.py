@@ -13,10 +13,11 @@ from ndload._base.lazy import lazy
 from ndload._core.graph.induced import EdgeInducer
 from ndload._core.graph.walks import walk
 from ndload.files.sparse import csr_structure
-from ndload.graph.base import PLAIN, BaseGraph
+from ndload.graph.base import BaseGraph
 from ndload.graph.checks import as_ids, as_nodes, as_seed
 from ndload.graph.edges import Edges, count_nodes, read_only, snapshot
-from ndload.graph.settings import as_fanouts
+from ndload.graph.hop_rules import as_fanouts
+from ndload.graph.names import PLAIN, UNTYPED
 from ndload.graph.subgraph import Subgraph
 from ndload.graph.workspaces import Workspaces
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
 
     from ndload.graph.checks import Ids, Rng, StoredIds
-    from ndload.graph.settings import Strategy
+    from ndload.graph.hop_rules import Strategy
 
 MAX_WALK_LENGTH = (1 << 31) - 1
 
@@ -73,8 +74,8 @@ class Graph(BaseGraph):
     ) -> None:
         edges = Edges(indptr, indices, edge_ids, weights, edge_times)
         edges.detach()
-        times = {} if node_times is None else {"": node_times}
-        self._build({"": len(edges.indptr) - 1}, {PLAIN: edges}, times)
+        times = {} if node_times is None else {UNTYPED: node_times}
+        self._build({UNTYPED: len(edges.indptr) - 1}, {PLAIN: edges}, times)
 
     @classmethod
     def from_edges(
@@ -123,7 +124,9 @@ class Graph(BaseGraph):
         size = count_nodes((sources, targets), num_nodes, node_times)
         edges = Edges.from_lists(sources, targets, (size, size), weights, edge_times, undirected)
         graph = cls.__new__(cls)
-        graph._build({"": size}, {PLAIN: edges}, {} if node_times is None else {"": node_times})
+        graph._build(
+            {UNTYPED: size}, {PLAIN: edges}, {} if node_times is None else {UNTYPED: node_times}
+        )
         return graph
 
     @classmethod
@@ -179,7 +182,7 @@ class Graph(BaseGraph):
     @property
     def num_nodes(self) -> int:
         """The number of nodes. Their ids run from 0."""
-        return self._sizes[""]
+        return self._sizes[UNTYPED]
 
     @property
     def num_edges(self) -> int:
@@ -214,7 +217,7 @@ class Graph(BaseGraph):
     @property
     def node_times(self) -> NDArray[Any] | None:
         """The time of each node, if the nodes have times."""
-        return read_only(self._node_times.get(""))
+        return read_only(self._node_times.get(UNTYPED))
 
     def sample_neighbors(
         self,
@@ -256,10 +259,10 @@ class Graph(BaseGraph):
             >>> sample.nodes.tolist(), sample.edge_index.tolist()
             ([3, 5, 7], [[1, 2], [0, 1]])
         """
-        seeds = as_nodes(nodes, self._sizes[""], check=False)
+        seeds = as_nodes(nodes, self._sizes[UNTYPED], check=False)
         limits = self._last_visible(times, len(seeds))
-        settings = self._settings(fanouts, replace, disjoint, strategy)
-        subgraph: Subgraph = self._sample(((0, seeds),), settings, as_seed(rng), limits)
+        rules = self._hop_rules(fanouts, replace, disjoint, strategy)
+        subgraph: Subgraph = self._sample(((0, seeds),), rules, as_seed(rng), limits)
         return subgraph
 
     def subgraph(self, nodes: ArrayLike) -> Subgraph:

@@ -10,8 +10,8 @@ import numpy as np
 from ndload.graph.base import BaseGraph
 from ndload.graph.checks import as_ids, as_nodes, as_seed
 from ndload.graph.edges import Edges, count_nodes
+from ndload.graph.hop_rules import as_fanouts
 from ndload.graph.names import are_names, as_mapping, by_relation, find_type, naming
-from ndload.graph.settings import as_fanouts
 from ndload.graph.subgraph import HeteroSubgraph
 from ndload.graph.times import as_times
 
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ndload.graph.checks import Ids, Rng, StoredIds
+    from ndload.graph.hop_rules import Strategy
     from ndload.graph.names import Relation
-    from ndload.graph.settings import Strategy
 
     Ends = tuple[StoredIds, StoredIds]  # The sources and the targets of a relation's edges.
     Lists = dict[Relation, Ends]
@@ -173,9 +173,9 @@ class HeteroGraph(BaseGraph):
         """
         seeds = self._seeds(nodes)
         limits = self._seed_limits(times, seeds)
-        settings = self._settings(fanouts, replace, disjoint, strategy)
+        rules = self._hop_rules(fanouts, replace, disjoint, strategy)
         numbered = [(self._type_numbers[kind], ids) for kind, ids in seeds.items()]
-        subgraph: HeteroSubgraph = self._sample(numbered, settings, as_seed(rng), limits)
+        subgraph: HeteroSubgraph = self._sample(numbered, rules, as_seed(rng), limits)
         return subgraph
 
     def _seeds(self, nodes: object) -> dict[str, Ids]:

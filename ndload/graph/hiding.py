@@ -11,8 +11,10 @@ from ndload.graph.names import find_relation
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from ndload.graph.base import BaseGraph, Ids, Relation
+    from ndload.graph.base import BaseGraph
+    from ndload.graph.checks import Ids
     from ndload.graph.edges import Edges
+    from ndload.graph.names import Relation
 
     Relations = Relation | str | Sequence[Relation | str]
 

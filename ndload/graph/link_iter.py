@@ -15,12 +15,13 @@ from ndload.graph.sampled import Sampling, check_graph
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-    from ndload.graph.base import Relation
     from ndload.graph.graph import Graph
     from ndload.graph.hetero import HeteroGraph
     from ndload.graph.hiding import Relations
+    from ndload.graph.hop_rules import Strategy
     from ndload.graph.link_load import Pairs
-    from ndload.graph.sampled import Fanouts, Strategy
+    from ndload.graph.names import Relation
+    from ndload.graph.sampled import Fanouts
 
 
 class LinkIter(IndexedIter[LinkBatch]):

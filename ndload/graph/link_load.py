@@ -12,11 +12,11 @@ from ndload._base.lazy import lazy
 from ndload._core.engine.shuffle import derive
 from ndload.engine.batch import LABEL_NAME
 from ndload.engine.plans.base import checksum
-from ndload.graph.base import PLAIN, HiddenEdges
+from ndload.graph.base import HiddenEdges
 from ndload.graph.batches import LinkBatch
 from ndload.graph.checks import as_ids, check_range
 from ndload.graph.hiding import sides_of
-from ndload.graph.names import find_relation
+from ndload.graph.names import PLAIN, find_relation
 from ndload.graph.negatives import ANY, Candidates, Links, Negatives
 from ndload.graph.sampled import SampledLoad, Sampling
 from ndload.graph.times import LATEST
@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ndload.engine.load import Step
-    from ndload.graph.base import BaseGraph, Ids, Relation
+    from ndload.graph.base import BaseGraph
+    from ndload.graph.checks import Ids
     from ndload.graph.hiding import Relations
+    from ndload.graph.names import Relation
 
     Pairs = tuple[ArrayLike, ArrayLike] | ArrayLike
 
@@ -149,7 +151,7 @@ class LinkLoad(SampledLoad[LinkBatch]):
             limits = self._visible[np.concatenate([samples[:num_sources], samples])]
 
         hidden = self._hidden(pairs, samples, ends, size) if self._sides else []
-        subgraph = self.graph._sample(seeds, self.settings, step.seed, limits, hidden)
+        subgraph = self.graph._sample(seeds, self.rules, step.seed, limits, hidden)
         batch = self._gather(LinkBatch, subgraph, [label], step.index)
         batch.pairs = places[ends]
         return batch
@@ -172,7 +174,7 @@ class LinkLoad(SampledLoad[LinkBatch]):
         Negatives are hidden just as real pairs are. Otherwise an edge between a pair's ends, such
         as the reverse of a negative, would show it to be one.
         """
-        if self.settings.disjoint:
+        if self.rules.disjoint:
             # Each tree goes without its own pair. A negative's also go without the real pair, or
             # else a source would have one edge more as part of a negative.
             every, negative = np.arange(len(samples)), np.arange(size, len(samples))
@@ -197,7 +199,7 @@ class LinkLoad(SampledLoad[LinkBatch]):
             ends = {source_type: np.concatenate([src, dst])}
         seeds, places = [], []
         for kind, ids in ends.items():
-            if self.settings.disjoint:
+            if self.rules.disjoint:
                 place = np.arange(len(ids), dtype=np.int64)
             else:  # Each copy of a repeated seed would be expanded.
                 ids, place = np.unique(ids, return_inverse=True)

@@ -11,6 +11,11 @@ if TYPE_CHECKING:
 
 Relation = tuple[str, str, str]
 
+# A plain graph is kept as a typed one with this one node type and this one relation. Users' names
+# cannot be empty, so they never clash with these.
+UNTYPED = ""
+PLAIN = (UNTYPED, UNTYPED, UNTYPED)
+
 
 @contextlib.contextmanager
 def naming(part: Relation | str) -> Iterator[None]:
@@ -18,13 +23,13 @@ def naming(part: Relation | str) -> Iterator[None]:
     try:
         yield
     except (IndexError, TypeError, ValueError) as error:
-        if any(part):
+        if part not in (UNTYPED, PLAIN):
             error.args = (f"{part!r}: {error}",)
         raise
 
 
 def are_names(names: Collection[Any]) -> bool:
-    return all(isinstance(name, str) and name for name in names)
+    return all(isinstance(name, str) and name != UNTYPED for name in names)
 
 
 def as_mapping(value: Any, name: str) -> Mapping[Any, Any]:

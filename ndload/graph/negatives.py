@@ -18,7 +18,9 @@ from ndload.graph.times import EARLIEST, to_ticks
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
-    from ndload.graph.base import BaseGraph, Ids, Relation
+    from ndload.graph.base import BaseGraph
+    from ndload.graph.checks import Ids
+    from ndload.graph.names import Relation
 
     Floats = NDArray[np.float64]
 

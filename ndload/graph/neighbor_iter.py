@@ -11,6 +11,7 @@ from ndload.engine.plans.count import plan_by_count
 from ndload.graph.batches import NeighborBatch
 from ndload.graph.checks import as_nodes
 from ndload.graph.hetero import HeteroGraph
+from ndload.graph.names import UNTYPED
 from ndload.graph.node_load import NodeLoad
 from ndload.graph.sampled import Sampling, check_graph
 
@@ -18,7 +19,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ndload.graph.graph import Graph
-    from ndload.graph.sampled import Fanouts, Strategy
+    from ndload.graph.hop_rules import Strategy
+    from ndload.graph.sampled import Fanouts
 
     Nodes = ArrayLike | tuple[str, ArrayLike | None] | Mapping[str, ArrayLike | None] | None
 
@@ -90,7 +92,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             if isinstance(times, Mapping):
                 times = _for_type(times, kind, "times")
         else:
-            kind, ids = "", as_nodes(cast("ArrayLike", nodes), graph.num_nodes)
+            kind, ids = UNTYPED, as_nodes(cast("ArrayLike", nodes), graph.num_nodes)
         self.graph = graph
         load = NodeLoad(
             graph,

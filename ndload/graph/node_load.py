@@ -9,13 +9,15 @@ from ndload.arrays.fields import named
 from ndload.engine.batch import LABEL_NAME
 from ndload.engine.plans.base import checksum
 from ndload.graph.batches import NeighborBatch
+from ndload.graph.names import UNTYPED
 from ndload.graph.sampled import SampledLoad, Sampling
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ndload.engine.load import Step
-    from ndload.graph.base import BaseGraph, Ids
+    from ndload.graph.base import BaseGraph
+    from ndload.graph.checks import Ids
 
 
 class NodeLoad(SampledLoad[NeighborBatch]):
@@ -52,7 +54,8 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         self._declare_labels(self._node_labels + self._seed_labels, self.batch_size)
 
     def identity(self) -> dict[str, str]:
-        return {"samples": f"{self.kind or 'plain'} nodes {self._checksum}"}
+        kind = "plain" if self.kind == UNTYPED else self.kind
+        return {"samples": f"{kind} nodes {self._checksum}"}
 
     @lazy
     def _checksum(self) -> str:
@@ -62,7 +65,7 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         seeds = self.seeds[step.index]
         limits = None if self._limits is None else self._limits[step.index]
         typed_seeds = [(self.graph._type_numbers[self.kind], seeds)]
-        subgraph = self.graph._sample(typed_seeds, self.settings, step.seed, limits)
+        subgraph = self.graph._sample(typed_seeds, self.rules, step.seed, limits)
         labels = [rows.take(seeds) for rows in self._node_labels]
         labels += [rows.take(step.index) for rows in self._seed_labels]
         return self._gather(NeighborBatch, subgraph, labels, step.index)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,9 +14,9 @@ from ndload.arrays.field import Field
 from ndload.arrays.fields import named
 from ndload.engine.batch import DATA_NAME
 from ndload.engine.load import Load
-from ndload.graph.base import PLAIN, BaseGraph
+from ndload.graph.base import BaseGraph
 from ndload.graph.batches import NeighborBatch
-from ndload.graph.names import as_mapping, by_relation, find_type
+from ndload.graph.names import PLAIN, UNTYPED, as_mapping, by_relation, find_type
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.graph.times import as_times
 
@@ -26,11 +26,12 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from ndload.engine.desc import DataDesc, Descriptors
-    from ndload.graph.base import Ids, Relation
+    from ndload.graph.checks import Ids
+    from ndload.graph.hop_rules import Strategy
+    from ndload.graph.names import Relation
 
     Fanouts = Sequence[int] | Mapping[Any, Sequence[int]]
 
-Strategy = Literal["uniform", "last", "recent"]
 Batch = TypeVar("Batch", bound=NeighborBatch)
 
 EDGE_DATA_NAME = "edge_data"
@@ -44,7 +45,7 @@ class Sampling(NamedTuple):
     replace: bool = False
     disjoint: bool = False
     strategy: Strategy = "uniform"
-    takes_weightless: bool = False  # See `Settings`.
+    takes_weightless: bool = False  # See `HopRules`.
 
 
 def check_graph(graph: object) -> None:
@@ -71,8 +72,8 @@ class SampledLoad(Load[Batch]):
         self.graph, self.num_samples = graph, num_samples
         self.batch_size = whole_number("batch_size", batch_size, 1)
         fanouts, replace, disjoint, strategy, takes_weightless = sampling
-        settings = graph._settings(fanouts, replace, disjoint, strategy)
-        self.settings = settings._replace(takes_weightless=takes_weightless)
+        rules = graph._hop_rules(fanouts, replace, disjoint, strategy)
+        self.rules = rules._replace(takes_weightless=takes_weightless)
         self.times = None if times is None else as_times(times, "times", num_samples).copy()
         self.pool = Pool()
         self.thread_safe = True  # until a field is not
@@ -82,12 +83,12 @@ class SampledLoad(Load[Batch]):
             node_groups = as_mapping(features, "features")
             edge_groups = by_relation(edge_features, "edge_features", graph._relations)
         else:
-            node_groups, edge_groups = {"": features}, {PLAIN: edge_features}
+            node_groups, edge_groups = {UNTYPED: features}, {PLAIN: edge_features}
         for kind, arrays in node_groups.items():
             for name, array in _named(arrays, find_type(kind, graph._sizes), DATA_NAME).items():
                 self._node_fields.append((kind, self._per_node(array, name, kind)))
         for relation, arrays in edge_groups.items():
-            group = "" if relation == PLAIN else "__".join(relation)
+            group = UNTYPED if relation == PLAIN else "__".join(relation)
             for name, array in _named(arrays, group, EDGE_DATA_NAME).items():
                 self._edge_fields.append((relation, self._per_edge(array, name, relation)))
         self._data_descs = [rows.describe(None) for _, rows in self._node_fields]
@@ -103,7 +104,7 @@ class SampledLoad(Load[Batch]):
 
     def estimate_bytes(self, num_seeds: int, feature_bytes: int = 0) -> int | None:
         """Return about the most that a batch takes, or None if a fanout of -1 leaves that open."""
-        fanouts, width = self.settings.fanouts, max(len(self.graph._relations), 1)
+        fanouts, width = self.rules.fanouts, max(len(self.graph._relations), 1)
         if -1 in fanouts:
             return None
         num_edges = frontier = num_seeds
@@ -122,7 +123,7 @@ class SampledLoad(Load[Batch]):
     def _per_node(self, array: object, name: str, kind: str, advice: str = "") -> Field:
         rows, needed = self._field(array, name), self.graph._sizes[kind]
         if len(rows) != needed:
-            nodes = f"{kind} nodes" if kind else "nodes"
+            nodes = "nodes" if kind == UNTYPED else f"{kind} nodes"
             raise ValueError(
                 f"{name!r} has {len(rows)} rows, but needs one for each of the graph's {needed} "
                 f"{nodes}. {advice}If the last nodes have no edges, build the graph with num_nodes"
@@ -168,6 +169,8 @@ class SampledLoad(Load[Batch]):
 
 def _named(arrays: object, group: str, default: str) -> dict[str, Any]:
     """Name the arrays of a node type or relation after it, if it has a name."""
-    if group and isinstance(arrays, Mapping):
+    if group == UNTYPED:
+        return named(arrays, default)
+    if isinstance(arrays, Mapping):
         return {f"{group}.{name}": array for name, array in arrays.items()}
-    return named(arrays, group or default)
+    return named(arrays, group)

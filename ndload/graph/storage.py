@@ -14,6 +14,7 @@ from ndload._core.base.errors import FormatError
 from ndload.files import load_save
 from ndload.files.sparse import csr_structure
 from ndload.graph.edges import Edges
+from ndload.graph.names import PLAIN, UNTYPED
 
 if TYPE_CHECKING:
     import os
@@ -89,7 +90,7 @@ def _split(content: Any, typed: bool, mmap: bool) -> Parts:
         raise ValueError(f"use {'Graph' if typed else 'HeteroGraph'}.load for this file")
     for name, dtype in header.get("dates", {}).items():
         arrays[name] = arrays[name].view(dtype)
-    sizes = dict(header["node_types"]) if typed else {"": len(arrays["indptr"]) - 1}
+    sizes = dict(header["node_types"]) if typed else {UNTYPED: len(arrays["indptr"]) - 1}
     node_times = {}
     for number, kind in enumerate(sizes):
         if (key := _key(number, "node_times", typed)) in arrays:
@@ -97,7 +98,7 @@ def _split(content: Any, typed: bool, mmap: bool) -> Parts:
     # What is derived is computed again where the whole graph is read anyway.
     wanted = Edges.GIVEN + Edges.DERIVED if mmap else Edges.GIVEN
     relations = {}
-    for number, (source, name, target) in enumerate(header.get("relations", [("", "", "")])):
+    for number, (source, name, target) in enumerate(header.get("relations", [PLAIN])):
         keys = {part: _key(number, part, typed) for part in wanted}
         own = {part: arrays[key] for part, key in keys.items() if key in arrays}
         if mmap and HEADER in arrays and "edge_times" in own:  # `write` left the copy out.

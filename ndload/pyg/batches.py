@@ -15,7 +15,7 @@ from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from ndload._base.arrays import as_array
 from ndload.arrays.field import Field
-from ndload.graph.base import PLAIN
+from ndload.graph.names import PLAIN, UNTYPED
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.pyg.graphs import stores
 from ndload.torch.tensors import as_tensor
@@ -30,7 +30,7 @@ def fields_of(subgraph: Subgraph | HeteroSubgraph) -> Fields:
     """Return what PyG's loaders say about a subgraph."""
     if isinstance(subgraph, Subgraph):
         return {
-            "": _nodes(subgraph.nodes, subgraph.batch, subgraph.nodes_per_hop),
+            UNTYPED: _nodes(subgraph.nodes, subgraph.batch, subgraph.nodes_per_hop),
             PLAIN: _edges(subgraph.edge_index, subgraph.edge_ids, subgraph.edges_per_hop),
         }
     fields: Fields = {}

@@ -10,14 +10,14 @@ from torch_geometric.data import Data, HeteroData
 from torch_geometric.sampler import NumNeighbors
 
 from ndload._base.arrays import as_array
-from ndload.graph.base import PLAIN
 from ndload.graph.graph import Graph
 from ndload.graph.hetero import HeteroGraph
+from ndload.graph.names import PLAIN, UNTYPED
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ndload.graph.base import Relation
+    from ndload.graph.names import Relation
 
 NO_EDGES = np.empty((2, 0), np.int64)
 
@@ -47,7 +47,7 @@ def stores(data: Any) -> tuple[dict[str, Any], dict[Relation, Any]]:
     """Return the node stores and the edge stores, under the names that our graphs give them."""
     if isinstance(data, Data):
         (store,) = data.stores
-        return {"": store}, {PLAIN: store}
+        return {UNTYPED: store}, {PLAIN: store}
     if not isinstance(data, HeteroData):
         raise TypeError(
             f"data must be a Data or a HeteroData, not a {type(data).__name__}. "
@@ -78,10 +78,10 @@ def build(
     if isinstance(data, Data):
         return Graph.from_edges(
             *edges[PLAIN],
-            num_nodes=sizes.get(""),
+            num_nodes=sizes.get(UNTYPED),
             weights=weights.get(PLAIN),
             edge_times=edge_times.get(PLAIN),
-            node_times=node_times.get(""),
+            node_times=node_times.get(UNTYPED),
         )
     if extra is not None:
         edges.setdefault(extra, NO_EDGES)

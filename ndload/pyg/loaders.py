@@ -12,12 +12,12 @@ from torch_geometric.sampler.base import SubgraphType
 
 from ndload.engine.desc import Descriptors
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
-from ndload.graph.base import PLAIN
 from ndload.graph.checks import as_ids, as_nodes, check_range
+from ndload.graph.hop_rules import Strategy
 from ndload.graph.link_load import LinkLoad, NegativeRule
-from ndload.graph.names import find_type
+from ndload.graph.names import PLAIN, UNTYPED, find_type
 from ndload.graph.node_load import NodeLoad
-from ndload.graph.sampled import Sampling, Strategy
+from ndload.graph.sampled import Sampling
 from ndload.pyg import graphs
 from ndload.pyg.iterators import PygIter
 from ndload.pyg.loads import Links, Nodes, PygLoad
@@ -178,7 +178,7 @@ class NeighborLoader(_Loader):
         if input_time is not None and time_attr is None:
             raise ValueError("input_time needs time_attr, the name of the graph's times")
         graph = graphs.build(data, time_attr, weight_attr)
-        kind, nodes = _typed_nodes(input_nodes) if graph._is_typed() else ("", input_nodes)
+        kind, nodes = _typed_nodes(input_nodes) if graph._is_typed() else (UNTYPED, input_nodes)
         nodes = None if nodes is None else graphs.as_column(nodes)
         seeds = as_nodes(nodes, graph._sizes[find_type(kind, graph._sizes)], "input_nodes")
         if nodes is not None and nodes.dtype == bool and given.input_id is None:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ndload.engine.batch import DataBatch
 from ndload.engine.load import Load
-from ndload.graph.base import PLAIN
 from ndload.graph.graph import Graph
+from ndload.graph.names import PLAIN, UNTYPED
 from ndload.pyg.batches import Attributes, Fields, add_reverses, fields_of, ids_in, set_edges
 
 if TYPE_CHECKING:
@@ -18,8 +18,9 @@ if TYPE_CHECKING:
 
     from ndload.engine.desc import Descriptors
     from ndload.engine.load import Step
-    from ndload.graph.base import Ids, Relation
+    from ndload.graph.checks import Ids
     from ndload.graph.link_load import LinkLoad
+    from ndload.graph.names import Relation
     from ndload.graph.node_load import NodeLoad
 
 
@@ -47,7 +48,7 @@ class PygLoad(Load[PygBatch]):
         input_id: NDArray[Any] | None,
         subgraph_type: str,
     ) -> None:
-        is_plain = isinstance(sampler.graph, Graph) and not sampler.settings.disjoint
+        is_plain = isinstance(sampler.graph, Graph) and not sampler.rules.disjoint
         if subgraph_type == "induced" and not is_plain:
             raise ValueError(
                 "subgraph_type='induced' is not supported with HeteroData, times or disjoint=True"
@@ -87,7 +88,7 @@ class PygLoad(Load[PygBatch]):
     def _induce(self, fields: Fields, hidden: Ids | None) -> None:
         """Replace the sampled edges by all that run between the sampled nodes."""
         assert isinstance(self.sampler.graph, Graph)
-        induced = self.sampler.graph.subgraph(fields[""]["n_id"])
+        induced = self.sampler.graph.subgraph(fields[UNTYPED]["n_id"])
         edge_index, ids = induced.edge_index, induced.edge_ids
         if hidden is not None:
 
@@ -144,7 +145,7 @@ class Links(PygLoad):
         sampler, size = self.sampler, len(step.index)
         sampled = sampler.batch(step)
         fields = fields_of(sampled.subgraph)
-        if sampler.settings.disjoint:  # PyG numbers a node by its sample, not by its seed.
+        if sampler.rules.disjoint:  # PyG numbers a node by its sample, not by its seed.
             for kind in sampler.graph._sizes:
                 fields[kind]["batch"] %= size
         pairs, times, own = sampled.pairs, sampled.times, fields[sampler.relation]

@@ -89,7 +89,7 @@ cdef class NeighborSampler:
         PyMem_Free(self.types)
         PyMem_Free(self.relations)
 
-    def run(self, seeds, settings, uint64_t seed, times, hidden):
+    def run(self, seeds, rules, uint64_t seed, times, hidden):
         """Return lists by type of `nodes`, `batch` and `nodes_per_hop`, then lists by relation of
         `edge_index`, CSR positions and `edges_per_hop`. That of `batch` is empty unless disjoint.
 
@@ -97,7 +97,7 @@ cdef class NeighborSampler:
         of them in turn. `hidden` holds the edges to leave out, as `HiddenEdges`.
         """
         cdef Py_ssize_t hop, hops
-        hops, fanouts, self.replace, self.disjoint, self.last, self.takes_weightless = settings
+        hops, fanouts, self.replace, self.disjoint, self.last, self.takes_weightless = rules
         self.vectors.renew()
         for fanout in fanouts:
             append(self.fanouts, fanout, 1)

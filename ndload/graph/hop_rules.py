@@ -12,12 +12,14 @@ Strategy = Literal["uniform", "last", "recent"]
 MAX_FANOUT = (1 << 31) - 1
 
 
-class Settings(NamedTuple):
+class HopRules(NamedTuple):
+    """What each hop takes, in the form that `NeighborSampler` reads."""
+
     hops: int
     fanouts: list[int]  # Those of all relations, for one hop after another.
     replace: bool
     disjoint: bool
-    last: bool
+    last: bool  # Take the latest edges, in place of drawing.
     takes_weightless: bool = False  # As in PyG, a row that is taken whole keeps its weights of 0.
 
 
