@@ -8,20 +8,20 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, BinaryIO
 
 _KEEP_SIZE = 1  # Linux's FALLOC_FL_KEEP_SIZE
-_START_WRITING = 2  # Linux's SYNC_FILE_RANGE_WRITE
 _WRITE_BACK_BYTES = 1 << 22
 _LINUX = sys.platform == "linux" and sys.maxsize > 2**32
 
 
 @contextmanager
-def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
-    """Yield the path of an empty file that replaces `path` if the block succeeds.
+def atomic_write(path: str | os.PathLike[str], min_size: int = 0) -> Iterator[BinaryIO]:
+    """Yield a binary file that replaces `path` if the block succeeds.
 
-    Links are followed. Permissions, owner and group are kept where that is allowed.
-    A device or a pipe is yielded as it is.
+    Links are followed. Permissions, owner and group are kept where that is allowed. A device or a
+    pipe is written as it is. `min_size` is a number of bytes that will surely be written.
     """
     try:
         old = os.stat(path)
@@ -30,7 +30,8 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
             raise
         old = None
     if old and not stat.S_ISREG(old.st_mode):
-        yield os.fspath(path)
+        with open(path, "wb") as device:
+            yield device
         return
     if old and not os.access(path, os.W_OK):  # A rename would ignore the write protection.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
@@ -40,11 +41,15 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
     draft = os.path.join(os.path.dirname(target), f".ndload-{os.urandom(8).hex()}.tmp")
     writer = os.getpid()
     try:
-        os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600 if old else 0o666))
-        yield draft
+        # Until it has the old file's permissions, the draft is for its writer alone.
+        opener = partial(os.open, mode=0o600 if old else 0o666)
+        kind = _Replacement if old and _LINUX else io.FileIO
+        with io.BufferedWriter(kind(draft, "xb", opener=opener), 1 << 18) as file:
+            _reserve(file, min_size)
+            yield file
         if old:  # After a power cut, the rename must not have outrun the data.
-            with open(draft, "r+b") as file:
-                os.fsync(file.fileno())
+            with open(draft, "r+b") as written:
+                os.fsync(written.fileno())
             _inherit(draft, old)
         os.replace(draft, target)
     except BaseException as error:
@@ -71,38 +76,20 @@ def _inherit(path: str, old: os.stat_result) -> None:
             os.chown(path, old.st_uid, -1)
 
 
-@contextmanager
-def atomic_write(path: str | os.PathLike[str], min_size: int = 0) -> Iterator[BinaryIO]:
-    """Yield a binary file that replaces `path` if the block succeeds.
-
-    `min_size` is a number of bytes that will surely be written.
-    """
-    kind = _Replacement if _LINUX and os.path.isfile(path) else io.FileIO
-    with (
-        atomic_path(path) as draft,
-        io.BufferedWriter(kind(draft, "wb", opener=_open_as_it_is), 1 << 18) as file,
-    ):
-        _reserve(file, min_size)
-        yield file
-
-
 class _Replacement(io.FileIO):
     """A file that must reach the disk, which therefore starts on it while the rest is written."""
 
-    waiting = 0
+    started = 0  # the offset up to which the disk has been told to write
 
     def write(self, data: Any) -> int:
         count = super().write(data)
-        self.waiting += count
-        if self.waiting >= _WRITE_BACK_BYTES:
-            self.waiting, whole = 0, (ctypes.c_int64(0), ctypes.c_int64(0))
-            ctypes.CDLL(None).sync_file_range(self.fileno(), *whole, _START_WRITING)
+        waiting = self.tell() - self.started
+        if waiting >= _WRITE_BACK_BYTES:
+            # Given this advice, Linux starts to write unwritten pages, and keeps them in memory.
+            with suppress(OSError):
+                os.posix_fadvise(self.fileno(), self.started, waiting, os.POSIX_FADV_DONTNEED)
+            self.started += waiting
         return count
-
-
-def _open_as_it_is(path: str, flags: int) -> int:
-    # ext4 writes out a file that was truncated, even an empty one, while `close` waits.
-    return os.open(path, flags & ~os.O_TRUNC, 0o666)
 
 
 def _reserve(file: BinaryIO, size: int) -> None:
