@@ -37,7 +37,7 @@ def add_zip_limit(parser: argparse.ArgumentParser) -> None:
 def inspect(location: str, as_json: bool) -> None:
     """Print the arrays of a file."""
     with open_arrays(location) as container:
-        infos = container.infos
+        infos = container.infos()
     if as_json:
         output.print_json([i._asdict() | {"dtype": _dtype_name(i.dtype)} for i in infos])
         return
@@ -48,7 +48,7 @@ def inspect(location: str, as_json: bool) -> None:
 def check(location: str, max_unzipped: int | None) -> None:
     """Read every array of a file, and raise at the first damage."""
     with open_arrays(location, whole=True, max_unzipped=max_unzipped) as container:
-        infos = container.infos
+        infos = container.infos()
         with output.progress("checking", _total(infos)) as bar:
             container.check(bar.update)
     spare = container.source.size - container.end
@@ -64,7 +64,7 @@ def _convert(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{name}: cannot tell the format; end it in {endings}, or give --to")
     with (
         open_arrays(arguments.source, whole=True, max_unzipped=arguments.max_unzipped) as container,
-        output.progress("converting", _total(container.infos)) as bar,
+        output.progress("converting", _total(container.infos())) as bar,
     ):
         written = convert.convert(container, target, format, arguments.dense, bar.update)
     output.say(f"{name}: wrote {_summary(written)}")

@@ -2,62 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ndload._base.arrays import ArrayInfo
 from ndload._core.base.errors import FormatError
 from ndload._core.files.blocks import Block
 from ndload.files import sparse
-from ndload.files.inputs import Source
-from ndload.files.payload import SHARE, read_blocks
+from ndload.files.inputs import Input
+from ndload.files.payload import PIECE, Access, read_blocks
 from ndload.files.sparse import Flaw, Sparse
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# Where an array is: a `Sparse` has blocks for its parts, and None is MXNet's none array.
+Record: TypeAlias = Block | Sparse | None
+# The same once it is read.
+Value: TypeAlias = "NDArray[Any] | Sparse | None"
+
+
+def describe(name: str | None, item: Record | Value) -> ArrayInfo:
+    """Describe an array, whether it is still in its file or not."""
+    if item is None:
+        return ArrayInfo(name, None, None, "none", 0)
+    if isinstance(item, Sparse):
+        nbytes = sum(part.nbytes for part in item.parts)
+        return ArrayInfo(name, item.shape, item.parts[0].dtype, item.stype, nbytes)
+    return ArrayInfo(name, item.shape, item.dtype, "default", item.nbytes)
 
 
 class Container:
-    """An open file of arrays.
-
-    Each record is a `Block`, a `Sparse` of blocks, None, or an array that is already read.
-    `named` holds them by name, if they have names. `unread` lists the positions of the first two
-    kinds, if there are others.
-    """
+    """An open file of arrays: a record for each and, unless `names` is None, a name."""
 
     format: str
     metadata: Mapping[str, str] = {}  # Only safetensors has any.
 
-    def __init__(
-        self,
-        source: Source,
-        records: list[Any],
-        named: dict[str, Any] | None,
-        unread: Sequence[int] | None = None,
-    ) -> None:
-        self.source, self.records, self.named = source, records, named
-        self.unread = range(len(records)) if unread is None else unread
+    def __init__(self, source: Input, records: Iterable[Record], names: list[str] | None) -> None:
+        self.source, self.records, self.names = source, list(records), names
         self.end = source.size
-        self.sparse = {i for i in self.unread if type(records[i]) is Sparse}
-        for position in self.sparse:
-            self.refuse(position, sparse.layout_flaw(records[position]))
-
-    @cached_property
-    def names(self) -> list[str] | None:
-        """The name of each record."""
-        return None if self.named is None else list(self.named)
+        for position, record in enumerate(self.records):
+            if type(record) is Sparse:
+                self.refuse(position, record, sparse.layout_flaw(record))
 
     def info(self, position: int) -> ArrayInfo:
         """Describe one array."""
-        name, record = self.names[position] if self.names else None, self.records[position]
-        if record is None:
-            return ArrayInfo(name, None, None, "none", 0)
-        if position not in self.sparse:
-            return ArrayInfo(name, record.shape, record.dtype, "default", record.nbytes)
-        nbytes = sum(part.nbytes for part in record.parts)
-        return ArrayInfo(name, record.shape, record.parts[0].dtype, record.stype, nbytes)
+        return describe(self.names[position] if self.names else None, self.records[position])
 
-    @cached_property
     def infos(self) -> list[ArrayInfo]:
-        """The description of every array."""
+        """Describe every array."""
         return list(map(self.info, range(len(self.records))))
 
     def check_size(self, positions: Sequence[int]) -> None:
@@ -76,19 +69,27 @@ class Container:
                 f"its {len(keys)} arrays are {'named' if self.names else 'numbered'} {known}"
             ) from None
 
-    def read(self, positions: Sequence[int], view: bool = False, mapped: bool = False) -> list[Any]:
-        """Return arrays, None, or `Sparse` of arrays, whose indices are checked unless `mapped`."""
+    def read(self, positions: Sequence[int], access: Access = "copy") -> list[Value]:
+        """Return the arrays at `positions`. Sparse indices are checked, unless they are mapped."""
         records = [self.records[position] for position in positions]
-        blocks = [block for record in records for block in _blocks_of(record)]
-        arrays = iter(self.read_blocks(blocks, view, mapped))
-        values: list[Any] = []
+        blocks: list[Block] = []
+        for record in records:
+            if isinstance(record, Block):
+                blocks.append(record)
+            elif record is not None:
+                blocks.extend(record.parts)
+        arrays = iter(self.read_blocks(blocks, access))
+        values: list[Value] = []
         for position, record in zip(positions, records, strict=True):
-            if position in self.sparse:
-                values.append(record._replace(parts=tuple(next(arrays) for _ in record.parts)))
-                if not mapped:
-                    self.refuse(position, sparse.index_flaw(values[-1]))
+            if isinstance(record, Block):
+                values.append(next(arrays))
+            elif record is None:
+                values.append(None)
             else:
-                values.append(next(arrays) if isinstance(record, Block) else record)
+                value = record._replace(parts=tuple(next(arrays) for _ in record.parts))
+                if access != "map":
+                    self.refuse(position, record, sparse.index_flaw(value))
+                values.append(value)
         return values
 
     def check(self, advance: Callable[[int], object]) -> None:
@@ -96,16 +97,16 @@ class Container:
         self.check_size(range(len(self.records)))
         for position, record in enumerate(self.records):
             if type(record) is Block:  # Any bytes are valid here, so they are read in pieces.
-                for done in range(0, record.nbytes, SHARE):
-                    count = min(SHARE, record.nbytes - done)
+                for done in range(0, record.nbytes, PIECE):
+                    count = min(PIECE, record.nbytes - done)
                     advance(len(self.source.read(record.offset + done, count)))
             else:
                 self.read([position])
                 advance(self.info(position).nbytes)
 
-    def read_blocks(self, blocks: list[Any], view: bool, mapped: bool) -> list[Any]:
+    def read_blocks(self, blocks: list[Any], access: Access) -> list[NDArray[Any]]:
         """Return the array of each block."""
-        return read_blocks(self.source, blocks, view, mapped)
+        return read_blocks(self.source, blocks, access)
 
     def key(self, position: int) -> str | int:
         """Return an array's name or, if it has none, its position."""
@@ -115,15 +116,9 @@ class Container:
         """Say which array of which file this is."""
         return f"{self.source.name}: array {self.key(position)!r}"
 
-    def refuse(self, position: int, flaw: Flaw | None) -> None:
+    def refuse(self, position: int, record: Sparse, flaw: Flaw | None) -> None:
         """Raise the flaw of a sparse array, if it has one."""
         if flaw:
-            block = self.records[position].parts[flaw.part]
+            block = record.parts[flaw.part]
             offset = block.offset + flaw.element * block.dtype.itemsize
             raise FormatError(f"{self.label(position)}, offset {offset}: {flaw.text}.")
-
-
-def _blocks_of(record: Any) -> tuple[Block, ...]:
-    if isinstance(record, Block):
-        return (record,)
-    return record.parts if isinstance(record, Sparse) else ()

@@ -5,9 +5,9 @@ from __future__ import annotations
 import io
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
-from itertools import pairwise
+from mmap import PAGESIZE
 from mmap import mmap as MemoryMap
 from typing import TYPE_CHECKING, Any
 
@@ -27,16 +27,14 @@ from ndload._core.base.errors import FormatError
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    Piece = tuple[int, NDArray[np.uint8]]
-
 # Enough to tell every format from its start.
 HEAD_SIZE = 64
-_MAX_BUFFERS = 1024  # what one preadv takes
-_MAX_GAP = 1 << 14
+_FAR = 1 << 20  # A header before this offset stays cached, so that small files do.
+# Is given a stream's name and first bytes, and raises if they are not worth reading on.
 Vet = Callable[[str, bytes], object]
 
 
-class Source:
+class Input:
     """`size` bytes that can be read in any order."""
 
     name: str
@@ -50,19 +48,11 @@ class Source:
         """Fill `out` with the bytes from `offset`."""
         raise NotImplementedError
 
-    def read_many(self, pieces: list[Piece]) -> None:
-        """Call `read_into` for each offset and array."""
-        for offset, out in pieces:
-            self.read_into(offset, out)
-
     def read(self, offset: int, count: int) -> bytes:
         """Return `count` bytes, or fewer at the end."""
         out = np.empty(max(0, min(count, self.size - offset)), np.uint8)
         self.read_into(offset, out)
         return out.tobytes()
-
-    def expect(self, start: int, stop: int) -> None:
-        """Get ready for a long read of these bytes, of which a few have been read already."""
 
     def leave_at(self, offset: int) -> None:
         """Put a caller's file at `offset`, so that it can read what follows."""
@@ -70,7 +60,7 @@ class Source:
             self.file.seek(self.start + offset)
 
 
-class MemorySource(Source):
+class MemoryInput(Input):
     """A buffer or a mapped file."""
 
     memory: NDArray[np.uint8]
@@ -82,7 +72,7 @@ class MemorySource(Source):
         out[:] = self.memory[offset : offset + len(out)]
 
 
-class FileSource(Source):
+class FileInput(Input):
     """A file that can seek, from its present position to its end."""
 
     def __init__(self, file: Any, name: str) -> None:
@@ -110,53 +100,41 @@ class FileSource(Source):
 
     def read(self, offset: int, count: int) -> bytes:
         count = max(0, min(count, self.size - offset))
-        if self.thread_safe and count:  # One call nearly always does it, with no copy.
-            data = os.pread(self.file.fileno(), count, self.start + offset)
-            if len(data) == count:
-                return data
-        return super().read(offset, count)
-
-    def expect(self, start: int, stop: int) -> None:
-        # Linux stops reading ahead at a page that it has. So in a file that is otherwise still on
-        # the disk, the pages that were fetched for their headers would halve the speed.
-        if self.thread_safe and start < stop and hasattr(os, "RWF_NOWAIT"):
-            start, size = self.start + start, stop - start
-            with suppress(OSError):  # Not every file system can tell.
-                if not any(self._is_cached(start + size // 13 * i) for i in (1, 5, 9, 12)):
-                    os.posix_fadvise(self.file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
+        if not (self.thread_safe and count):
+            return super().read(offset, count)
+        position = self.start + offset
+        # Linux stops reading ahead at a page that it has, so pages that were fetched for a header
+        # alone would make the values take half as long again. Those are given back.
+        is_header = count < PAGESIZE and offset > _FAR
+        was_on_disk = is_header and not self._is_cached(position)
+        data = os.pread(self.file.fileno(), count, position)
+        if was_on_disk:
+            first = position - position % PAGESIZE
+            os.posix_fadvise(self.file.fileno(), first, 2 * PAGESIZE, os.POSIX_FADV_DONTNEED)
+        return data if len(data) == count else super().read(offset, count)
 
     def _is_cached(self, position: int) -> bool:
-        try:
-            return bool(os.preadv(self.file.fileno(), [bytearray(1)], position, os.RWF_NOWAIT))
-        except BlockingIOError:
-            return False
-
-    def read_many(self, pieces: list[Piece]) -> None:
-        # Where only headers lie between the pieces, one call can read them all.
-        if self.thread_safe and 1 < len(pieces) <= _MAX_BUFFERS // 2:
-            gaps = [b - a - len(out) for (a, out), (b, _) in pairwise(pieces)] + [0]
-            if min(gaps) >= 0 and max(gaps) <= _MAX_GAP:
-                waste = memoryview(bytearray(_MAX_GAP))
-                buffers: list[Any] = []
-                for (_, out), gap in zip(pieces, gaps, strict=True):
-                    buffers += out.data, waste[:gap]
-                count = os.preadv(self.file.fileno(), buffers, self.start + pieces[0][0])
-                if count == sum(map(len, buffers)):
-                    return
-        super().read_many(pieces)
+        """Whether a byte is in the page cache. Where the system cannot tell, it is taken to be."""
+        if hasattr(os, "RWF_NOWAIT"):
+            try:
+                os.preadv(self.file.fileno(), [bytearray(1)], position, os.RWF_NOWAIT)
+            except OSError as error:
+                return not isinstance(error, BlockingIOError)
+        return True
 
 
-class SourceFile(io.RawIOBase):
+class InputFile(io.RawIOBase):
     """A source as a file, for libraries that need one."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Input) -> None:
         self.source, self.position = source, 0
 
     def seekable(self) -> bool:
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self.position, self.source.size)[whence]
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self.position, os.SEEK_END: self.source.size}
+        position = origins[whence] + offset
         if position < 0:
             raise ValueError(f"offset {position} is before the start")
         self.position = position
@@ -186,9 +164,9 @@ def as_bytes(buffer: Any) -> NDArray[np.uint8]:
 
 
 @contextmanager
-def open_source(
+def open_input(
     source: Any, mmap: bool, whole: bool, vet: Vet, storage_options: StorageOptions | None
-) -> Iterator[Source]:
+) -> Iterator[Input]:
     """Open a path, URL, binary file or buffer. `whole` says that all of it will be read.
 
     A stream that cannot seek is first copied to a temporary file. `vet(name, head)` sees its
@@ -211,23 +189,23 @@ def open_source(
             if isinstance(file.read(0), str):
                 raise TypeError(f"{name} is open as text; open it with mode 'rb'")
         else:
-            yield MemorySource(as_bytes(source), "<buffer>")
+            yield MemoryInput(as_bytes(source), "<buffer>")
             return
 
-        opened: Source
+        opened: Input
         if mmap and not (_can_seek(file) and type(getattr(file, "raw", file)) is io.FileIO):
             raise ValueError(f"mmap=True needs an ordinary local file, and {name} is not one")
         if mmap or type(file) is io.BytesIO:
             file.flush()
             memory = map_open_file(file) if mmap else as_bytes(file.getvalue())
-            opened = MemorySource(memory[file.tell() :], name)
+            opened = MemoryInput(memory[file.tell() :], name)
             opened.file, opened.start = file, file.tell()
         elif _can_seek(file):
-            opened = FileSource(file, name)
+            opened = FileInput(file, name)
         else:
             path = stack.enter_context(scratch_path())
             _spool(file, partial(vet, name), path)
-            opened = FileSource(stack.enter_context(io.FileIO(path)), name)
+            opened = FileInput(stack.enter_context(io.FileIO(path)), name)
         yield opened
 
 

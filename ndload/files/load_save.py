@@ -6,7 +6,7 @@ import io
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
@@ -14,13 +14,18 @@ from ndload._base.arrays import ArrayInfo, as_array
 from ndload._base.remote import StorageOptions, public_name
 from ndload._core.base.errors import FormatError
 from ndload.files import sparse
-from ndload.files.container import Container
-from ndload.files.identify import identify
-from ndload.files.inputs import HEAD_SIZE, open_source
+from ndload.files.container import Container, Value, describe
+from ndload.files.detect import detect_format
+from ndload.files.inputs import HEAD_SIZE, open_input
 from ndload.files.ndarray_file import NDArrayFile
 from ndload.files.outputs import FORMATS, Format, check_storable, format_named_by, write_arrays
+from ndload.files.payload import Access
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
 
 Location = str | os.PathLike[str]
+Names = str | int | Iterable[str | int]
 # Attributes that tell one array from a sequence of arrays.
 _ARRAY_MARKS = ("shape", "typecode", "__array__", "__dlpack__")
 
@@ -29,59 +34,128 @@ def load(
     source: Location | BinaryIO,
     *,
     mmap: bool = False,
-    names: Iterable[str | int] | None = None,
+    names: Names | None = None,
     max_unzipped: int | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Any:
-    """Read an NDArray, npy or npz file: a dict in file order if it has names, otherwise a list.
-
-    Dense arrays are `numpy.ndarray`, csr arrays `scipy.sparse.csr_array`, row_sparse arrays
-    `RowSparse`, and none arrays None. By default each is writable and owns its memory.
+    """Read an NDArray, npy, npz or safetensors file, whatever its name.
 
     Args:
         source: A path, a URL, or a binary file, which is read from its present position.
-        mmap: Return read-only views of the mapped file, and read nothing yet.
+        mmap: Return read-only views of the mapped file, and read nothing yet. By default each
+            array is writable and owns its memory.
         names: Read only these arrays. In a file without names, give their positions.
         max_unzipped: The most bytes that an npz may expand to. The default is 1 GiB plus 100
             times its size.
         storage_options: Settings for a URL's file system, such as keys or headers, as in fsspec.
 
+    Returns:
+        A dict in file order if the arrays have names, and otherwise a list. Dense arrays are
+        `numpy.ndarray`, csr arrays `scipy.sparse.csr_array`, row_sparse arrays `RowSparse`, and
+        none arrays None.
+
     Raises:
         FormatError: The file is damaged, or of another kind.
+        KeyError: One of `names` is not in the file.
+        OSError: The file cannot be read, or a remote one was replaced meanwhile.
+
+    Example:
+        >>> import numpy as np
+        >>> import ndload
+        >>> ndload.save("net.params", {"weight": np.ones((2, 3)), "bias": np.zeros(2)})
+        >>> list(ndload.load("net.params"))
+        ['weight', 'bias']
+        >>> ndload.load("net.params", names=["bias"])
+        {'bias': array([0., 0.])}
     """
-    return _load(
-        source, names, max_unzipped, view=mmap, mapped=mmap, storage_options=storage_options
-    )
+    return _load(source, "map" if mmap else "copy", names, max_unzipped, storage_options)
 
 
 def load_frombuffer(
-    buffer: Any,
+    buffer: Buffer | io.BytesIO,
     *,
     copy: bool = True,
-    names: Iterable[str | int] | None = None,
+    names: Names | None = None,
     max_unzipped: int | None = None,
 ) -> Any:
-    """Like `load`, from bytes or any other buffer.
+    """Like `load`, from memory.
 
-    With `copy=False`, each array that is aligned in the buffer is a view of it.
+    Args:
+        buffer: The bytes of a file, in any object that has the buffer protocol.
+        copy: If false, each array that is aligned in the buffer is a view of it.
+        names: Read only these arrays. In a file without names, give their positions.
+        max_unzipped: The most bytes that an npz may expand to, as in `load`.
+
+    Returns:
+        A dict or a list of arrays, as from `load`.
+
+    Raises:
+        FormatError: The bytes are damaged, or of another kind.
+        KeyError: One of `names` is not there.
+
+    Example:
+        >>> import ndload
+        >>> ndload.load_frombuffer(ndload.save_tobuffer([[1, 2], [3]]))
+        [array([1, 2]), array([3])]
     """
     if isinstance(buffer, str | os.PathLike):
         raise TypeError(f"expected a buffer, not {type(buffer).__name__}; use load for a path")
     if isinstance(buffer, io.BytesIO):
         buffer = buffer.getbuffer()
-    return _load(buffer, names, max_unzipped, view=not copy, mapped=False)
+    return _load(buffer, "copy" if copy else "view", names, max_unzipped, None)
 
 
-def inspect(source: Any, *, storage_options: StorageOptions | None = None) -> list[ArrayInfo]:
-    """Describe the arrays of a path, URL, binary file or buffer, without reading their values."""
+def inspect(
+    source: Location | BinaryIO | Buffer, *, storage_options: StorageOptions | None = None
+) -> list[ArrayInfo]:
+    """Describe the arrays of a file from their headers, without reading their values.
+
+    Args:
+        source: A path, a URL, a binary file or a buffer.
+        storage_options: Settings for a URL's file system, as in `load`.
+
+    Returns:
+        An `ArrayInfo` for each array, in file order.
+
+    Raises:
+        FormatError: A header is damaged, or the file is of another kind.
+        OSError: The file cannot be read.
+
+    Example:
+        >>> import numpy as np
+        >>> import ndload
+        >>> ndload.save("net.params", {"weight": np.ones((2, 3), np.float32)})
+        >>> (info,) = ndload.inspect("net.params")
+        >>> info.name, info.shape, info.nbytes
+        ('weight', (2, 3), 24)
+    """
     with open_arrays(source, storage_options=storage_options) as container:
-        return container.infos
+        return container.infos()
 
 
 def load_params(
     prefix: Location, epoch: int, *, storage_options: StorageOptions | None = None
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return `(arg_params, aux_params)` of the checkpoint `{prefix}-{epoch:04d}.params`."""
+    """Read the checkpoint `{prefix}-{epoch:04d}.params` that an MXNet module saved.
+
+    Args:
+        prefix: The path or URL, up to the dash.
+        epoch: The number in the name.
+        storage_options: Settings for a URL's file system, as in `load`.
+
+    Returns:
+        `(arg_params, aux_params)`: the arrays by name, without their "arg:" and "aux:".
+
+    Raises:
+        FormatError: The file is damaged, or an array's name starts with neither.
+        OSError: The file cannot be read.
+
+    Example:
+        >>> import ndload
+        >>> ndload.save("net-0007.params", {"arg:weight": [1, 2], "aux:mean": [3]})
+        >>> ndload.load_params("net", 7)
+        ({'weight': array([1, 2])}, {'mean': array([3])})
+    """
     if not (isinstance(prefix, str | os.PathLike) and isinstance(epoch, int | np.integer)):
         raise TypeError(f"expected a prefix and an epoch number, not {prefix!r} and {epoch!r}")
     path = f"{os.fspath(prefix)}-{epoch:04d}.params"
@@ -144,7 +218,8 @@ def save(
     infos = []
     for i, value in enumerate(values):
         try:
-            info, values[i] = _describe(names[i] if names else None, value)
+            values[i] = _as_value(value)
+            info = describe(names[i] if names else None, values[i])
             check_storable(info, format)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
@@ -153,8 +228,19 @@ def save(
     write_arrays(target, format, infos, values.__getitem__, {}, storage_options)
 
 
-def save_tobuffer(arrays: Any) -> bytes:
-    """Return the bytes that `save` would write."""
+def save_tobuffer(arrays: object) -> bytes:
+    """Like `save`, into memory.
+
+    Args:
+        arrays: An array, a sequence of arrays, or a mapping of names to arrays.
+
+    Returns:
+        The bytes of an NDArray file.
+
+    Raises:
+        TypeError: The format cannot hold an array's dtype, or a name is not a string.
+        ValueError: The format cannot hold an array or a name for another reason.
+    """
     file = io.BytesIO()
     save(file, arrays)
     return file.getvalue()
@@ -162,25 +248,24 @@ def save_tobuffer(arrays: Any) -> bytes:
 
 @contextmanager
 def open_arrays(
-    source: Any,
+    source: Location | BinaryIO | Buffer,
     *,
     mmap: bool = False,
     whole: bool = False,
-    eager: bool = False,
     only: Collection[str | int] | None = None,
     max_unzipped: int | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Iterator[Container]:
     """Open a file of any format that holds arrays, and read its table of contents.
 
-    `whole` says that every array will be read, and `eager` that small ones may be copied at once.
+    `whole` says that every array will be read.
     With `only`, no other array will be read or described.
     """
-    with open_source(source, mmap, whole, identify, storage_options) as opened:
-        kind = identify(opened.name, opened.read(0, HEAD_SIZE))
+    with open_input(source, mmap, whole, detect_format, storage_options) as opened:
+        kind = detect_format(opened.name, opened.read(0, HEAD_SIZE))
         container: Container
         if kind in ("ndarray", "raw"):
-            container = NDArrayFile(opened, kind == "raw", eager)
+            container = NDArrayFile(opened, kind == "raw")
         elif kind == "npy":
             from ndload.files.npy import NpyFile
 
@@ -198,45 +283,41 @@ def open_arrays(
 
 
 def _load(
-    source: Any,
-    names: Iterable[str | int] | None,
-    limit: int | None,
-    view: bool,
-    mapped: bool,
-    storage_options: StorageOptions | None = None,
+    source: Location | BinaryIO | Buffer,
+    access: Access,
+    names: Names | None,
+    max_unzipped: int | None,
+    storage_options: StorageOptions | None,
 ) -> Any:
-    only = None if names is None else {names} if isinstance(names, str | int) else set(names)
-    whole = only is None
+    if isinstance(names, str | int):
+        names = [names]
+    only = None if names is None else set(names)
     with open_arrays(
         source,
-        mmap=mapped,
-        whole=whole,
-        eager=whole and not view,
+        mmap=access == "map",
+        whole=only is None,
         only=only,
-        max_unzipped=limit,
+        max_unzipped=max_unzipped,
         storage_options=storage_options,
     ) as container:
-        positions = container.unread if only is None else container.find(only)
+        positions = range(len(container.records)) if only is None else container.find(only)
         container.check_size(positions)
-        values = container.read(positions, view and container.source.memory is not None, mapped)
-    for i, position in enumerate(positions):
-        if position in container.sparse:
-            values[i] = sparse.assemble(values[i])
-            if mapped:
+        if container.source.memory is None:  # Only memory can be viewed.
+            access = "copy"
+        values: list[Any] = container.read(positions, access)
+    for i, value in enumerate(values):
+        if type(value) is sparse.Sparse:
+            values[i] = sparse.assemble(value)
+            if access == "map":
                 from ndload.files.unchecked import checked_on_use
 
-                values[i] = checked_on_use(values[i], container.label(position))
-    keys = [container.key(position) for position in positions]
-    if names is not None:
-        return values if container.named is None else dict(zip(keys, values, strict=True))
-    # The table of contents becomes the result, as what is not `unread` is already in place.
-    arrays: Any = container.records if container.named is None else container.named
-    for key, value in zip(keys, values, strict=True):
-        arrays[key] = value
-    return arrays
+                values[i] = checked_on_use(values[i], container.label(positions[i]))
+    if container.names is None:
+        return values
+    return dict(zip([container.names[i] for i in positions], values, strict=True))
 
 
-def _names_and_values(arrays: object) -> tuple[list[str], list[object]]:
+def _names_and_values(arrays: object) -> tuple[list[str], list[Any]]:
     if isinstance(arrays, Mapping):
         for name in arrays:
             if not isinstance(name, str):
@@ -253,12 +334,7 @@ def _names_and_values(arrays: object) -> tuple[list[str], list[object]]:
     return [], [arrays]
 
 
-def _describe(name: str | None, value: Any) -> tuple[ArrayInfo, Any]:
-    """Describe what `save` was given, and return it as a dense array, a `Sparse` or None."""
-    if value is None:
-        return ArrayInfo(name, None, None, "none", 0), None
-    if type(value) is not np.ndarray and (stored := sparse.disassemble(value)):
-        nbytes = sum(part.nbytes for part in stored.parts)
-        return ArrayInfo(name, stored.shape, stored.parts[0].dtype, stored.stype, nbytes), stored
-    array = as_array(value)
-    return ArrayInfo(name, array.shape, array.dtype, "default", array.nbytes), array
+def _as_value(array: object) -> Value:
+    if array is None or type(array) is np.ndarray:
+        return array
+    return sparse.disassemble(array) or as_array(array)

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import ast
-import io
 import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndload._base.arrays import bfloat16
 from ndload._core.base.errors import FormatError
 from ndload._core.files.blocks import Block
+from ndload._core.files.ndarray_parser import MAX_RANK
 from ndload.files.container import Container
-from ndload.files.inputs import Source
-from ndload.files.ndarray_file import MAX_RANK, is_possible
-from ndload.files.payload import write_values
+from ndload.files.inputs import Input
+from ndload.files.ndarray_file import is_possible
+from ndload.files.payload import Access, write_values
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -35,9 +35,9 @@ class NpyBlock(Block):
     header: bytes
     fortran: bool
 
-    def arrange(self, array: NDArray[Any], view: bool) -> NDArray[Any]:
+    def arrange(self, array: NDArray[Any], access: Access) -> NDArray[Any]:
         """Put the elements of a block that was read in C order where they belong."""
-        if not view and not array.dtype.isnative:
+        if access == "copy" and not array.dtype.isnative:
             native = array.dtype.newbyteorder("=")
             if array.dtype.names:  # Each field has its own byte order.
                 array = array.astype(native)
@@ -51,19 +51,19 @@ class NpyFile(Container):
 
     format = "npy"
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Input) -> None:
         block = read_block(source.read, 0, source.size, f"{source.name}: array 0")
         super().__init__(source, [block], None)
         self.end = block.offset + block.nbytes
 
-    def read_blocks(self, blocks: list[Any], view: bool, mapped: bool) -> list[Any]:
-        arrays = super().read_blocks(blocks, view, mapped)
-        return [block.arrange(array, view) for block, array in zip(blocks, arrays, strict=True)]
+    def read_blocks(self, blocks: list[Any], access: Access) -> list[NDArray[Any]]:
+        arrays = super().read_blocks(blocks, access)
+        return [block.arrange(array, access) for block, array in zip(blocks, arrays, strict=True)]
 
 
 def read_header(read: Callable[[int, int], bytes], start: int, label: str) -> bytes:
     """Return everything before the values of the npy at `start`."""
-    head = read(start, 128)  # Most headers have this size.
+    head = read(start, 12)  # the magic, two bytes of version, and the length of the rest
     width = 2 if head[6:7] == b"\x01" else 4
     length = int.from_bytes(head[8 : 8 + width], "little")
     size = 8 + width + length
@@ -71,7 +71,7 @@ def read_header(read: Callable[[int, int], bytes], start: int, label: str) -> by
         problem = f"expected an npy of version 1 to 3, found the bytes {head[:8]!r}"
     elif length > MAX_HEADER:
         problem = f"expected an npy header of at most {MAX_HEADER} bytes, found {length}"
-    elif len(header := head[:size] if size <= 128 else read(start, size)) < size:
+    elif len(header := read(start, size)) < size:
         problem = f"the npy header needs {size} bytes, but only {len(header)} remain (truncated)"
     else:
         return header
@@ -136,15 +136,8 @@ def descr_of(dtype: np.dtype[Any]) -> object:
     raise TypeError(f"npy and npz cannot hold {dtype}")
 
 
-def write_npy(write: Callable[[Any], object], array: NDArray[Any]) -> None:
+def write_npy(file: IO[bytes], array: NDArray[Any]) -> None:
     """Write an array in C order."""
-    write(_header(array.shape, array.dtype))
-    write_values(write, array, array.dtype)
-
-
-@lru_cache(256)
-def _header(shape: tuple[int, ...], dtype: np.dtype[Any]) -> bytes:
-    file = io.BytesIO()
-    fields = {"descr": descr_of(dtype), "fortran_order": False, "shape": shape}
+    fields = {"descr": descr_of(array.dtype), "fortran_order": False, "shape": array.shape}
     np.lib.format.write_array_header_1_0(file, fields)
-    return file.getvalue()
+    write_values(file.write, array, array.dtype)

@@ -6,47 +6,51 @@ import struct
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any, BinaryIO
+from contextlib import contextmanager
+from typing import IO, TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from ndload._base.arrays import ArrayInfo
 from ndload._base.threads import run_all
 from ndload._core.base.errors import FormatError
+from ndload._core.files.ndarray_parser import MAX_RANK
 from ndload.files import npy
-from ndload.files.container import Container
-from ndload.files.identify import PYTORCH, not_arrays
-from ndload.files.inputs import Source, SourceFile
-from ndload.files.ndarray_file import MAX_RANK
-from ndload.files.payload import SHARE, bytes_of
+from ndload.files.container import Container, Record
+from ndload.files.detect import PYTORCH, not_arrays
+from ndload.files.inputs import Input, InputFile
+from ndload.files.payload import Access, bytes_of, read_blocks
 from ndload.files.sparse import PARTS, Sparse
 
-# The most that deflate can expand.
-MAX_RATIO = 1032
-_LOCAL_HEADER = struct.Struct("<4s22xHH")
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+# The most that each method can expand. For the others that zipfile knows, there is no such bound.
+_MAX_RATIOS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+# What zipfile raises for damage. RuntimeError covers encryption and unknown versions.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OverflowError, RuntimeError, ValueError)
+# The 30 bytes before a member's name, which end with the sizes of that name and of an extra field.
+_LOCAL_HEADER = struct.Struct("<26xHH")
+_FIRST_READ = 1024  # enough for nearly every npy header, and for all of a tiny member
+_ENCRYPTED = 1  # a bit of a member's flags
 _FOLDERS = {frozenset((*parts, "shape", "format")): stype for stype, parts in PARTS.items()}
 _SCIPY_MARK = "_is_array"  # a member that tells a csr_array from a csr_matrix
-_PIECE = 1 << 18  # The bytes that are inflated at a time.
+_PIECE = 1 << 18  # The bytes that are taken from a member at a time.
 
 
 class NpzFile(Container):
-    """An npz. zipfile reads its directory, but not its members: threads would take turns there."""
+    """An npz. With `only`, no other array is described, so the others may be of any kind."""
 
     format = "npz"
 
     def __init__(
-        self, source: Source, max_unzipped: int | None, only: Collection[str | int] | None
+        self, source: Input, max_unzipped: int | None, only: Collection[str | int] | None
     ) -> None:
         self.source = source
         self.max_unzipped = 2**30 + 100 * source.size if max_unzipped is None else max_unzipped
         try:
-            listed = zipfile.ZipFile(SourceFile(source)).infolist()
-        except (
-            zipfile.BadZipFile,
-            NotImplementedError,
-            OverflowError,
-            ValueError,
-        ) as error:
+            self.archive = zipfile.ZipFile(InputFile(source))
+        except _DAMAGE as error:
             if isinstance(error.__context__, OSError):  # zipfile calls a failed read a bad zip.
                 raise error.__context__ from None
             raise FormatError(
@@ -54,8 +58,9 @@ class NpzFile(Container):
                 f"({error}). The file looks truncated or damaged; copy or write it again."
             ) from None
         self.member_of: dict[npy.NpyBlock, zipfile.ZipInfo] = {}
-        records = self.gather(self.members(listed), only)
-        super().__init__(source, list(records.values()), records)
+        self.extracted: dict[npy.NpyBlock, bytes] = {}
+        records = self.gather(self.members(self.archive.infolist()), only)
+        super().__init__(source, records.values(), list(records))
 
     def members(self, listed: list[zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
         """Return the npy members by their names, without the extension."""
@@ -67,8 +72,8 @@ class NpzFile(Container):
                 if member.filename[:-4] in members:
                     raise self.error(member, "expected a new name, found a duplicate")
                 members[member.filename[:-4]] = member
-            elif member.flag_bits & 1 == 0:
-                self.start_of(member)  # A damaged name must not pass for a member of another kind.
+            elif not member.flag_bits & _ENCRYPTED:
+                self.head(member, 0)  # A damaged name must not pass for a member of another kind.
         if listed and not members:
             found = [member.filename for member in listed[:3]]
             raise not_arrays(self.source.name, f"a zip of other files, {found}; unpack it")
@@ -76,7 +81,7 @@ class NpzFile(Container):
 
     def gather(
         self, members: dict[str, zipfile.ZipInfo], only: Collection[str | int] | None
-    ) -> dict[str, Any]:
+    ) -> dict[str, Record]:
         """Return the record of each array, or None if it is not wanted, in the members' order."""
         folders: dict[str, dict[str, zipfile.ZipInfo]] = {}
         for name, member in members.items():
@@ -84,7 +89,7 @@ class NpzFile(Container):
             if leaf != _SCIPY_MARK:
                 folders.setdefault(folder, {})[leaf] = member
         stypes = {name: _FOLDERS.get(frozenset(folder)) for name, folder in folders.items()}
-        records: dict[str, Any] = {}
+        records: dict[str, Record] = {}
         for name, member in members.items():
             folder = name.rpartition("/")[0]
             if not (stype := stypes.get(folder)):
@@ -100,7 +105,8 @@ class NpzFile(Container):
         """Return the sparse array that a folder holds."""
         # MXNet's header here is not valid npy, so only its length is used.
         data = self.head(folder["format"], npy.MAX_HEADER)
-        word = data[len(npy.read_header(lambda _, n: data[:n], 0, self.about(folder["format"]))) :]
+        header = npy.read_header(lambda _, count: data[:count], 0, self.about(folder["format"]))
+        word = data[len(header) :]
         if word.replace(b"\0", b"") != stype.encode():
             problem = f"expected the sparse format {stype!r}, found {word[:20]!r}"
             raise self.error(folder["format"], problem)
@@ -108,71 +114,49 @@ class NpzFile(Container):
         if block.dtype.kind != "i" or len(block.shape) != 1 or block.shape[0] > MAX_RANK:
             problem = f"expected a few integers, found {block.dtype} of shape {block.shape}"
             raise self.error(folder["shape"], problem)
-        shape = tuple(self.read_blocks([block], False, False)[0].tolist())
+        shape = tuple(self.read_blocks([block], "copy")[0].tolist())
         return Sparse(stype, shape, tuple(self.block(folder[part]) for part in PARTS[stype]))
 
     def block(self, member: zipfile.ZipInfo) -> npy.NpyBlock:
         """Read a member's header. The offset of a compressed block counts from its member."""
+        if member.compress_type not in _MAX_RATIOS:
+            found = f"method {member.compress_type}"
+            raise self.error(member, f"expected stored or deflated data, found {found}")
+        first = self.head(member, _FIRST_READ)
+        start = 0
         if member.compress_type == zipfile.ZIP_STORED:
-            start = self.start_of(member)
-            block = npy.read_block(self.source.read, start, member.file_size, self.about(member))
-        else:
-            block = npy.read_block(
-                lambda _, count: self.head(member, count), 0, member.file_size, self.about(member)
-            )
+            sizes = _LOCAL_HEADER.unpack(self.source.read(member.header_offset, _LOCAL_HEADER.size))
+            start = member.header_offset + _LOCAL_HEADER.size + sum(sizes)
+        packed = min(member.compress_size, self.source.size - start)
+        if member.file_size > packed * _MAX_RATIOS[member.compress_type]:
+            found = f"{packed} bytes cannot expand to {member.file_size}"
+            raise self.error(member, f"expected sizes that agree, but {found}")
+
+        def read(_: int, count: int) -> bytes:
+            return first[:count] if count <= len(first) else self.head(member, count)
+
+        block = npy.read_block(read, start, member.file_size, self.about(member))
         if len(block.header) + block.nbytes != member.file_size:
             expected = len(block.header) + block.nbytes
             raise self.error(member, f"expected {expected} bytes, found {member.file_size}")
         self.member_of[block] = member
+        if len(first) == member.file_size:  # To open it again would take most of its time.
+            self.extracted[block] = first[len(block.header) :]
         return block
 
-    def start_of(self, member: zipfile.ZipInfo) -> int:
-        """Check a member's entry against the file, and return the offset of its data."""
-        name = member.orig_filename.encode("utf-8" if member.flag_bits & 0x800 else "cp437")
-        size = _LOCAL_HEADER.size + len(name)
-        offset = member.header_offset
-        header = self.source.read(offset, size) if 0 <= offset < self.source.size else b""
-        if len(header) < size or header[:4] != b"PK\x03\x04" or not header.endswith(name):
-            raise self.error(member, f"expected its zip header, found {header[:80]!r}")
-        _, name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
-        start: int = offset + _LOCAL_HEADER.size + name_size + extra_size
-        if member.compress_size > self.source.size - start:
-            remain = self.source.size - start
-            raise self.error(member, f"needs {member.compress_size} bytes, but {remain} remain")
-        if not member.filename.endswith(".npy"):
-            return start
-        ratio = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: MAX_RATIO}.get(member.compress_type)
-        if member.flag_bits & 1 or ratio is None:
-            found = "encryption" if member.flag_bits & 1 else f"method {member.compress_type}"
-            raise self.error(member, f"expected stored or deflated data, found {found}")
-        if member.file_size > ratio * member.compress_size:
-            sizes = f"{member.compress_size} bytes cannot expand to {member.file_size}"
-            raise self.error(member, f"expected sizes that agree, but {sizes}")
-        return start
+    @contextmanager
+    def open(self, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+        """Yield a member as a file, which checks the CRC when it is read to its end."""
+        try:
+            with self.archive.open(member) as file:
+                yield file
+        except _DAMAGE as error:
+            raise self.error(member, f"expected intact data, found damage ({error})") from None
 
     def head(self, member: zipfile.ZipInfo, count: int) -> bytes:
         """Return the first `count` bytes of a member, or all that it has."""
-        count = min(count, member.file_size)
-        if member.compress_type == zipfile.ZIP_STORED:
-            return self.source.read(self.start_of(member), count)
-        return b"".join(self.inflate(member, count))
-
-    def inflate(self, member: zipfile.ZipInfo, count: int) -> Iterator[bytes]:
-        """Yield the first `count` bytes of a compressed member, in pieces."""
-        start = self.start_of(member)
-        stop, stream = start + member.compress_size, zlib.decompressobj(-zlib.MAX_WBITS)
-        while count:
-            if not (data := stream.unconsumed_tail):
-                data = self.source.read(start, min(count + 512, _PIECE // 4, stop - start))
-                start += len(data)
-            try:
-                piece = stream.decompress(data, min(count, _PIECE))
-                if not piece and (stream.eof or not data):
-                    raise EOFError("it ends early")
-            except (zlib.error, EOFError) as error:
-                raise self.error(member, f"expected intact data, found damage ({error})") from None
-            count -= len(piece)
-            yield piece
+        with self.open(member) as file:
+            return file.read(count)
 
     def check_size(self, positions: Sequence[int]) -> None:
         total = sum(info.nbytes for info in map(self.info, positions))
@@ -182,34 +166,36 @@ class NpzFile(Container):
                 f"beyond the limit of {self.max_unzipped}. If you trust it, raise max_unzipped."
             )
 
-    def read_blocks(self, blocks: list[Any], view: bool, mapped: bool) -> list[Any]:
-        stored = [b for b in blocks if self.member_of[b].compress_type == zipfile.ZIP_STORED]
-        arrays = dict(zip(stored, super().read_blocks(stored, view, mapped), strict=True))
+    def read_blocks(self, blocks: list[Any], access: Access) -> list[NDArray[Any]]:
+        arrays = {}
 
-        def finish(block: npy.NpyBlock) -> None:
-            member, copied = self.member_of[block], block not in arrays
-            array = self.expand(block) if copied else arrays[block]
-            if copied or not mapped:
-                crc = zlib.crc32(bytes_of(array).data, zlib.crc32(block.header))
-                if crc != member.CRC:
-                    found = f"expected the CRC {member.CRC:#010x}, found {crc:#010x}"
-                    raise self.error(member, f"{found}. The data is damaged")
-            arrays[block] = block.arrange(array, view and not copied)
+        def read(block: npy.NpyBlock) -> None:
+            if access == "copy" or self.member_of[block].compress_type != zipfile.ZIP_STORED:
+                array = np.empty(block.shape, block.dtype)
+                self.extract(block, bytes_of(array))
+                arrays[block] = block.arrange(array, "copy")
+            else:
+                if access == "view":
+                    self.extract(block, None)
+                arrays[block] = block.arrange(read_blocks(self.source, [block], access)[0], access)
 
-        # Threads pay only where zlib holds them for long.
-        threads = sum(block.nbytes >= SHARE // 8 for block in blocks)
-        run_all(finish, blocks, threads if self.source.thread_safe else 1)
+        # Threads pay only where zlib holds them for long. zipfile has them take turns at the file.
+        run_all(read, blocks, max(1, sum(block.nbytes >= 1 << 20 for block in blocks)))
         return [arrays[block] for block in blocks]
 
-    def expand(self, block: npy.NpyBlock) -> Any:
-        """Return the array of a compressed block."""
-        array, member = np.empty(block.shape, block.dtype), self.member_of[block]
-        out, at = bytes_of(array), -len(block.header)
-        for piece in self.inflate(member, member.file_size):
-            values = np.frombuffer(piece, np.uint8)[max(0, -at) :]
-            out[max(0, at) :][: len(values)] = values
-            at += len(piece)
-        return array
+    def extract(self, block: npy.NpyBlock, out: NDArray[np.uint8] | None) -> None:
+        """Read a block's bytes into `out` or, if that is None, only check them."""
+        if out is not None and block in self.extracted:
+            out[:] = np.frombuffer(self.extracted[block], np.uint8)
+            return
+        with self.open(self.member_of[block]) as file:
+            file.read(len(block.header))
+            for start in range(0, block.nbytes, _PIECE):
+                piece = file.read(_PIECE)
+                if len(piece) < min(_PIECE, block.nbytes - start):
+                    raise EOFError("it ends early")
+                if out is not None:
+                    out[start : start + _PIECE] = np.frombuffer(piece, np.uint8)
 
     def about(self, member: zipfile.ZipInfo) -> str:
         """Say which member of which file this is."""
@@ -258,4 +244,4 @@ def _add(archive: zipfile.ZipFile, name: str, value: Any) -> None:
     else:
         member = zipfile.ZipInfo(f"{name}.npy")
         with archive.open(member, "w", force_zip64=value.nbytes > 1 << 30) as out:
-            npy.write_npy(out.write, value)
+            npy.write_npy(out, value)

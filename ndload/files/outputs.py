@@ -18,6 +18,7 @@ from ndload._base.remote import (
     public_name,
     scratch_path,
 )
+from ndload._core.files.ndarray_parser import MAX_RANK
 from ndload.files import ndarray_file
 
 Location = str | os.PathLike[str]
@@ -49,10 +50,8 @@ def check_storable(info: ArrayInfo, format: Format) -> None:
     if info.shape is None or info.dtype is None:
         if format != "ndarray":
             raise ValueError(f"{format} cannot hold a none array")
-    elif len(info.shape) > ndarray_file.MAX_RANK:
-        raise ValueError(
-            f"an array can have at most {ndarray_file.MAX_RANK} dimensions, not {len(info.shape)}"
-        )
+    elif len(info.shape) > MAX_RANK:
+        raise ValueError(f"an array can have at most {MAX_RANK} dimensions, not {len(info.shape)}")
     elif format == "ndarray":
         ndarray_file.flag_of(info.dtype)
     elif info.stype != "default" and format != "npz":
@@ -92,7 +91,7 @@ def write_arrays(
         elif format == "npy":
             from ndload.files.npy import write_npy
 
-            write_npy(file.write, value_at(0))
+            write_npy(file, value_at(0))
         elif format == "npz":
             from ndload.files.npz import write_npz
 

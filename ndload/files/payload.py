@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -15,22 +15,27 @@ from ndload._core.files.blocks import Block, copy_small
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from ndload.files.inputs import Source
+    from ndload.files.inputs import Input
 
-# The bytes that a thread takes at a time.
-SHARE = 4 * arena.HUGE_PAGE
-# The most shares that a thread reads in a row. An error or Ctrl-C may wait for that many.
-MAX_RUN = 32
+# A "view" is of a buffer, and copied if it is not aligned. A "map" reads nothing until it is used.
+Access = Literal["copy", "view", "map"]
+Write = Callable[[Any], object]  # takes any buffer of bytes
+
+# The most bytes that are read, or converted and written, at a time.
+PIECE = 8 << 20
+# The most bytes that a thread reads in a row. An error or Ctrl-C may wait for that many.
+MAX_RUN = 256 << 20
 # The values that are transposed at a time.
 TILE = 4096
+CACHE_LINE = 64
 
 
-def read_blocks(source: Source, blocks: list[Block], view: bool, any_alignment: bool) -> list[Any]:
-    """Return the array of each block: with `view` a view if possible, otherwise a copy."""
-    if not view:
+def read_blocks(source: Input, blocks: list[Block], access: Access) -> list[NDArray[Any]]:
+    """Return the array of each block."""
+    if access == "copy":
         return _copy(source, blocks)
     arrays: list[Any] = [np.ndarray(b.shape, b.dtype, source.memory, b.offset) for b in blocks]
-    return arrays if any_alignment else [a if a.flags.aligned else a.copy() for a in arrays]
+    return arrays if access == "map" else [a if a.flags.aligned else a.copy() for a in arrays]
 
 
 def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
@@ -38,20 +43,20 @@ def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
     return array.reshape(-1).view(np.uint8)
 
 
-def write_values(write: Callable[[Any], object], array: NDArray[Any], dtype: np.dtype[Any]) -> None:
+def write_values(write: Write, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
     """Write the bytes of `array` as `dtype` in C order, converting a little at a time."""
-    if array.size * dtype.itemsize <= SHARE:
+    if array.size * dtype.itemsize <= PIECE:
         write(bytes_of(_in_c_order(array, dtype)).data)
     elif len(array) == 1:
         write_values(write, array[0], dtype)
     else:
-        step = max(1, SHARE // (array.size // len(array) * dtype.itemsize))
+        step = max(1, PIECE // (array.size // len(array) * dtype.itemsize))
         for start in range(0, len(array), step):
             write_values(write, array[start : start + step], dtype)
 
 
 def _in_c_order(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if array.ndim < 2 or array.size <= TILE or abs(array.strides[-1]) < 64:
+    if array.ndim < 2 or array.size <= TILE or abs(array.strides[-1]) < CACHE_LINE:
         return np.ascontiguousarray(array, dtype)
     # NumPy would go along whole rows, and use one value of each cache line that it fetches.
     result = np.empty(array.shape, dtype)
@@ -61,34 +66,24 @@ def _in_c_order(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return result
 
 
-def _copy(source: Source, blocks: list[Block]) -> list[Any]:
+def _copy(source: Input, blocks: list[Block]) -> list[NDArray[Any]]:
     arrays, large = copy_small(source, blocks, arena.MIN_SIZE)
-    if not large:
-        return arrays
-    # A share is a list of (position, first byte, last byte + 1). Shares end where huge pages do,
-    # so that no two threads fault in the same one.
-    shares: list[list[tuple[int, int, int]]] = []
-    room = 0
-    for i, array in zip(large, arena.allocate([blocks[i] for i in large]), strict=True):
-        arrays[i], start = array, 0
-        while start < array.nbytes:
-            if room == 0:
-                shares.append([])
-                room = SHARE
-            stop = min(array.nbytes, start + room)
-            shares[-1].append((i, start, stop))
-            room -= arena.padded(stop - start)
-            start = stop
-
-    def fill(run: list[list[tuple[int, int, int]]]) -> None:
-        for share in run:
-            pieces = [(blocks[i].offset + a, bytes_of(arrays[i])[a:b]) for i, a, b in share]
-            source.read_many(pieces)
-
-    if len(shares) > 1 and len(large) > 1:
-        source.expect(blocks[large[0]].offset, blocks[large[-1]].offset + arrays[large[-1]].nbytes)
-    # Threads that took turns along a file would defeat the system's read-ahead from a disk.
+    # Threads that took turns along a file would defeat the system's read-ahead from a disk, and
+    # fault in the same huge pages. So each takes a long run of pieces.
     threads = most_threads() if source.thread_safe else 1
-    size = min(MAX_RUN, -(-len(shares) // threads))
-    run_all(fill, [shares[i : i + size] for i in range(0, len(shares), size)], threads)
+    run_size = min(MAX_RUN, max(PIECE, sum(blocks[i].nbytes for i in large) // threads + 1))
+    runs: dict[int, list[tuple[int, NDArray[np.uint8]]]] = {}
+    done = 0
+    for i, array in zip(large, arena.allocate([blocks[i] for i in large]), strict=True):
+        arrays[i] = array
+        for start in range(0, array.nbytes, PIECE):
+            out = bytes_of(array)[start : start + PIECE]
+            runs.setdefault(done // run_size, []).append((blocks[i].offset + start, out))
+            done += len(out)
+
+    def fill(run: list[tuple[int, NDArray[np.uint8]]]) -> None:
+        for offset, out in run:
+            source.read_into(offset, out)
+
+    run_all(fill, runs.values(), threads)
     return arrays

@@ -16,7 +16,7 @@ from ndload._base.arrays import ArrayInfo
 from ndload._core.base.errors import FormatError
 from ndload._core.files.blocks import Block
 from ndload.files.container import Container
-from ndload.files.inputs import Source
+from ndload.files.inputs import Input
 from ndload.files.ndarray_file import is_possible
 from ndload.files.payload import write_values
 
@@ -55,7 +55,7 @@ class SafetensorsFile(Container):
 
     format = "safetensors"
 
-    def __init__(self, source: Source, only: Collection[str | int] | None) -> None:
+    def __init__(self, source: Input, only: Collection[str | int] | None) -> None:
         length = int.from_bytes(source.read(0, 8), "little")
         start = 8 + length
         try:
@@ -81,7 +81,7 @@ class SafetensorsFile(Container):
                 f"{source.name}: expected a safetensors file that ndload can read, "
                 f"but in the header at offset 8: {problem}."
             ) from None
-        super().__init__(source, list(blocks.values()), blocks)
+        super().__init__(source, blocks.values(), list(blocks))
         self.end = end
 
 

@@ -78,8 +78,8 @@ DAMAGED = {
     "member 'a.npy'.*duplicate": zipped(("a.npy", GOOD_NPY), ("a.npy", GOOD_NPY)),
     "member 'a.npy'.*needs 4000000000 bytes": zipped(("a.npy", HUGE_NPY)),
     "cannot expand to 40000": claiming(zipped(("a.npy", HUGE_NPY), method=8), 4 * 10**9 + 99),
-    "expected the CRC": zipped(("a.npy", GOOD_NPY)).replace(b"1234", b"1235"),
-    "expected its zip header": b"a.npx".join(zipped(("a.npy", GOOD_NPY)).rsplit(b"a.npy", 1)),
+    "Bad CRC": zipped(("a.npy", GOOD_NPY)).replace(b"1234", b"1235"),
+    "in directory .* differ": b"a.npx".join(zipped(("a.npy", GOOD_NPY)).rsplit(b"a.npy", 1)),
     "stored or deflated data, found method 12": zipped(("a.npy", GOOD_NPY), method=12),
     # Files of other kinds.
     "PyTorch checkpoint; read": zipped(("model/data.pkl", b""), ("model/version", b"3")),

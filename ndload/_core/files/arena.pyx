@@ -55,9 +55,12 @@ cdef class _Arena:
 
     cdef release(self, Py_ssize_t i, int64_t start, int64_t stop):
         self.alive.remove(i)
-        # A page that is shared with a neighbour goes when the second of them dies.
-        start += page - 1 if i - 1 in self.alive else 0
-        stop += 0 if i + 1 in self.alive else page - 1
+        # A page that is shared with a neighbour goes when the second of them dies. So each end is
+        # rounded inwards if that neighbour lives, and otherwise outwards.
+        if i - 1 in self.alive:
+            start += page - 1
+        if i + 1 not in self.alive:
+            stop += page - 1
         self.advise(self.dont_need, start - start % page, stop - stop % page)
         # With huge pages still on, the kernel would in time fill the gap again.
         self.advise(self.no_huge_pages, 0, self.memory.shape[0])

@@ -14,10 +14,9 @@ cdef class Window:
     cdef object source
     cdef int64_t size
     cdef const uint8_t[::1] data
-    cdef object storage
     cdef int64_t start, stop, reach
 
-    cdef copy(self, int64_t offset, int64_t nbytes, tuple shape, dtype)
+    cdef copy(self, Block block)
     cdef refill(self, int64_t offset, int64_t count)
 
     cdef inline const uint8_t *at(self, int64_t offset, int64_t count) except NULL:

@@ -3,6 +3,8 @@ from typing import Any, final
 import numpy as np
 from typing_extensions import disjoint_base
 
+from ndload.files.inputs import Input
+
 @disjoint_base
 class Block:
     def __init__(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None: ...
@@ -18,4 +20,4 @@ class Block:
 @final
 class Window: ...
 
-def copy_small(source: Any, blocks: list[Block], limit: int) -> tuple[list[Any], list[int]]: ...
+def copy_small(source: Input, blocks: list[Block], limit: int) -> tuple[list[Any], list[int]]: ...

@@ -1,7 +1,7 @@
 """Dense arrays at known places in a source, and reading many small ones with few calls."""
 
 cimport cython
-from cpython.object cimport PyObject
+from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from libc.string cimport memcpy
 
 import numpy as np
@@ -33,16 +33,20 @@ cdef class Window:
         self.source = source
         self.size = source.size
         self.reach = MIN_REACH
-        self.storage = source.memory
-        if self.storage is not None:
-            self.data = self.storage
+        if source.memory is not None:
+            self.data = source.memory
             self.stop = self.data.shape[0]
 
-    cdef copy(self, int64_t offset, int64_t nbytes, tuple shape, dtype):
-        """Return a new array, whose size must be `nbytes`, of the values at `offset`."""
-        array = empty(shape, dtype)
-        if nbytes:
-            memcpy(data_of(array), self.at(offset, nbytes), nbytes)
+    cdef copy(self, Block block):
+        """Return a new array of the block's values."""
+        cdef Py_buffer buffer
+        cdef const uint8_t *values
+        array = empty(block.shape, block.dtype)
+        if block.nbytes:
+            values = self.at(block.offset, block.nbytes)
+            PyObject_GetBuffer(array, &buffer, PyBUF_WRITABLE)
+            memcpy(buffer.buf, values, block.nbytes)
+            PyBuffer_Release(&buffer)
         return array
 
     cdef refill(self, int64_t offset, int64_t count):
@@ -51,36 +55,8 @@ cdef class Window:
         # Read further ahead while requests follow each other, and little after a jump.
         near = self.start <= offset <= self.stop + NEAR
         self.reach = min(2 * self.reach, <int64_t>MAX_REACH) if near else MIN_REACH
-        cdef int64_t length = min(count + self.reach, self.size - offset)
-        storage = self.storage
-        if storage is None or len(storage) < length:
-            storage = empty(max(length, 2 * MAX_REACH), np.uint8)
-        # Keep the overlap, as some files are slow to step back.
-        cdef int64_t kept = self.stop - offset if self.start <= offset < self.stop else 0
-        if kept:
-            storage[:kept] = self.storage[offset - self.start:self.stop - self.start]
-        if storage is not self.storage:
-            self.data = self.storage = storage
-        self.start, self.stop = offset, offset + kept
-        self.source.read_into(self.stop, storage[kept:length])
-        self.stop = offset + length
-
-
-cdef inline void *data_of(array) noexcept:
-    """NumPy's PyArray_DATA, which would otherwise need NumPy's headers at build time.
-
-    Through the buffer protocol, a file of tiny arrays takes a fifth longer to load.
-    """
-    return (<void **>(<char *><PyObject *>array + sizeof(PyObject)))[0]
-
-
-def _check_data_of():
-    probe = empty(1)
-    if <size_t>data_of(probe) != probe.__array_interface__["data"][0]:
-        raise ImportError(f"NumPy {np.__version__} lays out its arrays in an unknown way")
-
-
-_check_data_of()
+        self.data = self.source.read(offset, count + self.reach)
+        self.start, self.stop = offset, offset + self.data.shape[0]
 
 
 def copy_small(source, list blocks not None, int64_t limit):
@@ -94,5 +70,5 @@ def copy_small(source, list blocks not None, int64_t limit):
         if block.nbytes >= limit:
             others.append(i)
         else:
-            arrays[i] = window.copy(block.offset, block.nbytes, block.shape, block.dtype)
+            arrays[i] = window.copy(block)
     return arrays, others

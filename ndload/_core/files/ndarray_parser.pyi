@@ -3,21 +3,24 @@ from typing import Any, Self, final
 
 import numpy as np
 
+from ndload.files.inputs import Input
+
+MAX_RANK: int
+MAX_ARRAYS: int
+MAX_NAME: int
+
 @final
 class Parser:
     def __new__(
         cls,
-        source: Any,
+        source: Input,
         dtype_of: Callable[[int], np.dtype[Any]],
         sparse: Callable[..., Any],
         lenient: bool,
-        read_below: int,
     ) -> Self: ...
     @property
     def offset(self) -> int: ...
     @property
     def saw_slip(self) -> bool: ...
-    @property
-    def unread(self) -> list[int]: ...
     def read_container(self) -> tuple[list[Any], dict[str, Any] | None]: ...
     def read_raw(self) -> tuple[list[Any], dict[str, Any] | None]: ...

@@ -1,20 +1,22 @@
 """Walks the headers of an NDArray file and says where each array is."""
 
 cimport cython
-from cpython.unicode cimport PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from ndload._core.files.blocks cimport Block, Window
 from ndload._core.base.intrinsics cimport multiply_high
-from ndload._core.files.ndarray_limits cimport MAX_ARRAYS, MAX_NAME, MAX_RANK
-from ndload._core.base.rng cimport mix
 
 from ndload._core.base.errors import FormatError
 
+# The most that an NDArray file may hold, to be read or written.
+cpdef enum:
+    MAX_RANK = 32  # NumPy 1 allows no more.
+    MAX_ARRAYS = 10_000_000
+    MAX_NAME = 1 << 20
+
 cdef enum:
     NUM_DTYPES = 13
-    KNOWN_SHAPES = 256
     DENSE = 0
     ROW_SPARSE = 1
     CSR = 2
@@ -26,8 +28,7 @@ cdef uint32_t V1 = 0xF993FAC8U, V2 = 0xF993FAC9U, V3 = 0xF993FACAU
 @cython.final
 cdef class Parser:
     """One pass over `source`. `dtype_of(flag)` gives dtypes; `sparse(stype, shape, blocks)` makes
-    sparse records. Dense arrays under `read_below` bytes are read in passing; other values are
-    stepped over.
+    sparse records. Values are stepped over.
 
     MXNet 1.x makes two slips, which `lenient` allows for. It marks a scalar as a none array, and
     writes its value all the same. And it writes the number of values of a sparse array before it
@@ -37,24 +38,20 @@ cdef class Parser:
     cdef Window window
     cdef str source_name
     cdef object dtype_of, sparse
-    cdef list dtypes, known_shapes
+    cdef list dtypes
     cdef int64_t itemsizes[NUM_DTYPES]
     cdef bint lenient
-    cdef int64_t read_below
     cdef int64_t field  # where the field last read begins
     cdef str item  # with `index` and `count`, what is being read
     cdef int64_t index, count
     cdef readonly int64_t offset
     cdef readonly bint saw_slip
-    cdef readonly list unread  # the positions of the records that were stepped over
 
-    def __cinit__(self, source, dtype_of, sparse, bint lenient, int64_t read_below):
+    def __cinit__(self, source, dtype_of, sparse, bint lenient):
         self.window = Window(source)
         self.source_name = source.name
         self.dtype_of, self.sparse, self.lenient = dtype_of, sparse, lenient
-        self.read_below, self.unread = read_below, []
         self.dtypes = [None] * NUM_DTYPES
-        self.known_shapes = [()] * KNOWN_SHAPES
 
     def read_container(self):
         """Return the records, as a list and, if they have names, as a dict."""
@@ -94,6 +91,7 @@ cdef class Parser:
     cdef dict named(self, list records):
         cdef dict names = {}
         cdef uint64_t length
+        cdef const char *text
         cdef int64_t i
         self.item = "the name of array"
         for i in range(self.count):
@@ -101,9 +99,11 @@ cdef class Parser:
             length = self.u64("its length")
             if length > MAX_NAME:
                 self.fail(f"expected at most {MAX_NAME} bytes, found a length of {length}")
+            text = b""
+            if length:
+                text = <const char *>self.take(length, "its text")
             try:
-                name = PyUnicode_DecodeUTF8(<const char *>self.take(length, "its text"), length,
-                                            NULL) if length else ""
+                name = text[:length].decode("utf-8")
             except UnicodeDecodeError as error:
                 self.fail(f"expected UTF-8, found {error.object[:80]!r}")
             names[name] = records[i]
@@ -115,7 +115,7 @@ cdef class Parser:
         return names
 
     cdef record(self):
-        """Return an array, a Block, a sparse record, or None for a none array."""
+        """Return a Block, a sparse record, or None for a none array."""
         cdef uint32_t version = <uint32_t>self.i32("the version")
         cdef int32_t stype = DENSE
         cdef tuple shape, stored = None
@@ -134,18 +134,15 @@ cdef class Parser:
         if shape is None:
             return None
         if not shape and version != V3:
-            self.saw_slip |= version == V2
-            if not (version == V2 and self.lenient):
+            if version != V2:
+                return None
+            self.saw_slip = True
+            if not self.lenient:
                 return None
         self.take(8, "the device")
         cdef int flag = self.flag()
-        cdef int64_t start = self.offset, nbytes
         if stype == DENSE:
-            nbytes = self.skip(shape, flag)
-            if nbytes < self.read_below:
-                return self.window.copy(start, nbytes, shape, self.dtypes[flag])
-            self.unread.append(self.index)
-            return Block(start, shape, self.dtypes[flag])
+            return self.block(shape, flag)
         cdef list layouts = [(stored, flag)]
         for _ in range(2 if stype == CSR else 1):
             flag = self.flag()
@@ -156,13 +153,8 @@ cdef class Parser:
             if not self.lenient:
                 self.fail(f"expected indices of shape ({stored[0]},), found {indices_shape}")
             layouts[0] = indices_shape + stored[1:], layouts[0][1]
-        blocks = []
-        for stored, flag in layouts:
-            start = self.offset
-            self.skip(stored, flag)
-            blocks.append(Block(start, stored, self.dtypes[flag]))
-        self.unread.append(self.index)
-        return self.sparse("csr" if stype == CSR else "row_sparse", shape, tuple(blocks))
+        blocks = tuple([self.block(stored, flag) for stored, flag in layouts])
+        return self.sparse("csr" if stype == CSR else "row_sparse", shape, blocks)
 
     cdef tuple shape(self, bint may_be_unknown):
         """Return None for a shape that is unknown, which V3 marks with -1."""
@@ -181,25 +173,10 @@ cdef class Parser:
             least = min(least, dims[i])
         if least == -1 and may_be_unknown:
             return None
-        shape = self.as_tuple(dims, rank)
+        shape = tuple([dims[i] for i in range(rank)])
         if least < 0:
             self.fail(f"expected no negative dimension, found the shape {shape}")
         return shape
-
-    cdef tuple as_tuple(self, const int64_t *dims, int rank):
-        """Shapes repeat, and sharing their tuples spares memory and the garbage collector."""
-        cdef uint64_t slot = 0
-        cdef int i
-        for i in range(rank):
-            slot = mix(slot + <uint64_t>dims[i])
-        slot %= KNOWN_SHAPES
-        cdef tuple known = self.known_shapes[slot]
-        cdef bint same = len(known) == rank
-        for i in range(rank):
-            same = same and <int64_t>known[i] == dims[i]
-        if not same:
-            known = self.known_shapes[slot] = tuple([dims[i] for i in range(rank)])
-        return known
 
     cdef int flag(self) except -1:
         cdef int32_t flag = self.i32("the dtype")
@@ -210,8 +187,8 @@ cdef class Parser:
             self.itemsizes[flag] = self.dtypes[flag].itemsize
         return flag
 
-    cdef int64_t skip(self, tuple shape, int flag) except -1:
-        """Step over the values, and return their size."""
+    cdef Block block(self, tuple shape, int flag):
+        """Step over the values, and say where they are."""
         cdef int64_t dim, nbytes = self.itemsizes[flag]
         cdef bint is_empty = False
         self.field = self.offset
@@ -227,11 +204,11 @@ cdef class Parser:
             else:
                 nbytes *= dim
         if is_empty:
-            return 0
+            nbytes = 0
         if nbytes > self.window.size - self.offset:
             self.truncated(nbytes, f"{self.dtypes[flag]} of shape {shape}")
         self.offset += nbytes
-        return nbytes
+        return Block(self.field, shape, self.dtypes[flag])
 
     cdef inline const uint8_t *take(self, int64_t count, str what) except NULL:
         self.field = self.offset

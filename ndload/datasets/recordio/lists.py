@@ -13,7 +13,7 @@ import numpy as np
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.record_keys import parse_lines
-from ndload.files.identify import RECORDIO
+from ndload.files.detect import RECORDIO
 from ndload.text.chunks import Chunk, Path, read_chunks, show
 from ndload.text.rows import split
 from ndload.text.spill import collect

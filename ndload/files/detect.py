@@ -3,7 +3,8 @@
 import re
 
 from ndload._core.base.errors import FormatError
-from ndload.files.ndarray_file import MAGIC, MAX_RANK, V1, V2, V3
+from ndload._core.files.ndarray_parser import MAX_RANK
+from ndload.files.ndarray_file import MAGIC, V1, V2, V3
 
 PYTORCH = "a PyTorch checkpoint; read it with torch.load"
 RECORDIO = b"\x0a\x23\xd7\xce"
@@ -25,7 +26,7 @@ _STRANGERS = (
 )
 
 
-def identify(name: str, head: bytes) -> str:
+def detect_format(name: str, head: bytes) -> str:
     """Return "ndarray", "raw", "npy", "npz" or "safetensors", or raise."""
     if not head:
         raise FormatError(
