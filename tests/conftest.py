@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-pytest_plugins = ["tests.record_fixtures"]
+pytest_plugins = ["tests.record_fixtures", "tests.engine.kinds"]
 
 ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("NDLOAD_TEST_DATA", ROOT.parent / "shared" / "data"))

@@ -4,90 +4,32 @@ import gc
 import itertools
 import os
 import pickle
-import struct
 import sys
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 import ndload
 from ndload import recordio
 from tests.engine.helpers import threads_left
+from tests.engine.kinds import KINDS, graph, mapped
 
 pytestmark = [
     pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's accounts of a process"),
     pytest.mark.timeout(1800),
+    pytest.mark.usefixtures("small_files"),
 ]
-ROWS = 24
-OPTIONS = {"batch_size": 8, "shuffle": True, "num_threads": 2}
+OPTIONS = {"batch_size": 8, "num_threads": 2}
 ALLOWED_KIB = 8192  # Each new thread may get a heap of its own, and keep a little of it.
 
 
-@pytest.fixture(scope="module", autouse=True)
-def files(tmp_path_factory):
-    rng = np.random.default_rng(0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(tmp_path_factory.mktemp("stress"))
-        # Rows this wide come from recycled memory.
-        ndload.save("x.nd", {"x": np.ones((ROWS, 4096), "f4"), "s": scipy.sparse.eye(ROWS).tocsr()})
-        np.savez_compressed("x.npz", x=np.ones(ROWS))
-        ndload.Ragged.from_list([range(1 + i % 7) for i in range(ROWS)]).save("tokens.nd")
-        edges = rng.integers(ROWS, size=(2, 200))
-        ndload.Graph.from_edges(*edges, weights=rng.random(200)).save("graph.nd")
-        np.savetxt("edges.txt", edges.T, "%d")
-        Path("x.csv").write_text("1.5,2\n" * ROWS)
-        Path("x.svm").write_text("1 0:2 3:1.5\n" * ROWS)
-        Path("images").write_bytes(struct.pack(">4I", 0x803, ROWS, 2, 2) + bytes(4 * ROWS))
-        Path("labels").write_bytes(struct.pack(">2I", 0x801, ROWS) + bytes(ROWS))
-        Path("damaged").write_bytes(Path("x.nd").read_bytes()[:-9])
-        yield
-
-
-def mapped(name="x"):
-    return ndload.load("x.nd", mmap=True)[name]
-
-
-def tokens():
-    return ndload.Ragged.load("tokens.nd", mmap=True)
-
-
-def graph():
-    return ndload.Graph.load("graph.nd", mmap=True)
-
-
-def images():
-    pytest.importorskip("simplejpeg")
-    if not Path("x.rec").exists():
-        with recordio.MXIndexedRecordIO("x.idx", "x.rec", "w") as writer:
-            for key in range(ROWS):
-                header = recordio.IRHeader(0, 1, key, 0)
-                writer.write_idx(key, recordio.pack_img(header, np.zeros((8, 8, 3), np.uint8)))
-    return ndload.ImageRecordIter("x.rec", data_shape=(3, 6, 6), rand_crop=True, **OPTIONS)
-
-
-class Own(ndload.IndexedIter):
-    def load(self, index, seed):
-        return ndload.DataBatch(index * 2)
-
-
-ITERATORS = {
-    "arrays": lambda: ndload.NDArrayIter(mapped(), **OPTIONS),
-    "sparse": lambda: ndload.NDArrayIter(mapped("s"), last_batch_handle="roll_over", **OPTIONS),
-    "csv": lambda: ndload.CSVIter("x.csv", **OPTIONS),
-    "libsvm": lambda: ndload.LibSVMIter("x.svm", **OPTIONS),
-    "mnist": lambda: ndload.MNISTIter("images", "labels", **OPTIONS),
-    "buckets": lambda: ndload.BucketSentenceIter(tokens(), buckets=[4, 7], **OPTIONS),
-    "packing": lambda: ndload.PackedIter(tokens(), 7, **OPTIONS),
-    "neighbours": lambda: ndload.NeighborIter(
-        graph(), range(ROWS), [3, 3], features=mapped(), **OPTIONS
-    ),
-    "links": lambda: ndload.LinkIter(graph(), range(ROWS), range(ROWS), [3], **OPTIONS),
-    "images": images,
+ITERATORS = {name: partial(make, **OPTIONS) for name, make in KINDS.items()} | {
+    "roll_over": partial(KINDS["arrays"], last_batch_handle="roll_over", **OPTIONS),
     "wrappers": lambda: ndload.PrefetchingIter(
-        ndload.ResizeIter(Own(ROWS, **OPTIONS).map(list), 4)
+        ndload.ResizeIter(KINDS["own"](**OPTIONS).map(list), 4)
     ),
 }
 
