@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 import numpy as np
 
-from ndload._base.casts import check_cast, check_integers, limits_of
+from ndload._base.casts import Place, check_cast, check_integers, limits_of
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -150,7 +150,7 @@ def as_array(value: Any, name: str = "the input") -> NDArray[Any]:
     return array.view(bfloat16()) if array.dtype.names == ("bfloat16",) else array
 
 
-def check_mixed(value: Any, array: NDArray[Any], dtype: np.dtype[Any], name: str) -> None:
+def check_mixed(value: Any, array: NDArray[Any], dtype: np.dtype[Any], name: Place) -> None:
     """Raise if `dtype` would round an integer of a list, column or table that became `array`.
 
     NumPy makes integers floats when floats or nulls are beside them, so `array` cannot tell.
@@ -173,11 +173,13 @@ def check_mixed(value: Any, array: NDArray[Any], dtype: np.dtype[Any], name: str
 
 
 def _columns(value: Any) -> list[tuple[object, Any]]:
-    """Return the named columns of a pandas or Arrow table. Anything else has none."""
+    """Return the named columns of a pandas, Arrow or polars table. Anything else has none."""
     if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.DataFrame):
         return list(value.items())
     if (arrow := sys.modules.get("pyarrow")) and isinstance(value, arrow.Table | arrow.RecordBatch):
         return list(zip(value.column_names, value.columns, strict=True))
+    if (polars := sys.modules.get("polars")) and isinstance(value, polars.DataFrame):
+        return list(value.to_dict().items())
     return []
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.arrays import as_array
+from ndload._base.arrays import as_array, check_mixed
 from ndload._base.casts import check_cast
 from ndload._core.arrays.flatten import flatten_integers
 
@@ -29,7 +30,7 @@ def flatten(sequences: object) -> tuple[NDArray[Any], NDArray[np.int64]]:
         offsets = offsets_of(np.fromiter(map(len, rows), np.int64, len(rows)))
         values = flatten_integers(rows, int(offsets[-1]))
         if values is None:
-            values = _join(rows)
+            values = _join(rows, offsets)
         if not holds_numbers(values):
             raise TypeError(f"the sequences must hold numbers, not {values.dtype}")
         return values, offsets
@@ -55,14 +56,17 @@ def holds_numbers(array: NDArray[Any]) -> bool:
     return array.dtype.kind in "biufc" or array.dtype.type.__module__ == "ml_dtypes"
 
 
-def _join(rows: list[Any]) -> NDArray[Any]:
+def _join(rows: list[Any], offsets: NDArray[np.int64]) -> NDArray[Any]:
     """Return the rows end to end, in a dtype that holds all their values."""
     types = set(map(type, rows))
     if types == {np.ndarray} and rows[0].dtype.names is None:
         with suppress(TypeError, ValueError):  # Unless they differ in dtype, or some are empty.
             return np.concatenate(rows, casting="no")
     if types <= {list, tuple}:
-        return as_array(list(chain.from_iterable(rows)), "the joined sequences")
+        items = list(chain.from_iterable(rows))
+        values = np.array(items)
+        check_mixed(items, values, values.dtype, partial(_place, offsets))
+        return values
     # An empty list is float64 and lacks the trailing dimensions, so empty rows have no say.
     arrays = {number: as_array(row) for number, row in enumerate(rows) if len(row)}
     if not arrays:
@@ -73,6 +77,10 @@ def _join(rows: list[Any]) -> NDArray[Any]:
     for number, array in arrays.items():
         check_cast(array, values.dtype, f"sequence {number}")
     return values
+
+
+def _place(offsets: NDArray[np.int64], position: tuple[int, ...]) -> str:
+    return f"a value in sequence {np.searchsorted(offsets, position[0], 'right') - 1}"
 
 
 def _first_fault(rows: list[Any]) -> Exception | None:

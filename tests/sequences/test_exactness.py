@@ -13,7 +13,7 @@ LARGE = 2**60 + 1
     [[[LARGE], [0.5]], [np.array([LARGE]), np.ones(1, np.float32)], [[np.uint64(LARGE)], [1]]],
 )
 def test_mixed_types_do_not_round(rows):
-    with pytest.raises(ValueError, match=f"is {LARGE}, which float64 cannot hold"):
+    with pytest.raises(ValueError, match=rf"sequence 0.* is {LARGE}, which float64 cannot hold"):
         Ragged.from_list(rows)
 
 
