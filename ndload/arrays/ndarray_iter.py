@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Never
 from ndload._base.arguments import whole_number
 from ndload._core.base.pool import Pool
 from ndload.arrays.field import Field
-from ndload.arrays.fields import by_name, common_length, joined, named
 from ndload.arrays.gather import GatherLoad
+from ndload.arrays.naming import by_name, common_length, joined, named
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc
 from ndload.engine.indexed import IndexedIter

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ndload._base.lazy import lazy
-from ndload.arrays.fields import named
+from ndload.arrays.naming import named
 from ndload.engine.batch import LABEL_NAME
 from ndload.engine.plans.base import checksum
 from ndload.graph.batches import NeighborBatch

@@ -11,7 +11,7 @@ import numpy as np
 from ndload._base.arguments import whole_number
 from ndload._core.base.pool import Pool
 from ndload.arrays.field import Field
-from ndload.arrays.fields import named
+from ndload.arrays.naming import named
 from ndload.engine.batch import DATA_NAME
 from ndload.engine.load import Load
 from ndload.graph.base import BaseGraph

@@ -12,7 +12,7 @@ from ndload._base.casts import cast_scalar
 from ndload._base.lazy import lazy
 from ndload._core.base.pool import Pool
 from ndload.arrays.field import Field, take_checked
-from ndload.arrays.fields import by_name, common_length, joined
+from ndload.arrays.naming import by_name, common_length, joined
 from ndload.arrays.nested import is_arrow, is_arrow_list
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
