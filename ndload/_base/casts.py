@@ -130,9 +130,10 @@ def check_integers(
     with np.errstate(all="ignore"):
         held = floats.real.astype(dtype).real.astype(np.float64).ravel().tolist()
     for at, (item, kept) in enumerate(zip(objects.flat, held, strict=True)):
-        if isinstance(item, int | np.integer) and int(item) != kept:
+        number = item.item() if hasattr(item, "item") else item  # a scalar of NumPy or PyTorch
+        if isinstance(number, int) and number != kept:
             position = tuple(map(int, np.unravel_index(at, objects.shape)))
-            raise cannot_hold(dtype, item, place, position)
+            raise cannot_hold(dtype, number, place, position)
 
 
 def cannot_hold(

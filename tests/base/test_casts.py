@@ -60,7 +60,7 @@ def test_the_place_is_found_far_into_a_strided_array():
         (np.array([1, 2**64], object), "i8"),
         (np.array(["1", "300"]), "u1"),
         (np.array(["a", "abc"]), "U2"),
-        (np.array([1, 1j]), "f8"),
+        (np.array([1, 1e300j]), "c8"),
         (np.array([1, 2**24 + 1]), "c8"),
         (np.array(["NaT", "2020-01-01T12"], "M8[h]"), "M8[D]"),
         (np.array(["2020", "3000", "2021"], "M8[D]"), "M8[ns]"),
