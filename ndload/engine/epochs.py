@@ -30,6 +30,8 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
     _resumable = True
     #: Whether the functions given to `_advance` may be called on other threads.
     _maps_on_threads = False
+    #: Whether only the loop's own thread may take its batches.
+    _stays_in_loop = False
 
     _current: Any = None  # the batch that the getters show
     _in_set_epoch = False

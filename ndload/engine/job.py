@@ -36,16 +36,20 @@ class Job:
                 batches = self.load.batches(steps)
                 stamp(batches, steps)
                 return batches
-        step = steps[0]
         try:
-            return [apply(self.functions, self.batch(step))]
+            return [apply(self.functions, self.batch(steps[0]))]
         except Exception as error:
-            samples = np.array2string(step.index, threshold=8, separator=", ")
-            error.add_note(
-                f"in batch {self.share.earlier_steps + numbers[0]} of epoch {step.epoch} of "
-                f"{self.owner}, samples {samples}"
-            )
+            self.add_place(error, numbers[0])
             raise
+
+    def add_place(self, error: BaseException, number: int) -> None:
+        """Note on `error` which step raised it."""
+        (step,) = self.share.steps(range(number, number + 1))
+        samples = np.array2string(step.index, threshold=8, separator=", ")
+        error.add_note(
+            f"in batch {self.share.earlier_steps + number} of epoch {step.epoch} of "
+            f"{self.owner}, samples {samples}"
+        )
 
     def batch(self, step: Step) -> Any:
         """Return the batch of one step, before `functions`."""

@@ -128,3 +128,12 @@ def from_round_batch(round_batch: bool | None, last_batch_handle: LastBatch | No
             f"but {last_batch_handle!r} was given too; pass only one of them"
         )
     return meant
+
+
+def from_drop_last(drop_last: bool, last_batch_handle: LastBatch | None) -> LastBatch:
+    """Return the `last_batch_handle` that it, or PyTorch's `drop_last`, asks for."""
+    if not drop_last:
+        return last_batch_handle or "keep"
+    if last_batch_handle not in (None, "discard"):
+        raise ValueError("drop_last=True means last_batch_handle='discard'; pass only one")
+    return "discard"

@@ -4,7 +4,8 @@ from ndload._base.extras import require
 
 require("torch", "torch")
 
+from ndload.torch.data_loader import DataLoader  # noqa: E402
 from ndload.torch.loader import Loader  # noqa: E402
 from ndload.torch.tensors import TensorBatch  # noqa: E402
 
-__all__ = ["Loader", "TensorBatch"]
+__all__ = ["DataLoader", "Loader", "TensorBatch"]

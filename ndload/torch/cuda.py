@@ -19,7 +19,7 @@ from ndload.engine.batch import Functions, apply
 from ndload.engine.epochs import EpochIter
 from ndload.engine.wrappers.base import MapIter
 from ndload.engine.wrappers.prefetching import PrefetchingIter
-from ndload.torch.tensors import clone, convert, move, on_tensors, replace
+from ndload.torch.tensors import clone, convert, on_tensors, replace, send
 
 WORTH_A_THREAD_BYTES = 2 << 20
 # Up to this size, the driver takes its own copy of ordinary memory and returns without waiting.
@@ -64,7 +64,7 @@ class CudaIter(PrefetchingIter[Any]):
 
     def _queue(self, batch: Any) -> Any:
         self._queued_bytes = 0
-        return replace(batch, self._queue_value, partial(_copy_now, self._device))
+        return replace(batch, self._queue_value, partial(send, self._device))
 
     def _queue_value(self, value: Any) -> Any:
         tensor = convert(value)
@@ -115,13 +115,9 @@ def _send(device: Any, batch: Any) -> _Sent:
 
     # A new thread starts on device 0, and would take memory there.
     with torch.cuda.device(device), torch.cuda.stream(stream):
-        later = partial(_copy_now, device)
+        later = partial(send, device)
         moved = replace(batch, lambda value: on_tensors(start, convert(value)), later)
         return _Sent(moved, tensors, _event_on(stream))
-
-
-def _copy_now(device: Any, value: Any) -> Any:
-    return move(device, False, convert(value))
 
 
 def _staged(tensor: Any) -> Any:

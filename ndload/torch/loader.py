@@ -11,7 +11,7 @@ from ndload.engine.desc import Descriptors
 from ndload.engine.epochs import EpochIter
 from ndload.engine.wrappers.foreign import ForeignIter, with_epochs
 from ndload.torch.cuda import CudaIter
-from ndload.torch.tensors import move, replace, to_tensors
+from ndload.torch.tensors import replace, send, to_tensors
 from ndload.torch.trainers import TrainerIter
 
 
@@ -31,12 +31,12 @@ class Loader(TrainerIter):
         self.device = torch.device("cpu" if device is None else device)
         if self.device.type == "cuda":
             self.device = _with_index(self.device)
+        if self.device.type == "cuda" and not source._stays_in_loop:
             super().__init__(CudaIter(source, self.device), ())
         elif self.device.type == "cpu":
             super().__init__(source, (to_tensors,))
         else:
-            moved = partial(replace, change=partial(move, self.device, False))
-            super().__init__(source, (to_tensors, moved))
+            super().__init__(source, (partial(replace, change=partial(send, self.device)),))
 
     @property
     def _source(self) -> EpochIter[Any]:

@@ -117,6 +117,11 @@ def move(device: Any, non_blocking: bool, value: Any) -> Any:
     return value.to(device, non_blocking=non_blocking) if isinstance(value, torch.Tensor) else value
 
 
+def send(device: Any, value: Any) -> Any:
+    """Return an array or a tensor as a tensor on `device`, and anything else as it is."""
+    return move(device, False, convert(value))
+
+
 def replace(value: Any, change: Change, later: Change | None = None) -> Any:
     """Return a copy of a batch, or of any nesting of containers, with `change` applied to the rest.
 

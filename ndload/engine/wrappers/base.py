@@ -44,6 +44,7 @@ class Wrapper(EpochIter[Batch]):
         """Wrap `inner`, and take on what it says of itself."""
         self._inner, self.batch_size = inner, inner.batch_size
         self._resumable, self._maps_on_threads = inner._resumable, inner._maps_on_threads
+        self._stays_in_loop = inner._stays_in_loop
 
     @property
     def _inners(self) -> list[EpochIter[Any]]:

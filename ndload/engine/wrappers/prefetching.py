@@ -49,6 +49,11 @@ class PrefetchingIter(Wrapper[Batch]):
         inners = [with_epochs(each) for each in given]
         if len({id(inner._progress) for inner in inners}) < len(inners):
             raise ValueError("the same iterator is given twice, and would split its batches")
+        if any(inner._stays_in_loop for inner in inners):
+            raise ValueError(
+                "a DataLoader seeds the global generators, which a thread would take from the "
+                "training loop. To load ahead, give it num_workers"
+            )
         super().__init__(None)
         self._follow(inners[0])
         self._maps_on_threads = False

@@ -1,0 +1,202 @@
+"""PyTorch's `DataLoader`, on one of our plans."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sized
+from typing import TYPE_CHECKING, Any
+
+import torch
+import torch.utils.data
+from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
+
+from ndload._base.arguments import whole_number
+from ndload.engine.options import LastBatch, NumParts, OnError, check_options, from_drop_last
+from ndload.engine.plans.base import Plan
+from ndload.engine.plans.count import plan_by_count
+from ndload.engine.plans.length import Buckets, LengthPlan
+from ndload.torch.dataset_iter import DatasetIter
+from ndload.torch.datasets import DatasetLoad, Fetch
+from ndload.torch.samplers import EpochWatch, Order, SamplerPlan, order_of, unknown_sampler
+from ndload.torch.seeds import TorchSeed
+from ndload.torch.trainers import TrainerIter
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+
+class DataLoader(TrainerIter):
+    """PyTorch's `DataLoader`, with each sample once over all ranks and an exact resume.
+
+    `random`, NumPy and PyTorch are seeded for each batch, so batches do not depend on the workers.
+
+    Args:
+        dataset: Anything with `len` and `dataset[number]`, or `__getitems__`.
+        batch_size: The most samples in one rank's batch, or None for single samples.
+        shuffle: Whether each epoch has a new order. By default, only with `lengths`.
+        sampler: One of PyTorch's own samplers, or a list of sample numbers.
+        batch_sampler: A `BatchSampler` around such a sampler.
+        num_workers: How many processes load batches. With 0, the loop's own thread does.
+        collate_fn: Makes a batch from a list of samples.
+        pin_memory: Whether to put batches in pinned memory, if there is a CUDA device.
+        drop_last: The same as `last_batch_handle="discard"`.
+        timeout: The most seconds to wait for a worker's batch, or 0 for no limit.
+        worker_init_fn: Is called with its number in each new worker.
+        multiprocessing_context: How workers start, such as "fork" or "spawn".
+        generator: Where the seed comes from on a single rank. By default, PyTorch's global one.
+        prefetch_factor: How many batches each worker loads ahead. By default, 2.
+        persistent_workers: Whether workers live on between epochs.
+        pin_memory_device: Has no effect, as in PyTorch.
+        in_order: Has no effect: batches always come in order.
+        lengths: Each sample's length, to batch samples of similar length together.
+        max_tokens: With `lengths`, the most rows times bucket length in a batch. A `batch_size`
+            of 1 or None then sets no limit.
+        buckets: With `lengths`, the buckets' lengths or their number.
+        seed: The seed of every order and random choice. By default it is drawn from `generator`
+            on a single rank, and is 0 on several.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
+        num_threads: 0 to load no batch before it is asked for, without workers. Otherwise None.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
+
+    Raises:
+        TypeError: For an `IterableDataset`, or a sampler of another kind.
+        ValueError: If an argument is out of range, or contradicts another.
+
+    Example:
+        >>> loader = DataLoader(range(5), batch_size=3, last_batch_handle="pad")
+        >>> [batch[loader.valid].tolist() for batch in loader]
+        [[0, 1, 2], [3, 4]]
+    """
+
+    _inner: DatasetIter
+
+    def __init__(
+        self,
+        dataset: Any,
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Any = None,
+        batch_sampler: Any = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], Any] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        lengths: ArrayLike | None = None,
+        max_tokens: int | None = None,
+        buckets: Buckets = None,
+        seed: int | None = None,
+        last_batch_handle: LastBatch | None = None,
+        num_parts: NumParts = None,
+        part_index: int | None = None,
+        num_threads: int | None = None,
+        on_error: OnError = "raise",
+    ) -> None:
+        if isinstance(dataset, IterableDataset) or not isinstance(dataset, Sized):
+            raise TypeError(
+                f"ndload's DataLoader needs len(dataset) and dataset[number] to serve each sample "
+                f"once, and a {type(dataset).__name__} is a stream. Use PyTorch's DataLoader for it"
+            )
+        if num_threads:
+            raise ValueError("threads would share the random generators; use num_workers")
+        workers = {
+            "num_workers": whole_number("num_workers", num_workers),
+            "pin_memory": pin_memory and torch.cuda.is_available(),
+            "timeout": timeout,
+            "worker_init_fn": worker_init_fn,
+            "multiprocessing_context": multiprocessing_context,
+            "prefetch_factor": prefetch_factor,
+            "persistent_workers": persistent_workers,
+        }
+        if max_tokens is not None and batch_size in (1, None):
+            batch_size = None
+        # PyTorch checks its own arguments, and fills in their defaults.
+        theirs = torch.utils.data.DataLoader(
+            range(1),
+            batch_size if max_tokens is None else 1,
+            shuffle,
+            sampler,
+            batch_sampler,
+            collate_fn=collate_fn,
+            drop_last=drop_last,
+            **workers,
+        )
+        fetch: Fetch = "one" if theirs.batch_sampler is None else "list"
+        if fetch == "one" and type(sampler) is BatchSampler:
+            fetch, batch_sampler = "whole", sampler
+        if type(batch_sampler) is BatchSampler:
+            sampler, batch_size = batch_sampler.sampler, batch_sampler.batch_size
+            drop_last = batch_sampler.drop_last
+        elif batch_sampler is not None:
+            raise unknown_sampler(batch_sampler)
+
+        order = Order(lengths is not None if shuffle is None else bool(shuffle))
+        if sampler is not None:
+            order = order_of(sampler, len(dataset))
+            generator = getattr(sampler, "generator", None) or generator
+        watch = None
+        if type(sampler) is DistributedSampler:
+            if num_parts not in (None, "auto") or part_index is not None:
+                raise ValueError("a DistributedSampler sets num_parts and part_index; pass only it")
+            num_parts, part_index, watch = sampler.num_replicas, sampler.rank, EpochWatch(sampler)
+            seed = sampler.seed if seed is None else seed
+        handle = from_drop_last(drop_last, last_batch_handle)
+        options = check_options(
+            order.shuffle, seed or 0, handle, num_parts, part_index, num_threads, on_error
+        )
+
+        plan: Plan
+        if order.chooser is not None and (lengths is not None or handle == "roll_over"):
+            raise ValueError("lengths and 'roll_over' go by all samples; use a Subset, not sampler")
+        if lengths is not None and fetch != "one":
+            plan = LengthPlan(len(dataset), batch_size, max_tokens, options, lengths, buckets)
+        elif lengths is not None or max_tokens is not None or buckets is not None:
+            raise ValueError("to batch by length, pass lengths with batch_size, max_tokens or both")
+        elif order.chooser is not None:
+            plan = SamplerPlan(order.chooser, batch_size or 1, options)
+        else:
+            plan = plan_by_count(len(dataset), batch_size or 1, options)
+        load = DatasetLoad(dataset, theirs.collate_fn, fetch)
+        torch_seed = TorchSeed(generator) if seed is None else None
+        super().__init__(DatasetIter(plan, load, torch_seed, workers, watch), ())
+        self.batch_size, self.drop_last = batch_size, handle == "discard"
+        self.num_workers, self.pin_memory = num_workers, pin_memory
+
+    @property
+    def dataset(self) -> Any:
+        """The dataset."""
+        return self._inner._step_load.dataset
+
+    @property
+    def collate_fn(self) -> Callable[[Any], Any]:
+        """The function that makes a batch from a list of samples."""
+        return self._inner._step_load.collate_fn
+
+    @property
+    def index(self) -> torch.Tensor:
+        """The number of the sample in each row of the batch that was taken last."""
+        return torch.tensor(self._inner.last_step.index)
+
+    @property
+    def pad(self) -> int:
+        """How many rows at the end of that batch are filler, which repeats other samples."""
+        return self._inner.last_step.pad
+
+    @property
+    def valid(self) -> torch.Tensor:
+        """True for each row of that batch that is a real sample, and False for filler."""
+        rows = len(self._inner.last_step.index)
+        return torch.arange(rows) < rows - self.pad
+
+    def __repr__(self) -> str:
+        return repr(self._inner).replace("DatasetIter", type(self).__name__, 1)

@@ -1,0 +1,114 @@
+"""The iterator inside `DataLoader`."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ndload.engine.batch import Functions, apply
+from ndload.engine.job import Job
+from ndload.engine.load import Step
+from ndload.engine.plans.base import Plan
+from ndload.torch.datasets import DatasetLoad
+from ndload.torch.samplers import EpochWatch
+from ndload.torch.seeds import SeededIter, TorchSeed
+from ndload.torch.workers import WorkerRunner
+
+
+class DatasetIter(SeededIter[Any]):
+    """Gives what `collate_fn` returns, and keeps the step of the last batch.
+
+    `workers` holds the arguments of PyTorch's loader that say how batches are loaded.
+    """
+
+    _step_load: DatasetLoad
+    _stays_in_loop = True
+
+    def __init__(
+        self,
+        plan: Plan,
+        load: DatasetLoad,
+        torch_seed: TorchSeed | None,
+        workers: dict[str, Any],
+        watch: EpochWatch | None,
+    ) -> None:
+        super().__init__(plan, load, torch_seed)
+        self.last_step = Step(np.empty(0, np.int64), 0)
+        self._watch, self._size = watch, len(load.dataset)
+        self._pins = workers["pin_memory"]
+        self._attributes: list[Any] = []  # the dataset's, when the waiting batches were loaded
+        if workers["num_workers"]:
+            self._runner = WorkerRunner(workers)
+        self._follow_sampler()
+
+    def _advance(self, functions: Functions) -> Any:
+        is_loading = not self._runner.ready
+        if not is_loading and not _same(self._attributes, _attributes(self._step_load.dataset)):
+            self._stop()  # The loop changes the dataset, and the next batch must see that.
+            self._step_load.step_bytes = None
+        loaded = super()._advance(())
+        if is_loading and self._runner.ready:
+            self._attributes = _attributes(self._step_load.dataset)
+        self.last_step = loaded.step
+        try:
+            if self._pins and not self._runner.num_threads:
+                loaded = loaded.pin_memory()
+            return apply(functions, loaded.batch) if functions else loaded.batch
+        except BaseException:
+            self._skip(-1)
+            raise
+
+    def peek(self) -> Any:
+        return super().peek().batch
+
+    def _examples(self) -> list[Any]:
+        return [self.peek()] if self.remaining else []
+
+    def _job(self, functions: Functions = (), as_declared: bool = True) -> Job:
+        job = super()._job(functions, as_declared)
+        job.owner = "DataLoader"
+        return job
+
+    def _check_ranks(self) -> None:
+        super()._check_ranks()
+        if (size := len(self._step_load.dataset)) != self._size:
+            raise RuntimeError(
+                f"the dataset had {self._size} samples and now has {size}. "
+                "Make a new DataLoader whenever its length changes"
+            )
+        self._follow_sampler()
+
+    def _follow_sampler(self) -> None:
+        if self._watch is not None and (epoch := self._watch.news()) is not None:
+            self.set_epoch(int(epoch))
+
+    def _seek(self, epoch: int) -> None:
+        self._forget_sampler()
+        super()._seek(epoch)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._forget_sampler()
+        super()._restore(state)
+
+    def _forget_sampler(self) -> None:
+        """Let a call on the loader overrule an earlier one on its sampler."""
+        if self._watch is not None:
+            self._watch.news()
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self._runner, WorkerRunner):
+            self._runner.close()
+
+
+def _attributes(dataset: Any) -> list[Any]:
+    """Return the attributes of a dataset, and of those inside it, as in a `Subset`."""
+    own = getattr(dataset, "__dict__", {})
+    return [*own.values(), *_attributes(own["dataset"])] if "dataset" in own else [*own.values()]
+
+
+def _same(these: list[Any], those: list[Any]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))

@@ -1,0 +1,93 @@
+"""Loads batches from a map-style `Dataset`, each under its own seed."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch.utils.data import default_collate
+
+from ndload.engine.desc import Descriptors
+from ndload.engine.load import Load, Step
+from ndload.torch.tensors import replace
+
+#: What `collate_fn` gets: a list of samples, one sample, or `dataset[list_of_numbers]`.
+Fetch = Literal["list", "one", "whole"]
+
+
+@dataclass(slots=True)
+class Loaded:
+    """What `collate_fn` returned, which may be anything, and the step that it is."""
+
+    batch: Any
+    step: Step
+
+    def pin_memory(self) -> Loaded:
+        """Return the same in pinned memory. PyTorch's pinning thread calls this."""
+        return Loaded(replace(self.batch, _pinned), self.step)
+
+
+def _pinned(value: Any) -> Any:
+    return value.pin_memory() if hasattr(value, "pin_memory") else value
+
+
+class DatasetLoad(Load[Loaded]):
+    """Fetches and collates. The process's own generators are left as they were."""
+
+    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], fetch: Fetch) -> None:
+        self.dataset, self.collate_fn, self.fetch = dataset, collate_fn, fetch
+        #: Whether anything else draws from this process's generators. In a worker, nothing does.
+        self.shares_generators = True
+        # Saving the generators takes as long as a quick batch, so such batches share that in
+        # groups. The default copies its samples, but another function might reuse its output.
+        self.step_bytes = 0 if collate_fn is default_collate else None
+
+    def batch(self, step: Step) -> Loaded:
+        return self.batches([step])[0]
+
+    def batches(self, steps: Sequence[Step]) -> list[Loaded]:
+        if not self.shares_generators:
+            return [self._seeded_batch(step) for step in steps]
+        with _borrowed_generators():
+            return [self._seeded_batch(step) for step in steps]
+
+    def _seeded_batch(self, step: Step) -> Loaded:
+        # All three are Mersenne Twisters, and NumPy's and PyTorch's would give the same numbers.
+        random.seed(step.seed)
+        np.random.seed(step.seed ^ 0xFFFFFFFF)
+        torch.default_generator.manual_seed(step.seed)
+        try:
+            return Loaded(self.collate_fn(self._samples(step.index.tolist())), step)
+        except StopIteration as error:  # It would pass for the end of the epoch.
+            raise RuntimeError("the dataset or collate_fn raised StopIteration") from error
+
+    def _samples(self, numbers: list[int]) -> Any:
+        dataset = self.dataset
+        if self.fetch == "one":
+            return dataset[numbers[0]]
+        if self.fetch == "whole":
+            return dataset[numbers]
+        if get_items := getattr(dataset, "__getitems__", None):
+            return get_items(numbers)
+        return [dataset[number] for number in numbers]
+
+    def describe(self) -> Descriptors:
+        return [], []
+
+
+@contextmanager
+def _borrowed_generators() -> Iterator[None]:
+    """Put the global generators of Python, NumPy and PyTorch back afterwards."""
+    python, pytorch = random.getstate(), torch.get_rng_state()
+    numpy = np.random.get_state(legacy=False)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        torch.set_rng_state(pytorch)
+        np.random.set_state(numpy)

@@ -1,0 +1,111 @@
+"""What PyTorch's samplers ask for, in terms of a plan."""
+
+from __future__ import annotations
+
+import copy
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.utils.data import (
+    DistributedSampler,
+    RandomSampler,
+    SequentialSampler,
+    SubsetRandomSampler,
+    WeightedRandomSampler,
+)
+
+from ndload._base.casts import cast
+from ndload.engine.options import Options
+from ndload.engine.plans.base import Leg, Schedule, checksum, order_seed
+from ndload.engine.plans.count import CountPlan
+
+if TYPE_CHECKING:
+    from ndload.engine.plans.base import Ints, Samples
+
+RANDOM = RandomSampler, SubsetRandomSampler, WeightedRandomSampler
+FIXED = SequentialSampler, list, tuple, range, np.ndarray, torch.Tensor
+
+
+class Order(NamedTuple):
+    """What a sampler stands for."""
+
+    shuffle: bool
+    chooser: Any = None  # the sampler, unless it just gives each sample once
+
+
+def order_of(sampler: Any, num_samples: int) -> Order:
+    """Return the meaning of a sampler, or raise. A subclass might mean anything."""
+    kind = type(sampler)
+    if kind is DistributedSampler and len(sampler.dataset) == num_samples:
+        return Order(sampler.shuffle)
+    if kind is SequentialSampler and len(sampler) == num_samples:
+        return Order(False)
+    is_permutation = kind is RandomSampler and not sampler.replacement
+    if is_permutation and len(sampler) == len(sampler.data_source) == num_samples:
+        return Order(True)
+    if kind in RANDOM + FIXED:
+        return Order(kind in RANDOM, sampler)
+    raise unknown_sampler(sampler)
+
+
+def unknown_sampler(sampler: Any) -> TypeError:
+    """Return the error that refuses a sampler or a batch sampler."""
+    return TypeError(
+        f"ndload's DataLoader cannot shard and resume this {type(sampler).__name__}. It takes "
+        "PyTorch's own samplers and lists of sample numbers. For batches of similar length, pass "
+        "lengths= with batch_size or max_tokens; to share the samples among ranks, num_parts='auto'"
+    )
+
+
+class SamplerPlan(CountPlan):
+    """Cuts what a sampler draws for an epoch, which is the same on every rank."""
+
+    kind = "by sampler"
+
+    def __init__(self, sampler: Any, batch_size: int, options: Options) -> None:
+        super().__init__(len(sampler), batch_size, None, options)
+        self.sampler = sampler
+
+    def draw(self, epoch: int) -> Ints:
+        """Return the sample numbers of an epoch."""
+        sampler = copy.copy(self.sampler)
+        if (seed := order_seed(self.options, epoch, 0)) is not None:
+            sampler.generator = torch.Generator().manual_seed(seed)
+        return cast(np.array(list(sampler)), np.int64, "the sampler's numbers")
+
+    def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        return _Drawn(super().schedule(epoch, legs), self.draw(epoch))
+
+    def identity(self) -> dict[str, Any]:
+        return super().identity() | {"sampler": checksum(self.draw(0))}
+
+
+class _Drawn(Schedule):
+    def __init__(self, places: Schedule, drawn: Ints) -> None:
+        self.places, self.drawn = places, drawn
+        self.num_steps, self.num_dropped = places.num_steps, places.num_dropped
+
+    def samples(self, numbers: range, rank: int) -> list[Samples]:
+        return [(self.drawn[at], pad, None) for at, pad, _ in self.places.samples(numbers, rank)]
+
+
+class EpochWatch:
+    """Notices each `set_epoch` on a `DistributedSampler`, even one that repeats the number."""
+
+    def __init__(self, sampler: Any) -> None:
+        self._sampler = sampler
+        self._seen: int | None = None
+
+    def news(self) -> int | None:
+        """Return the epoch that the sampler was given since the last call, if any."""
+        if self._sampler.epoch is self._seen:
+            return None
+        if not isinstance(self._sampler.epoch, _Seen):  # Another loader may have marked it.
+            self._sampler.epoch = _Seen(self._sampler.epoch)
+        self._seen = self._sampler.epoch
+        return self._seen
+
+
+class _Seen(int):
+    """An epoch's number, as an object that no later `set_epoch` will pass."""
