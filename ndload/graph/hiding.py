@@ -25,6 +25,7 @@ class Side(NamedTuple):
     number: int
     is_reversed: bool  # It holds them from target to source.
     is_timed: bool  # Its edges have times, so those before a pair's own are history.
+    holds_targets: bool  # It is the pairs' own relation, in their direction.
 
 
 def sides_of(graph: BaseGraph, relation: Relation, reverses: Relations | None) -> list[Side]:
@@ -41,7 +42,7 @@ def sides_of(graph: BaseGraph, relation: Relation, reverses: Relations | None) -
     # Where a pair's reverse is hidden in its own relation, so are the mirrors of that reverse.
     forwards = mirrors if relation in mirrors else [relation]
     return [
-        Side(number, is_reversed, edges.edge_times is not None)
+        Side(number, is_reversed, edges.edge_times is not None, key == relation and not is_reversed)
         for is_reversed, keys in ((False, forwards), (True, mirrors))
         for number, (key, edges) in enumerate(graph._relations.items())
         if key in keys

@@ -17,7 +17,7 @@ from ndload.graph.batches import LinkBatch
 from ndload.graph.checks import as_ids, check_range
 from ndload.graph.hiding import sides_of
 from ndload.graph.names import PLAIN, find_relation
-from ndload.graph.negatives import ANY, Candidates, Links, Negatives
+from ndload.graph.negatives import Candidates, Links, Negatives
 from ndload.graph.sampled import SampledLoad, Sampling
 from ndload.graph.times import LATEST
 
@@ -91,6 +91,7 @@ class LinkLoad(SampledLoad[LinkBatch]):
             self._sides = [side for side in self._sides if not side.is_timed]
 
         self.mode, self._given, self._negatives = negatives.mode, None, None
+        self._is_checked = negatives.checked and negatives.given is None
         self.amount = 1 if negatives.amount is None else negatives.amount
         if negatives.given is not None:
             self._given = _checked_negatives(negatives, count, graph._sizes[relation[2]])
@@ -138,58 +139,52 @@ class LinkLoad(SampledLoad[LinkBatch]):
         size = len(step.index)
         count = math.ceil(size * self.amount)
         label = np.concatenate([label, np.zeros((count, *label.shape[1:]), label.dtype)])
-        samples = np.resize(step.index, size + count)  # the sample that each pair belongs to
-        pairs = self._pairs_for(samples, size, step.seed)
+        real = np.arange(size + count) % max(size, 1)  # the real pair that each pair goes with
+        samples = step.index[real]
+        src, dst = self.src[samples], self.dst[samples]
+        if self._given is not None:
+            dst[size:] = self._given[step.index].T.ravel()
+        elif self._negatives is not None:
+            kept = None if self.mode == "pair" else src[size:]
+            now = np.full(count, LATEST) if self._present is None else self._present[samples[size:]]
+            src[size:], dst[size:] = self._negatives.draw(kept, now, derive(step.seed, 1))
 
-        # Number the ends that are seeds, sources first. `ends` has that number for each end.
-        num_sources = size if self.mode == "triplet" else len(samples)
-        numbers = np.arange(num_sources + len(samples))
-        ends = np.stack([np.resize(numbers[:num_sources], len(samples)), numbers[num_sources:]])
-        seeds, places = self._seeds_for(pairs[0, :num_sources], pairs[1])
+        # The seeds are the sources and then the targets. `ends` has each end's number among them.
+        ends, num_sources = np.arange(2 * len(real)).reshape(2, -1), len(real)
+        if self.mode == "triplet":
+            ends, num_sources = np.stack([real, size + ends[0]]), size
+        seeds, places = self._seeds_for(src[:num_sources], dst)
         limits = None
         if self._visible is not None:
             limits = self._visible[np.concatenate([samples[:num_sources], samples])]
 
-        hidden = self._hidden(pairs, samples, ends, size) if self._sides else []
+        hidden = []
+        for side in self._sides:
+            # A drawn negative has been checked against its own relation, so it hides nothing there.
+            num_hidden = size if self._is_checked and side.holds_targets else len(real)
+            chosen, owners = self._hidden_pairs(real, ends, size, num_hidden)
+            since = self._own[samples[chosen]] if side.is_timed and self._own is not None else None
+            tail, head = (dst, src) if side.is_reversed else (src, dst)
+            hidden.append(HiddenEdges(side.number, tail[chosen], head[chosen], owners, since))
+
         subgraph = self.graph._sample(seeds, self.rules, step.seed, limits, hidden)
         batch = self._gather(LinkBatch, subgraph, [label], step.index)
         batch.pairs = places[ends]
         return batch
 
-    def _pairs_for(self, samples: Ids, size: int, seed: int) -> Ids:
-        """Return the real pairs of the first `size` samples, and a negative for each other one."""
-        pairs = np.stack([self.src[samples], self.dst[samples]])
-        if self._given is not None:
-            pairs[1, size:] = self._given[samples[:size]].T.ravel()
-        elif self._negatives is not None:
-            rest = samples[size:]
-            sources = np.full(len(rest), ANY) if self.mode == "pair" else pairs[0, size:]
-            limits = np.full(len(rest), LATEST) if self._present is None else self._present[rest]
-            pairs[:, size:] = self._negatives.draw(sources, limits, derive(seed, 1))
-        return pairs
-
-    def _hidden(self, pairs: Ids, samples: Ids, ends: Ids, size: int) -> list[HiddenEdges]:
-        """Return the edges between the ends of pairs.
+    def _hidden_pairs(self, real: Ids, ends: Ids, size: int, count: int) -> tuple[Ids, Ids]:
+        """Return which of the first `count` pairs are hidden from which seeds.
 
         Negatives are hidden just as real pairs are. Otherwise an edge between a pair's ends, such
         as the reverse of a negative, would show it to be one.
         """
-        if self.rules.disjoint:
-            # Each tree goes without its own pair. A negative's also go without the real pair, or
-            # else a source would have one edge more as part of a negative.
-            every, negative = np.arange(len(samples)), np.arange(size, len(samples))
-            hidden_from = np.concatenate([every, negative])
-            chosen = np.tile(np.concatenate([every, negative % size]), 2)
-            owners = ends[:, hidden_from].ravel()
-            pairs, samples = pairs.take(chosen, 1), samples[chosen]
-        else:
-            owners = np.zeros(len(samples), np.int64)
-        hidden = []
-        for side in self._sides:
-            src, dst = pairs[::-1] if side.is_reversed else pairs
-            since = self._own[samples] if side.is_timed and self._own is not None else None
-            hidden.append(HiddenEdges(side.number, src, dst, owners, since))
-        return hidden
+        if not self.rules.disjoint:
+            return np.arange(count), np.zeros(count, np.int64)
+        # Each tree goes without its own pair. A negative's also go without the real pair, or else
+        # a source would have one edge more as part of a negative.
+        chosen = np.concatenate([real, np.arange(size, count)])
+        owners = np.concatenate([ends, ends[:, size:count]], axis=1)
+        return np.concatenate([chosen, chosen]), owners.ravel()
 
     def _seeds_for(self, src: Ids, dst: Ids) -> tuple[list[tuple[int, Ids]], Ids]:
         """Return the seeds by type, and the positions among them of `src` and then of `dst`."""

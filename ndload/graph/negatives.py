@@ -24,7 +24,6 @@ if TYPE_CHECKING:
 
     Floats = NDArray[np.float64]
 
-ANY = -1  # In place of a source, this asks for both ends to be drawn.
 MAX_ROUND = 1 << 16  # Draws at once, which keeps their arrays in the cache.
 MAX_LISTED = 1 << 25  # Pairs. Listing so many takes some seconds, and about 2 GB.
 
@@ -145,70 +144,71 @@ class Negatives:
 
     def check(self, src: Ids, limits: Ids) -> None:
         """Raise now, rather than in the middle of an epoch, if a pair can have no negative."""
-        if self._may_replace_source:
-            src = np.full(len(src), ANY)
-        bound = 0 if self._links is None else self._links.bound
-        doubtful = np.flatnonzero(self._count_pairs(src, limits) <= bound)
-        for start in range(0, len(doubtful), MAX_ROUND):
-            part = doubtful[start : start + MAX_ROUND]
-            self.draw(src[part], limits[part], 0)
-
-    def draw(self, src: Ids, limits: Ids, seed: int) -> Ids:
-        """Return a negative for each source, or `ANY`, as an array of shape (2, n)."""
-        pairs = np.stack([src, np.full(len(src), ANY)])
-        src, dst = pairs
-        sizes = self._count_pairs(src, limits)
+        kept = None if self._may_replace_source else src
+        sizes = self._count_pairs(kept, limits)
         if not sizes.all():
             raise _no_negatives(src[sizes.argmin()])
-        waiting, tries, failures = np.arange(len(src)), 1, 0
+        doubtful = np.flatnonzero(sizes <= (0 if self._links is None else self._links.bound))
+        for start in range(0, len(doubtful), MAX_ROUND):
+            part = doubtful[start : start + MAX_ROUND]
+            self.draw(None if kept is None else kept[part], limits[part], 0)
+
+    def draw(self, kept: Ids | None, limits: Ids, seed: int) -> tuple[Ids, Ids]:
+        """Return a negative for each limit. Their sources are `kept`, or else drawn too."""
+        src, dst, linked = self._try(kept, limits, seed)
+        waiting, tries, failures = linked.nonzero()[0], 1, 0
         while len(waiting):
-            seed = derive(seed, 0)
-            if failures < min(sizes[waiting[0]], MAX_LISTED):
-                places = np.repeat(waiting, tries)
-                drawn, free = self._try(src[places], limits[places], seed)
-                # Any one of a place's successes is as good as its first.
-                done, first = np.unique(places[free], return_index=True)
-                pairs[:, done] = drawn[:, free[first]]
-                failures = 0 if len(free) else failures + len(places)
+            seed, first = derive(seed, 0), waiting[0]
+            if failures and failures >= min(self._count_pairs(kept, limits)[first], MAX_LISTED):
+                alike = limits[waiting] == limits[first]
+                if kept is not None:
+                    alike &= kept[waiting] == kept[first]
+                done, source = waiting[alike], None if kept is None else kept[first]
+                src[done], dst[done] = self._draw_from_list(source, limits[first], len(done), seed)
             else:
-                source, limit = src[waiting[0]], limits[waiting[0]]
-                alike = waiting[(src[waiting] == source) & (limits[waiting] == limit)]
-                pairs[:, alike] = self._draw_from_list(source, limit, len(alike), seed)
-                failures = 0
-            waiting = waiting[dst[waiting] == ANY]
-            tries = max(min(4 * tries, MAX_ROUND // max(len(waiting), 1)), 1)
-        return pairs
+                tries = max(min(4 * tries, MAX_ROUND // len(waiting)), 1)
+                places = waiting.repeat(tries)
+                sources, targets, failed = self._try(
+                    None if kept is None else kept[places], limits[places], seed
+                )
+                done = places[~failed]  # A place's last success stays, which is as good as any.
+                src[done], dst[done] = sources[~failed], targets[~failed]
+            failures = 0 if len(done) else failures + len(waiting) * tries
+            linked[done] = False
+            waiting = waiting[linked[waiting]]
+        return src, dst
 
-    def _count_pairs(self, src: Ids, limits: Ids) -> Floats:
-        return np.where(src == ANY, self._sources.count(limits), 1.0) * self._targets.count(limits)
+    def _count_pairs(self, kept: Ids | None, limits: Ids) -> Floats:
+        counts = self._targets.count(limits).astype(np.float64)  # A product may exceed int64.
+        return counts * self._sources.count(limits) if kept is None else counts
 
-    def _try(self, src: Ids, limits: Ids, seed: int) -> tuple[Ids, Ids]:
-        """Return one pair for each source, and the positions of those that are not linked."""
-        pairs = np.stack([src, self._targets.draw(limits, derive(seed, 1))])
-        open_ended = src == ANY
-        pairs[0, open_ended] = self._sources.draw(limits[open_ended], derive(seed, 2))
-        return pairs, self._free_among(pairs, limits)
-
-    def _free_among(self, pairs: Ids, limits: Ids) -> Ids:
+    def _try(self, kept: Ids | None, limits: Ids, seed: int) -> tuple[Ids, Ids, NDArray[np.bool_]]:
+        """Return the ends of one pair for each limit, and whether they are linked."""
+        src = self._sources.draw(limits, derive(seed, 2)) if kept is None else kept.copy()
+        dst = self._targets.draw(limits, derive(seed, 1))
         if self._links is None:
-            return np.arange(len(limits))
-        return np.flatnonzero(~self._links.contain(pairs[0], pairs[1], limits))
+            return src, dst, np.zeros(len(src), np.bool_)
+        return src, dst, self._links.contain(src, dst, limits)
 
-    def _draw_from_list(self, source: int, limit: int, count: int, seed: int) -> Ids:
+    def _draw_from_list(
+        self, source: int | None, limit: int, count: int, seed: int
+    ) -> tuple[Ids, Ids]:
+        assert self._links is not None  # Otherwise no draw fails.
         targets, target_weights = self._targets.listed(limit)
         sources, source_weights = np.array([source]), np.ones(1)
-        if source == ANY:
+        if source is None:
             sources, source_weights = self._sources.listed(limit)
-        if len(sources) > 1 and len(sources) * len(targets) > MAX_LISTED:
-            raise _no_negatives(source)
-        pairs = np.stack([np.repeat(sources, len(targets)), np.tile(targets, len(sources))])
-        free = self._free_among(pairs, np.full(pairs.shape[1], limit))
+            if len(sources) * len(targets) > MAX_LISTED:
+                raise _no_negatives(source)
+        src, dst = np.repeat(sources, len(targets)), np.tile(targets, len(sources))
+        free = np.flatnonzero(~self._links.contain(src, dst, np.full(len(src), limit)))
         if len(free):
             sums = np.outer(source_weights, target_weights).ravel()[free].cumsum()
-            return pairs[:, free[_draw_by_sums(sums, np.full(count, len(free)), derive(seed, 1))]]
-        if source == ANY or not self._may_replace_source:
+            chosen = free[_draw_by_sums(sums, np.full(count, len(free)), derive(seed, 1))]
+            return src[chosen], dst[chosen]
+        if source is None or not self._may_replace_source:
             raise _no_negatives(source)
-        return self.draw(np.full(count, ANY), np.full(count, limit), derive(seed, 1))
+        return self.draw(None, np.full(count, limit), derive(seed, 1))
 
 
 def _checked_weights(values: ArrayLike, count: int) -> Floats:
@@ -234,8 +234,8 @@ def _found_by(positions: Ids, ticks: Ids | None, limits: Ids) -> NDArray[np.bool
     return found
 
 
-def _no_negatives(source: int) -> ValueError:
-    subject = "the sources are" if source == ANY else f"source {source} is"
+def _no_negatives(source: int | None) -> ValueError:
+    subject = "the sources are" if source is None else f"source {source} is"
     return ValueError(
         f"there are no negatives to draw for one of the pairs: {subject} linked to every target "
         "that has a weight above 0 and exists by its time. Leave such pairs out (with node times, "
