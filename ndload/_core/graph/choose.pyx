@@ -40,7 +40,9 @@ cdef class Chooser:
             room += rule.fanout if rule.replace and degree else min(degree, rule.fanout)
         reserve(positions, room)
         reserve(ends, ends.size + count)
-        for i in range(count if rows.sums or hidden else 0):
+        if not (rows.sums or hidden):
+            return self.evenly(spans, count, rule, positions, ends)
+        for i in range(count):  # Rows before `done` are chosen from.
             if i + AHEAD < count and rows.sums:
                 prefetch_sums(rows, spans[i + AHEAD])
             if i + AHEAD < count and hidden and hidden[i + AHEAD].pairs:
@@ -88,7 +90,7 @@ cdef class Chooser:
     cdef int64_t unevenly(self, const Rows *rows, Span span, Hidden hidden, Rule rule,
                           int64_t *out) except -1 nogil:
         cdef int64_t count, degree = span.end - span.start
-        if rule.last or degree <= (0 if rule.replace else rule.fanout):
+        if rule.last or degree == 0 or (degree <= rule.fanout and not rule.replace):
             return choose_last(rows, span, hidden, rule, out)
         cdef const Table *seen = self.seen(rule.fanout) if degree > SHORT_ROW else NULL
         count = choose_by_redrawing(
@@ -153,7 +155,11 @@ cdef inline int64_t choose_subset(Span span, int64_t fanout, uint64_t *rng, cons
 
 cdef inline bint try_short_subset(Span span, int64_t fanout, uint64_t *rng, Marks *marks,
                                   int64_t *out) noexcept nogil:
-    """`choose_subset` for a short row, at half the cost. If it fails, which is rare, call again."""
+    """`choose_subset` for a short row, at half the cost. If it fails, which is rare, call again.
+
+    One random word gives five picks, as in Brackett-Rozinsky and Lemire's batched ranged integers.
+    Marks take the place of a set: an edge is chosen if its mark is this call's stamp.
+    """
     cdef int64_t _, mark, stamp = marks.stamp + 1
     cdef uint64_t bits, pick, first, degree = span.end - span.start, edge = degree - fanout
     marks.stamp = stamp
@@ -215,7 +221,8 @@ cdef inline int64_t choose_last(const Rows *rows, Span span, Hidden hidden, Rule
         ):
             continue
         out[count] = position
-        count += not is_hidden(rows, hidden, position)
+        if not is_hidden(rows, hidden, position):
+            count += 1
     for i in range(count // 2):
         out[i], out[count - 1 - i] = out[count - 1 - i], out[i]
     return count
@@ -224,7 +231,7 @@ cdef inline int64_t choose_last(const Rows *rows, Span span, Hidden hidden, Rule
 cdef inline int64_t choose_by_redrawing(const Rows *rows, Span span, Hidden hidden, int64_t fanout,
                                         bint replace, uint64_t *rng, Marks *marks,
                                         const Table *seen, int64_t *out) except -1 nogil:
-    """Draw from the whole row, and throw away hidden edges and repeats.
+    """Rejection sampling: draw from the whole row, and throw away hidden edges and repeats.
 
     That is exact but may never end, so it stops after about the work of `choose_by_tree`, which
     can go on from there: a rejected draw says nothing about the next accepted one.
@@ -255,8 +262,8 @@ cdef inline int64_t choose_by_redrawing(const Rows *rows, Span span, Hidden hidd
             elif degree <= SHORT_ROW:
                 count = min(count + (marks.of[position - span.start] != stamp), fanout)
                 marks.of[position - span.start] = stamp
-            elif count < fanout:
-                count += not is_repeat(out, count, position, seen)
+            elif count < fanout and not is_repeat(out, count, position, seen):
+                count += 1
     rng[0] = state
     return count
 
@@ -278,11 +285,12 @@ cdef inline int64_t choose_by_tree(const Rows *rows, Span span, Hidden hidden, i
         if is_hidden(rows, hidden, span.start + i):
             leaves[i] = 0
         largest = max(largest, leaves[i])
-    if largest > 1e280 or largest < 1e-280:
+    if largest > 1e280 or largest < 1e-280:  # Sums would overflow, or products lose precision.
         for i in range(degree):
             leaves[i] *= 1e-30 if largest > 1 else 1e60
-    for i in range(0 if replace else count):
-        leaves[out[i] - span.start] = 0
+    if not replace:
+        for i in range(count):
+            leaves[out[i] - span.start] = 0
     for i in range(degree - 1, 0, -1):
         tree[i] = tree[2 * i] + tree[2 * i + 1]
     while count < fanout and tree[1] > 0:

@@ -30,8 +30,9 @@ cdef class EdgeFinder:
 
     def __dealloc__(self):
         cdef int64_t i
-        for i in range(self.rows.indices.size // LONG_ROW if self.long_rows else 0):
-            free(self.long_rows[i].slots)
+        if self.long_rows:
+            for i in range(self.rows.indices.size // LONG_ROW):
+                free(self.long_rows[i].slots)
         free(self.long_rows)
 
     def positions(self, const int64_t[::1] src not None, const int64_t[::1] dst not None):
@@ -109,13 +110,16 @@ def positions_in(const int64_t[::1] keys not None, const int64_t[::1] ascending 
 cdef uint32_t *make_table(Ids indices, Span row) noexcept nogil:
     cdef uint32_t *slots = <uint32_t *>calloc(2 * (row.end - row.start), sizeof(uint32_t))
     cdef int64_t position
-    for position in range(row.end - 1, row.start - 1 if slots else row.end, -1):  # The first stays.
+    if not slots:
+        return NULL
+    for position in range(row.end - 1, row.start - 1, -1):  # Of parallel edges, the first stays.
         prefetch(slots + home_slot(row, id_at(indices, max(position - SLOTS_AHEAD, row.start))))
         slots[slot_for(indices, row, slots, id_at(indices, position))] = position - row.start + 1
     return slots
 
 
 cdef inline uint64_t home_slot(Span row, int64_t node) noexcept nogil:
+    """Fibonacci hashing: the constant is 2**64 over the golden ratio."""
     return multiply_high(<uint64_t>node * 0x9E3779B97F4A7C15ULL, 2 * (row.end - row.start))
 
 
@@ -123,5 +127,5 @@ cdef inline int64_t slot_for(Ids indices, Span row, const uint32_t *slots,
                              int64_t node) noexcept nogil:
     cdef int64_t i = home_slot(row, node)
     while slots[i] and id_at(indices, row.start + slots[i] - 1) != node:
-        i = (i or 2 * (row.end - row.start)) - 1
+        i = i - 1 if i > 0 else 2 * (row.end - row.start) - 1  # Linear probing, downwards.
     return i

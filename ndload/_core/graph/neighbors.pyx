@@ -66,11 +66,15 @@ cdef class NeighborSampler:
         self.fanouts, self.sizes, self.times, self.chooser.tree = own, own + 1, own + 2, own + 3
         self.hidden_since = own + 4
         own += 5
-        room = MAX_DENSE  # All types share one allowance.
+        room = MAX_DENSE  # All types share one allowance of dense maps. The rest are hashed.
         for i, size in enumerate(num_nodes):
-            id_map, forest = IdMap(size) if size <= room else IdMap(), IdMap()
+            if size <= room:
+                id_map = IdMap(size)
+                room -= size
+            else:
+                id_map = IdMap()
+            forest = IdMap()
             self.maps += id_map, forest
-            room -= size if size <= room else 0
             self.types[i] = NodeType(
                 size, <PyObject *>id_map, own, 0, 0, own + 1, own + 2, NULL, <PyObject *>forest, 0
             )
@@ -128,8 +132,9 @@ cdef class NeighborSampler:
             if not 0 <= number < self.num_types:
                 raise IndexError(f"there is no node type {number}")
             self.add_seeds(&self.types[number], ids)
-        for i in range(self.num_types if self.disjoint else 0):
-            append(self.types[i].runs, self.types[i].nodes.size, 1)
+        if self.disjoint:
+            for i in range(self.num_types):
+                append(self.types[i].runs, self.types[i].nodes.size, 1)
         return 0
 
     cdef int add_seeds(self, NodeType *kind, seeds) except -1:
@@ -150,11 +155,13 @@ cdef class NeighborSampler:
             else:
                 prefetch_key(&id_map.table, node)
             append(kind.nodes, node, 1)
-        for i in range(first, 0 if self.disjoint else kind.nodes.size):
-            label(&id_map.table, kind.nodes.data[i], i)
-        for other in range(self.num_types if self.disjoint else 0):
-            if &self.types[other] != kind:
-                append(self.types[other].runs, self.types[other].nodes.size, ids.size)
+        if self.disjoint:  # Each of these seeds begins with no nodes of the other types.
+            for other in range(self.num_types):
+                if &self.types[other] != kind:
+                    append(self.types[other].runs, self.types[other].nodes.size, ids.size)
+        else:
+            for i in range(first, kind.nodes.size):
+                label(&id_map.table, kind.nodes.data[i], i)
         self.num_seeds += ids.size
         return 0
 
@@ -338,7 +345,11 @@ cdef inline void repeat_places(Vector ends, int64_t *out) noexcept nogil:
 
 cdef void cut_at_times(const Rows *rows, const int64_t *times, const int64_t *batch, Span *spans,
                        int64_t count) noexcept nogil:
-    """End each span after its last visible edge, by binary searches that take turns."""
+    """End each span after its last visible edge, by binary searches that take turns.
+
+    A branch on a time just read would be mispredicted half the time and stall the other searches,
+    so the steps are arithmetic: `x & -visible` is `x` if visible, and otherwise 0.
+    """
     cdef int64_t[BLOCK_ROWS] lengths, limits, searching
     cdef int64_t i, turn, half, visible, left = 0
     for i in range(count):
