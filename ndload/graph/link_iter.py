@@ -10,7 +10,7 @@ from ndload.engine.options import LastBatch, NumParts, OnError, check_options, r
 from ndload.engine.plans.count import plan_by_count
 from ndload.graph.batches import LinkBatch
 from ndload.graph.link_load import LinkLoad, NegativeRule
-from ndload.graph.sampled import Sampling, check_graph
+from ndload.graph.sampled import check_graph
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -128,7 +128,7 @@ class LinkIter(IndexedIter[LinkBatch]):
         load = LinkLoad(
             graph,
             (src, dst),
-            Sampling(fanouts, replace, disjoint, strategy),
+            graph._hop_rules(fanouts, replace, disjoint, strategy),
             batch_size,
             rule,
             relation=relation,

@@ -18,7 +18,7 @@ from ndload.graph.checks import as_ids, check_range
 from ndload.graph.hiding import sides_of
 from ndload.graph.names import PLAIN, find_relation
 from ndload.graph.negatives import Candidates, Links, Negatives
-from ndload.graph.sampled import SampledLoad, Sampling
+from ndload.graph.sampled import SampledLoad
 from ndload.graph.times import LATEST
 
 if TYPE_CHECKING:
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ndload.graph.base import BaseGraph
     from ndload.graph.checks import Ids
     from ndload.graph.hiding import Relations
+    from ndload.graph.hop_rules import HopRules
     from ndload.graph.names import Relation
 
     Pairs = tuple[ArrayLike, ArrayLike] | ArrayLike
@@ -60,7 +61,7 @@ class LinkLoad(SampledLoad[LinkBatch]):
         self,
         graph: BaseGraph,
         pairs: Pairs,
-        sampling: Sampling,
+        rules: HopRules,
         batch_size: int,
         negatives: NegativeRule,
         *,
@@ -77,7 +78,7 @@ class LinkLoad(SampledLoad[LinkBatch]):
         self.relation = relation = _pairs_relation(graph, relation)
         self.src, self.dst = _checked_pairs(graph, relation, pairs, "")
         count = len(self.src)
-        super().__init__(graph, count, sampling, batch_size, features, edge_features, times)
+        super().__init__(graph, count, rules, batch_size, features, edge_features, times)
         # In ticks: each pair's time, the last that its sample sees, and the time of its own edge.
         self._present = self._visible = self._own = graph._last_visible(times, count)
         if not sees_present:

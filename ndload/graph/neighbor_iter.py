@@ -13,7 +13,7 @@ from ndload.graph.checks import as_nodes
 from ndload.graph.hetero import HeteroGraph
 from ndload.graph.names import UNTYPED
 from ndload.graph.node_load import NodeLoad
-from ndload.graph.sampled import Sampling, check_graph
+from ndload.graph.sampled import check_graph
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -35,14 +35,18 @@ class NeighborIter(IndexedIter[NeighborBatch]):
         graph: A `Graph` or a `HeteroGraph`.
         nodes: The seeds, as ids or a boolean mask; None for all. For a `HeteroGraph`,
             `(type, ids)`, `{type: ids}`, or the name of a type for all of its nodes.
-        fanouts: As for `sample_neighbors`, like `replace`, `disjoint` and `strategy`.
+        fanouts: The most edges that a node takes at each hop; -1 takes all.
         batch_size: The number of seeds in one rank's batch.
         features: An array with a row for each node, or a list or dict of them, of any kind that
             `NDArrayIter` takes. For a `HeteroGraph`, a dict of those by node type.
         labels: The same, for the seeds' type.
         seed_labels: The same, with a row for each of `nodes` instead of each node of the graph.
         edge_features: The same, with a row for each edge id. For a `HeteroGraph`, by relation.
-        times: A time for each of `nodes`. `batch.times` has those of the batch.
+        replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
+        disjoint: Give each seed its own copy of the nodes that it reaches.
+        times: A time for each of `nodes`, which then sees nothing later. A graph with times needs
+            them, and they imply `disjoint`. `batch.times` has those of the batch.
+        strategy: "uniform" draws among the visible edges; "last" takes the most recent.
         shuffle: Whether each epoch has a new order.
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -51,6 +55,17 @@ class NeighborIter(IndexedIter[NeighborBatch]):
         part_index: This process's rank, if `num_parts` is a number.
         num_threads: How many threads load ahead. By default, some if that is safe and gains.
         on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
+
+    Raises:
+        IndexError: A seed is not a node of the graph.
+        ValueError: An array has the wrong number of rows, or two have one name.
+
+    Example:
+        >>> import ndload
+        >>> graph = ndload.Graph.from_edges([1, 2, 3], [0, 0, 1])
+        >>> batch = next(ndload.NeighborIter(graph, [0], [-1], 1, features=[5, 6, 7, 8]))
+        >>> batch.subgraph.nodes.tolist(), batch.data[0].tolist()
+        ([0, 1, 2], [5, 6, 7])
     """
 
     def __init__(
@@ -98,7 +113,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             graph,
             kind,
             ids,
-            Sampling(fanouts, replace, disjoint, strategy),
+            graph._hop_rules(fanouts, replace, disjoint, strategy),
             batch_size,
             features=features,
             edge_features=edge_features,

@@ -10,7 +10,7 @@ from ndload.engine.batch import LABEL_NAME
 from ndload.engine.plans.base import checksum
 from ndload.graph.batches import NeighborBatch
 from ndload.graph.names import UNTYPED
-from ndload.graph.sampled import SampledLoad, Sampling
+from ndload.graph.sampled import SampledLoad
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ndload.engine.load import Step
     from ndload.graph.base import BaseGraph
     from ndload.graph.checks import Ids
+    from ndload.graph.hop_rules import HopRules
 
 
 class NodeLoad(SampledLoad[NeighborBatch]):
@@ -28,7 +29,7 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         graph: BaseGraph,
         kind: str,
         seeds: Ids,
-        sampling: Sampling,
+        rules: HopRules,
         batch_size: int,
         *,
         features: object = None,
@@ -37,7 +38,7 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         seed_labels: object = None,
         times: ArrayLike | None = None,
     ) -> None:
-        super().__init__(graph, len(seeds), sampling, batch_size, features, edge_features, times)
+        super().__init__(graph, len(seeds), rules, batch_size, features, edge_features, times)
         self.kind, self.seeds = kind, seeds
         self.num_seeds = self.batch_size
         self.step_bytes = self.estimate_bytes(self.num_seeds)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
     from ndload.engine.desc import DataDesc, Descriptors
     from ndload.graph.checks import Ids
-    from ndload.graph.hop_rules import Strategy
+    from ndload.graph.hop_rules import HopRules
     from ndload.graph.names import Relation
 
     Fanouts = Sequence[int] | Mapping[Any, Sequence[int]]
@@ -36,16 +36,6 @@ Batch = TypeVar("Batch", bound=NeighborBatch)
 
 EDGE_DATA_NAME = "edge_data"
 ID_BYTES_PER_EDGE = 32  # Its two ends, its id, and the id of the node that it reaches.
-
-
-class Sampling(NamedTuple):
-    """The arguments of `sample_neighbors` that all batches share, as the user gave them."""
-
-    fanouts: Fanouts
-    replace: bool = False
-    disjoint: bool = False
-    strategy: Strategy = "uniform"
-    takes_weightless: bool = False  # See `HopRules`.
 
 
 def check_graph(graph: object) -> None:
@@ -63,17 +53,14 @@ class SampledLoad(Load[Batch]):
         self,
         graph: BaseGraph,
         num_samples: int,
-        sampling: Sampling,
+        rules: HopRules,
         batch_size: int,
         features: object,
         edge_features: object,
         times: ArrayLike | None,
     ) -> None:
-        self.graph, self.num_samples = graph, num_samples
+        self.graph, self.num_samples, self.rules = graph, num_samples, rules
         self.batch_size = whole_number("batch_size", batch_size, 1)
-        fanouts, replace, disjoint, strategy, takes_weightless = sampling
-        rules = graph._hop_rules(fanouts, replace, disjoint, strategy)
-        self.rules = rules._replace(takes_weightless=takes_weightless)
         self.times = None if times is None else as_times(times, "times", num_samples).copy()
         self.pool = Pool()
         self.thread_safe = True  # until a field is not
@@ -91,8 +78,8 @@ class SampledLoad(Load[Batch]):
             group = UNTYPED if relation == PLAIN else "__".join(relation)
             for name, array in _named(arrays, group, EDGE_DATA_NAME).items():
                 self._edge_fields.append((relation, self._per_edge(array, name, relation)))
-        self._data_descs = [rows.describe(None) for _, rows in self._node_fields]
-        self._data_descs += [rows.describe(None) for _, rows in self._edge_fields]
+        self._features = [rows for _, rows in (*self._node_fields, *self._edge_fields)]
+        self._data_descs = [rows.describe(None) for rows in self._features]
         self._label_descs: list[DataDesc] = []
 
     def describe(self) -> Descriptors:
@@ -111,8 +98,7 @@ class SampledLoad(Load[Batch]):
         for start in range(0, len(fanouts), width):
             frontier *= sum(fanouts[start : start + width])
             num_edges += frontier
-        feature_bytes += sum(rows.row_bytes or 0 for _, rows in self._node_fields)
-        feature_bytes += sum(rows.row_bytes or 0 for _, rows in self._edge_fields)
+        feature_bytes += sum(rows.row_bytes or 0 for rows in self._features)
         return num_edges * (ID_BYTES_PER_EDGE + feature_bytes)
 
     def _field(self, array: object, name: str) -> Field:

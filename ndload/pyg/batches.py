@@ -13,7 +13,6 @@ import torch
 from torch_geometric.loader.utils import index_select
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
-from ndload._base.arrays import as_array
 from ndload.arrays.field import Field
 from ndload.graph.names import PLAIN, UNTYPED
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
@@ -21,9 +20,14 @@ from ndload.pyg.graphs import stores
 from ndload.torch.tensors import as_tensor
 
 if TYPE_CHECKING:
-    from ndload._core.base.pool import Pool
+    from torch_geometric.data import Data, HeteroData
+    from torch_geometric.data.storage import BaseStorage
 
-Fields = dict[Any, dict[str, Any]]
+    from ndload._core.base.pool import Pool
+    from ndload.graph.checks import Ids
+    from ndload.pyg.graphs import Key
+
+Fields = dict["Key", dict[str, Any]]
 
 
 def fields_of(subgraph: Subgraph | HeteroSubgraph) -> Fields:
@@ -41,15 +45,15 @@ def fields_of(subgraph: Subgraph | HeteroSubgraph) -> Fields:
     return fields
 
 
-def _nodes(ids: Any, batch: Any, per_hop: list[int] | None) -> dict[str, Any]:
+def _nodes(ids: Ids, batch: Ids | None, per_hop: list[int]) -> dict[str, Any]:
     return {"n_id": ids, "batch": batch, "num_sampled_nodes": per_hop}
 
 
-def _edges(edge_index: Any, ids: Any, per_hop: list[int] | None) -> dict[str, Any]:
+def _edges(edge_index: Ids, ids: Ids | None, per_hop: list[int] | None) -> dict[str, Any]:
     return {"edge_index": edge_index, "e_id": ids, "num_sampled_edges": per_hop}
 
 
-def set_edges(fields: Fields, edges: dict[Any, tuple[Any, Any]]) -> None:
+def set_edges(fields: Fields, edges: dict[Key, tuple[Ids, Ids | None]]) -> None:
     """Put in other edges and their ids, by relation. These no longer go hop by hop."""
     for key, own in fields.items():
         if key in edges:
@@ -60,7 +64,8 @@ def set_edges(fields: Fields, edges: dict[Any, tuple[Any, Any]]) -> None:
 
 def add_reverses(fields: Fields) -> None:
     """Make the edges bidirectional, by PyG's own rules."""
-    rows, cols, ids = {}, {}, {}
+    rows: dict[Key, Any] = {}
+    cols, ids = {}, {}
     for key, own in fields.items():
         if "edge_index" in own:
             (rows[key], cols[key]), ids[key] = as_tensor(own["edge_index"]), as_tensor(own["e_id"])
@@ -77,86 +82,71 @@ def add_reverses(fields: Fields) -> None:
 class Attributes:
     """Selects a batch's rows from each attribute that `data` has for its nodes or its edges."""
 
-    def __init__(self, data: Any, pool: Pool) -> None:
+    def __init__(self, data: Data | HeteroData, pool: Pool) -> None:
         self._data, self._pool = data, pool
-        self._seen = _contents(data)
-        self._values = [list(store.values()) for store in data.stores]  # Keeps their ids taken.
+        # The values are kept, so that no other object can come by their ids.
+        self._values = [store.to_dict() for store in data.stores]
+        self._seen = _fingerprint(data)
         # By node type or relation and by name: rows that a kernel can gather, and all others.
-        self._rows: dict[tuple[Any, str], Field] = {}
-        self._others: dict[tuple[Any, str], tuple[Any, int]] = {}
-        self._viewed: list[Any] = []  # the tensors behind `_rows`
-        node_stores, edge_stores = stores(data)
-        self._counted = [kind for kind, store in node_stores.items() if "num_nodes" in store]
-        self._edge_devices = {}
-        for key, store in (*node_stores.items(), *edge_stores.items()):
+        self._in_memory: dict[tuple[Key, str], Field] = {}
+        self._others: dict[tuple[Key, str], tuple[Any, int]] = {}
+        for key, store in stores(data).items():
             for name, value in store.items():
-                if name == "edge_index":
-                    if key in edge_stores:
-                        self._edge_devices[key] = str(getattr(value, "device", "cpu"))
-                elif _belongs(name, store, key in node_stores):
+                if name != "edge_index" and _belongs(name, store, to_nodes=isinstance(key, str)):
                     axis = data.__cat_dim__(name, value, store)
-                    if _in_memory(value):
-                        array = as_array(value)
-                        self._viewed += [value] * torch.is_tensor(value)
-                        self._rows[key, name] = Field(array, name, pool, axis % array.ndim)
+                    if _is_plain_tensor(value) or isinstance(value, np.ndarray):
+                        self._in_memory[key, name] = Field(value, name, pool, axis % value.ndim)
                     else:
                         self._others[key, name] = value, axis
-        self._addresses = list(map(torch.Tensor.data_ptr, self._viewed))
-        self.row_bytes = sum(rows.row_bytes or 0 for rows in self._rows.values())
+        self.row_bytes = sum(rows.row_bytes or 0 for rows in self._in_memory.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Attributes, (self._data, self._pool)  # A copy has other ids and addresses.
 
     def is_current(self) -> bool:
         """Whether `data` still holds the same objects. Scripts do change `loader.data`."""
-        # `share_memory_()` and assigning `.data` move a tensor's values away from our view.
-        addresses = list(map(torch.Tensor.data_ptr, self._viewed))
-        return addresses == self._addresses and _contents(self._data) == self._seen
+        return _fingerprint(self._data) == self._seen
 
-    def gather(self, fields: Fields, ids: dict[Any, Any]) -> None:
-        """Add the attributes that lie in main memory. This is thread-safe."""
-        for (key, name), rows in self._rows.items():
+    def gather(self, fields: Fields) -> dict[Key, Ids | None]:
+        """Add the attributes that lie in main memory, which any thread may do.
+
+        Returns:
+            The graph's ids of the nodes and edges, which the user's own may replace in `fields`.
+        """
+        ids = {key: own.get("n_id", own.get("e_id")) for key, own in fields.items()}
+        for (key, name), rows in self._in_memory.items():
             if _is_wanted(fields[key], name):
-                fields[key][name] = None if ids[key] is None else rows.take(ids[key])
+                fields[key][name] = None if (own := ids[key]) is None else rows.take(own)
+        return ids
 
-    def assemble(self, fields: Fields, ids: dict[Any, Any]) -> Any:
+    def assemble(self, fields: Fields, ids: dict[Key, Any]) -> Data | HeteroData:
         """Return a batch like `data`, with `fields` and the remaining attributes at `ids`."""
         for (key, name), (value, axis) in self._others.items():
             if _is_wanted(fields[key], name):
                 fields[key][name] = None if ids[key] is None else _select(value, ids[key], axis)
-        for kind in self._counted:
-            fields[kind]["num_nodes"] = len(ids[kind])
         batch = copy.copy(self._data)
-        node_stores, edge_stores = stores(batch)
+        known = stores(batch)
         for key, own in fields.items():
-            if "edge_index" in own:
-                own["edge_index"] = self._placed(key, own["edge_index"])
-            store = node_stores.get(key, edge_stores.get(key))
-            # `store[name] = value` costs more than making the tensor, to clear a cache that a
-            # copy does not have. Only the links' relation can be new.
-            mapping = (batch[key] if store is None else store)._mapping
-            for name, value in own.items():
-                if value is None:
-                    mapping.pop(name, None)
-                else:
-                    mapping[name] = as_tensor(value) if type(value) is np.ndarray else value
+            store = known[key] if key in known else batch[key]  # The links' relation may be new.
+            if isinstance(key, tuple):
+                own["edge_index"] = _placed(own["edge_index"], store)
+            elif "num_nodes" in store.to_dict():
+                own["num_nodes"] = len(ids[key])
+            for name, value in own.items():  # None removes an attribute.
+                store[name] = as_tensor(value) if type(value) is np.ndarray else value
         return batch
 
-    def _placed(self, key: Any, edge_index: Any) -> Any:
-        """Return edges where `data` keeps that relation's, or None if it has none."""
-        device = self._edge_devices.get(key)
-        if device is None:
-            return None
-        # Even a `to` that does nothing gives up the GIL, and then waits for it behind the loads.
-        return edge_index if device == "cpu" else as_tensor(edge_index).to(device)
+
+def _placed(edge_index: Ids, store: BaseStorage) -> Ids | torch.Tensor | None:
+    """Return edges on the device where `store` keeps its own, or None if it has none."""
+    own = store.get("edge_index")
+    # Even a `to` that does nothing gives up the GIL, and then waits for it behind the loads.
+    if isinstance(own, torch.Tensor) and not own.is_cpu:
+        return as_tensor(edge_index).to(own.device)
+    return None if own is None else edge_index
 
 
-def ids_in(fields: Fields) -> dict[Any, Any]:
-    """Return the graph's ids of a batch's nodes and edges."""
-    return {key: own.get("n_id", own.get("e_id")) for key, own in fields.items()}
-
-
-def _belongs(name: str, store: Any, to_nodes: bool) -> bool:
+def _belongs(name: str, store: BaseStorage, to_nodes: bool) -> bool:
     """Whether an attribute has a row for each node or, if not `to_nodes`, for each edge."""
     # PyG would take the ids for the nodes' wherever there are as many edges as nodes.
     if name == "e_id" and "edge_index" in store and len(store[name]) == store.num_edges:
@@ -169,18 +159,23 @@ def _is_wanted(own: dict[str, Any], name: str) -> bool:
     return name not in own or name in ("n_id", "e_id")
 
 
-def _in_memory(value: Any) -> bool:
-    if type(value) is torch.Tensor:
-        dense = value.layout == torch.strided and not value.is_quantized
-        return dense and value.is_cpu and not value.requires_grad
-    return isinstance(value, np.ndarray)
+def _is_plain_tensor(value: Any) -> bool:
+    """Whether it is a tensor whose memory NumPy can view."""
+    if type(value) is not torch.Tensor or value.layout != torch.strided:
+        return False
+    return bool(value.is_cpu) and not (value.requires_grad or value.is_quantized)
 
 
-def _contents(data: Any) -> list[tuple[str, int]]:
-    return [(name, id(value)) for store in data.stores for name, value in store._mapping.items()]
+def _fingerprint(data: Data | HeteroData) -> list[tuple[str, int, int | None]]:
+    # `share_memory_()` and assigning `.data` move a tensor's values away from our view of them.
+    return [
+        (name, id(value), value.data_ptr() if _is_plain_tensor(value) else None)
+        for store in data.stores
+        for name, value in store.to_dict().items()
+    ]
 
 
-def _select(value: Any, ids: Any, axis: int) -> Any:
+def _select(value: Any, ids: Ids, axis: int) -> Any:
     if isinstance(value, list | tuple):
         return [value[i] for i in ids.tolist()]
     return index_select(value, as_tensor(ids).to(value.device), axis)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import torch
@@ -15,27 +15,33 @@ from ndload.graph.hetero import HeteroGraph
 from ndload.graph.names import PLAIN, UNTYPED
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
+    from torch_geometric.data.storage import BaseStorage
 
+    from ndload.graph.hop_rules import HopRules, Strategy
     from ndload.graph.names import Relation
+
+    Key = str | Relation  # a node type or a relation
+    Values: TypeAlias = torch.Tensor | ArrayLike
+    Fanouts: TypeAlias = list[int] | dict[Relation, list[int]] | NumNeighbors
 
 NO_EDGES = np.empty((2, 0), np.int64)
 
 
-def on_host(value: Any) -> NDArray[Any]:
+def on_host(value: Values) -> NDArray[Any]:
     """Return an array-like, or a tensor on any device, as an array."""
     if hasattr(value, "as_tensor"):  # PyG's EdgeIndex and Index
         value = value.as_tensor()
     return as_array(value.cpu() if isinstance(value, torch.Tensor) else value)
 
 
-def as_column(value: Any) -> NDArray[Any]:
+def as_column(value: Values) -> NDArray[Any]:
     """Return an array, as a vector if it has one column, as `mask.nonzero()` does."""
     array = on_host(value)
     return array[:, 0] if array.shape[1:] == (1,) else array
 
 
-def as_pairs(value: Any, name: str) -> NDArray[Any]:
+def as_pairs(value: Values, name: str) -> NDArray[Any]:
     """Return an array of shape (2, n)."""
     pairs = on_host(value)
     if pairs.ndim != 2 or len(pairs) != 2:
@@ -43,34 +49,39 @@ def as_pairs(value: Any, name: str) -> NDArray[Any]:
     return pairs
 
 
-def stores(data: Any) -> tuple[dict[str, Any], dict[Relation, Any]]:
-    """Return the node stores and the edge stores, under the names that our graphs give them."""
+def stores(data: Data | HeteroData) -> dict[Key, BaseStorage]:
+    """Return the stores of the node types and relations, under the names that our graphs use."""
     if isinstance(data, Data):
-        (store,) = data.stores
-        return {UNTYPED: store}, {PLAIN: store}
+        return dict.fromkeys([UNTYPED, PLAIN], data.stores[0])
     if not isinstance(data, HeteroData):
         raise TypeError(
             f"data must be a Data or a HeteroData, not a {type(data).__name__}. "
             "Feature stores and graph stores are not supported"
         )
-    return dict(data.node_items()), dict(data.edge_items())
+    return dict(data.node_items() + data.edge_items())
 
 
 def build(
-    data: Any, time_attr: str | None, weight_attr: str | None, extra: Relation | None = None
+    data: Data | HeteroData,
+    time_attr: str | None,
+    weight_attr: str | None,
+    extra: Relation | None = None,
 ) -> Graph | HeteroGraph:
     """Return the graph of `data`. `extra` is a relation that it must have, if only empty."""
-    node_stores, edge_stores = stores(data)
-    edges = {relation: _edge_index(store) for relation, store in edge_stores.items()}
-    sizes = {kind: n for kind, store in node_stores.items() if (n := store.num_nodes) is not None}
-    node_times = _collect(node_stores, time_attr, "is_node_attr")
-    edge_times = _collect(edge_stores, time_attr, "is_edge_attr")
-    weights = {
-        key: on_host(store[weight_attr]).copy()
-        for key, store in edge_stores.items()
-        # PyG's own test would say no wherever there are as many edges as nodes.
-        if weight_attr in store and np.shape(store[weight_attr])[:1] == edges[key].shape[1:]
-    }
+    sizes, edges, node_times, edge_times, weights = {}, {}, {}, {}, {}
+    for key, store in stores(data).items():
+        if isinstance(key, str):
+            if store.num_nodes is not None:
+                sizes[key] = store.num_nodes
+            if time_attr in store and store.is_node_attr(time_attr):
+                node_times[key] = on_host(store[time_attr])
+            continue
+        edges[key] = _edge_index(store)
+        if time_attr in store and store.is_edge_attr(time_attr):
+            edge_times[key] = on_host(store[time_attr]).copy()
+        # `is_edge_attr` would say no wherever there are as many edges as nodes.
+        if weight_attr in store and np.shape(store[weight_attr])[:1] == edges[key].shape[1:]:
+            weights[key] = on_host(store[weight_attr]).copy()
     if time_attr is not None and not (node_times or edge_times):
         raise ValueError(f"time_attr={time_attr!r} is not an attribute of the nodes or the edges")
     if weight_attr is not None and not weights:
@@ -91,36 +102,38 @@ def build(
 
 
 def times_of(
-    data: Any, relation: Relation, pairs: NDArray[Any], time_attr: str | None
+    data: Data | HeteroData, relation: Relation, pairs: NDArray[Any], time_attr: str | None
 ) -> NDArray[Any] | None:
     """Return the times of a relation's edges, if it has any and `pairs` are just those edges."""
-    store = stores(data)[1].get(relation, {})
-    if time_attr not in store or not store.is_edge_attr(time_attr):
+    store = stores(data).get(relation)
+    if store is None or time_attr not in store or not store.is_edge_attr(time_attr):
         return None
     return on_host(store[time_attr]) if np.array_equal(_edge_index(store), pairs) else None
 
 
-def fanouts(num_neighbors: Any, data: Any, graph: Graph | HeteroGraph) -> Any:
-    """Return PyG's `num_neighbors` as our fanouts."""
-    if not isinstance(num_neighbors, NumNeighbors):
-        num_neighbors = NumNeighbors(num_neighbors)
-    if isinstance(graph, Graph) or not isinstance(num_neighbors.values, dict):
-        return num_neighbors.values
-    nothing = dict.fromkeys(graph.edge_types, [0] * num_neighbors.num_hops)
-    # PyG remembers the first answer, whichever relations it was for, so ask a new object.
-    given = NumNeighbors(num_neighbors.values, num_neighbors.default).get_values(data.edge_types)
-    return nothing | dict(given)
+def as_num_neighbors(value: Fanouts) -> NumNeighbors:
+    return value if isinstance(value, NumNeighbors) else NumNeighbors(value)
 
 
-def _edge_index(store: Any) -> NDArray[Any]:
+def hop_rules(
+    data: Data | HeteroData,
+    graph: Graph | HeteroGraph,
+    num_neighbors: Fanouts,
+    replace: bool,
+    disjoint: bool,
+    strategy: Strategy,
+) -> HopRules:
+    """Return how to sample, from PyG's arguments."""
+    num_neighbors = as_num_neighbors(num_neighbors)
+    fanouts = num_neighbors.values
+    if isinstance(graph, HeteroGraph) and isinstance(fanouts, dict):
+        # PyG remembers the first answer, whichever relations it was for, so ask a new object.
+        given = NumNeighbors(fanouts, num_neighbors.default).get_values(data.edge_types)
+        fanouts = dict.fromkeys(graph.edge_types, [0] * num_neighbors.num_hops) | dict(given)
+    return graph._hop_rules(fanouts, replace, disjoint, strategy)._replace(takes_weightless=True)
+
+
+def _edge_index(store: BaseStorage) -> NDArray[Any]:
     if "adj" in store or "adj_t" in store:
         raise TypeError("the edges must be in edge_index; adj and adj_t are not supported")
     return as_pairs(store.get("edge_index", NO_EDGES), "edge_index")
-
-
-def _collect(by_key: dict[Any, Any], name: str | None, test: str) -> dict[Any, NDArray[Any]]:
-    return {
-        key: on_host(store[name]).copy()
-        for key, store in by_key.items()
-        if name in store and getattr(store, test)(name)
-    }

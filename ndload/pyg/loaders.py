@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch_geometric.data import HeteroData
+from torch_geometric.data import Data, HeteroData
+from torch_geometric.nn.models import basic_gnn
 from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
@@ -17,12 +19,20 @@ from ndload.graph.hop_rules import Strategy
 from ndload.graph.link_load import LinkLoad, NegativeRule
 from ndload.graph.names import PLAIN, UNTYPED, find_type
 from ndload.graph.node_load import NodeLoad
-from ndload.graph.sampled import Sampling
 from ndload.pyg import graphs
 from ndload.pyg.iterators import PygIter
 from ndload.pyg.loads import Links, Nodes, PygLoad
 from ndload.torch.seeds import TorchSeed
 from ndload.torch.trainers import TrainerIter
+
+if TYPE_CHECKING:
+    import torch
+    from numpy.typing import NDArray
+
+    from ndload.graph.hiding import Relations
+    from ndload.graph.link_load import Pairs
+    from ndload.graph.names import Relation
+    from ndload.pyg.graphs import Fanouts, Values
 
 Transform = Callable[[Any], Any]
 
@@ -63,13 +73,13 @@ class _Arguments:
         num_threads: int | None,
         on_error: OnError,
         /,
-        subgraph_type: Any = "directional",
+        subgraph_type: SubgraphType | str = "directional",
         directed: bool = True,
         transform: Transform | None = None,
-        input_id: Any = None,
+        input_id: Values | None = None,
         drop_last: bool = False,
         pin_memory: bool = False,
-        generator: Any = None,
+        generator: torch.Generator | None = None,
         **rest: Any,
     ) -> None:
         for name in UNSUPPORTED:
@@ -106,7 +116,7 @@ class _Loader(TrainerIter):
         super().__init__(inner, (inner.finish,))
 
     @property
-    def data(self) -> Any:
+    def data(self) -> Data | HeteroData:
         """The graph. Later batches follow changes to its attributes, but not to its edges."""
         return self._inner._step_load.data
 
@@ -120,7 +130,7 @@ class _Loader(TrainerIter):
         """The numbers of the inputs."""
         return range(self._inner.num_samples)
 
-    def __call__(self, index: Any) -> Any:
+    def __call__(self, index: Values) -> Any:
         """Return a fresh sample around the inputs that `index` numbers."""
         numbers = as_ids(graphs.on_host(index), "index").astype(np.int64)
         check_range(numbers, "index", self._inner.num_samples)
@@ -137,20 +147,51 @@ class _Loader(TrainerIter):
 class NeighborLoader(_Loader):
     """Batches of seed nodes with their sampled neighbourhoods, as PyG's `NeighborLoader` gives.
 
-    It takes PyG's arguments, and raises for one that it cannot honour. It also takes `seed`,
-    `num_parts`, `part_index`, `num_threads` and `last_batch_handle`, and has `set_epoch`,
-    `state_dict` and `load_state_dict`.
+    Args:
+        data: The graph, with its attributes.
+        num_neighbors: The most edges that a node takes at each hop; -1 takes all. A dict has
+            them by relation.
+        input_nodes: The seeds, as ids or a mask; None for all. For `HeteroData`, a node type or
+            `(node type, seeds)`.
+        batch_size: The number of seeds in one rank's batch.
+        shuffle: Whether each epoch has a new order.
+        input_time: A time for each seed, in place of its node's.
+        replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
+        disjoint: Give each seed its own copy of the nodes that it reaches.
+        temporal_strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+        time_attr: The name of the attribute with the times of the nodes or the edges.
+        weight_attr: The name of the edge attribute by which neighbours are drawn.
+        seed: The seed of every order and draw. By default it comes from PyTorch's generator.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
+        **arguments: PyG's `subgraph_type`, `directed`, `transform`, `input_id`, `drop_last`,
+            `pin_memory` and `generator`. Those about worker processes have no effect.
+
+    Raises:
+        TypeError: An argument of PyG's, such as `sampler`, cannot be honoured.
+        ValueError: An argument does not fit `data`.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> data = Data(edge_index=torch.tensor([[1, 2, 3], [0, 0, 1]]), num_nodes=4)
+        >>> next(NeighborLoader(data, [-1], input_nodes=[0])).n_id
+        tensor([0, 1, 2])
     """
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        input_nodes: Any = None,
+        data: Data | HeteroData,
+        num_neighbors: Fanouts,
+        input_nodes: Values | tuple[str, Values | None] | None = None,
         batch_size: int = 1,
         shuffle: bool = False,
         *,
-        input_time: Any = None,
+        input_time: Values | None = None,
         replace: bool = False,
         disjoint: bool = False,
         temporal_strategy: Strategy = "uniform",
@@ -188,44 +229,92 @@ class NeighborLoader(_Loader):
             if kind not in graph._node_times:
                 raise ValueError(f"the input nodes have no {time_attr!r}, so pass input_time")
             times = graph._node_times[kind][seeds]
-        fanouts = graphs.fanouts(num_neighbors, data, graph)
-        sampling = Sampling(fanouts, replace, disjoint, temporal_strategy, takes_weightless=True)
-        sampler = NodeLoad(graph, kind, seeds, sampling, batch_size, times=times)
-        load = Nodes(sampler, data, given.input_id, given.subgraph_type, input_time is not None)
-        super().__init__(load, given)
+        rules = graphs.hop_rules(data, graph, num_neighbors, replace, disjoint, temporal_strategy)
+        sampler = NodeLoad(graph, kind, seeds, rules, batch_size, times=times)
+        omitted = ["seed_time"] if input_time is None else []
+        super().__init__(Nodes(sampler, data, given.input_id, given.subgraph_type, omitted), given)
+        # PyG's `inference` counts the hops here.
+        self.node_sampler = SimpleNamespace(num_neighbors=graphs.as_num_neighbors(num_neighbors))
         self.input_nodes, self.input_time = input_nodes, input_time
+
+
+# `GraphSAGE.inference` and its like assert that their loader is an instance of this name. Our
+# loader cannot inherit from PyG's: trainers would take it for a DataLoader, and build it anew.
+basic_gnn.NeighborLoader = (basic_gnn.NeighborLoader, NeighborLoader)
 
 
 class LinkNeighborLoader(_Loader):
     """Batches of links with their sampled neighbourhoods, as PyG's `LinkNeighborLoader` gives.
 
-    Its arguments go as those of `NeighborLoader` do. Unlike PyG's, it draws no edge of the graph as
-    a negative, and it leaves a batch's own links and their reverses out of that batch's subgraph
-    unless `hide_targets` is False. `known_edges` and `reverse_relations` are as for `LinkIter`.
+    Unlike PyG's, it hides the links that it asks about, and draws no edge as a negative.
+
+    Args:
+        data: The graph, with its attributes.
+        num_neighbors: The most edges that a node takes at each hop; -1 takes all. A dict has
+            them by relation.
+        edge_label_index: The links, of shape (2, n); None for all edges. For `HeteroData`, an edge
+            type or `(edge type, links)`.
+        edge_label: A label for each link. With negatives, whose label is 0, labels that start
+            from 0 are raised by 1.
+        edge_label_time: A time for each link, which then sees nothing later.
+        batch_size: The number of links in one rank's batch.
+        shuffle: Whether each epoch has a new order.
+        replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
+        disjoint: Give each seed its own copy of the nodes that it reaches.
+        temporal_strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+        time_attr: The name of the attribute with the times of the nodes or the edges.
+        weight_attr: The name of the edge attribute by which neighbours are drawn.
+        neg_sampling: PyG's `NegativeSampling`, or its mode or its arguments.
+        neg_sampling_ratio: The number of binary negatives for each link.
+        hide_targets: Leave out the edges between the two ends of each link while sampling.
+        negatives: The targets of each link's negatives, of shape (n, k), in place of draws.
+        check_negatives: False draws negatives without regard to the edges, as PyG does.
+        known_edges: Further edges that are never negatives. Pass it only for evaluation.
+        reverse_relations: Those in which the reverses of links are hidden, as for `LinkIter`.
+        seed: The seed of every order and draw. By default it comes from PyTorch's generator.
+        last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
+            or "roll_over" its samples into the next epoch.
+        num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
+        part_index: This process's rank, if `num_parts` is a number.
+        num_threads: How many threads load ahead. By default, some if that is safe and gains.
+        on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
+        **arguments: PyG's `subgraph_type`, `directed`, `transform`, `input_id`, `drop_last`,
+            `pin_memory` and `generator`. Those about worker processes have no effect.
+
+    Raises:
+        TypeError: An argument of PyG's, such as `sampler`, cannot be honoured.
+        ValueError: An argument does not fit `data`, or a link can have no negative.
+
+    Example:
+        >>> import torch
+        >>> from torch_geometric.data import Data
+        >>> data = Data(edge_index=torch.tensor([[1, 2, 3], [0, 0, 1]]), num_nodes=4)
+        >>> next(LinkNeighborLoader(data, [-1], batch_size=2, neg_sampling="binary")).edge_label
+        tensor([1., 1., 0., 0.])
     """
 
     def __init__(
         self,
-        data: Any,
-        num_neighbors: Any,
-        edge_label_index: Any = None,
-        edge_label: Any = None,
-        edge_label_time: Any = None,
+        data: Data | HeteroData,
+        num_neighbors: Fanouts,
+        edge_label_index: Values | Relation | tuple[Relation, Values | None] | None = None,
+        edge_label: Values | None = None,
+        edge_label_time: Values | None = None,
         *,
         batch_size: int = 1,
         shuffle: bool = False,
         replace: bool = False,
         disjoint: bool = False,
         temporal_strategy: Strategy = "uniform",
-        neg_sampling: Any = None,
+        neg_sampling: NegativeSampling | dict[str, Any] | str | None = None,
         neg_sampling_ratio: float | None = None,
         time_attr: str | None = None,
         weight_attr: str | None = None,
         hide_targets: bool = True,
-        negatives: Any = None,
+        negatives: Values | None = None,
         check_negatives: bool = True,
-        known_edges: Any = None,
-        reverse_relations: Any = None,
+        known_edges: Pairs | None = None,
+        reverse_relations: Relations | None = None,
         seed: int | None = None,
         last_batch_handle: LastBatch | None = None,
         num_parts: NumParts = None,
@@ -253,11 +342,10 @@ class LinkNeighborLoader(_Loader):
         rule = _negative_rule(self.neg_sampling, negatives)
         relation, pairs = _typed_pairs(data, edge_label_index)
         graph = graphs.build(data, time_attr, weight_attr, relation)
-        fanouts = graphs.fanouts(num_neighbors, data, graph)
         sampler = LinkLoad(
             graph,
             pairs,
-            Sampling(fanouts, replace, disjoint, temporal_strategy, takes_weightless=True),
+            graphs.hop_rules(data, graph, num_neighbors, replace, disjoint, temporal_strategy),
             batch_size,
             rule._replace(checked=check_negatives, known_edges=known_edges),
             relation=relation,
@@ -268,8 +356,8 @@ class LinkNeighborLoader(_Loader):
             sees_present=True,  # PyG's scripts subtract 1 from the times to hide the present.
             own_times=graphs.times_of(data, relation or PLAIN, pairs, time_attr),
         )
-        load = Links(sampler, data, given.input_id, given.subgraph_type, edge_label is not None)
-        super().__init__(load, given)
+        omitted = ["edge_label"] if edge_label is None and sampler.amount == 0 else []
+        super().__init__(Links(sampler, data, given.input_id, given.subgraph_type, omitted), given)
         self.edge_label_index = edge_label_index
 
 
@@ -282,15 +370,17 @@ def _typed_nodes(input_nodes: Any) -> tuple[str, Any]:
     raise TypeError("for HeteroData, input_nodes must be a node type or (node type, nodes)")
 
 
-def _typed_pairs(data: Any, edge_label_index: Any) -> tuple[Any, Any]:
+def _typed_pairs(
+    data: Data | HeteroData, edge_label_index: Any
+) -> tuple[Relation | None, NDArray[Any]]:
     """Return the relation, which is None for `Data`, and the pairs as an array."""
     relation, pairs = None, edge_label_index
     if isinstance(data, HeteroData):
         match edge_label_index:
             case (str(), *_, str()):
-                relation, pairs = data._to_canonical(*edge_label_index), None
+                relation, pairs = _in_full(edge_label_index, data), None
             case (tuple() | list() as given, pairs):
-                relation = data._to_canonical(*given)
+                relation = _in_full(given, data)
             case _:
                 raise TypeError(
                     "for HeteroData, edge_label_index must be an edge type or (edge type, pairs)"
@@ -298,14 +388,22 @@ def _typed_pairs(data: Any, edge_label_index: Any) -> tuple[Any, Any]:
     elif isinstance(pairs, tuple) and pairs and isinstance(pairs[0], str | tuple):
         raise TypeError("edge_label_index names an edge type, but data is not a HeteroData")
     if pairs is None:
-        store = graphs.stores(data)[1].get(relation or PLAIN, {})
+        store = graphs.stores(data).get(relation or PLAIN, {})
         if "edge_index" not in store:
             raise ValueError(f"{relation or 'data'} has no edge_index to take the links from")
         pairs = store["edge_index"]
     return relation, graphs.as_pairs(pairs, "edge_label_index")
 
 
-def _negative_rule(sampling: NegativeSampling | None, negatives: Any) -> NegativeRule:
+def _in_full(names: Any, data: HeteroData) -> Relation:
+    """PyG lets two node types stand for the one relation between them, or for one named "to"."""
+    if len(names) != 2:
+        return tuple(names)
+    between = [key for key in data.edge_types if key[::2] == tuple(names)]
+    return between[0] if len(between) == 1 else (names[0], "to", names[1])
+
+
+def _negative_rule(sampling: NegativeSampling | None, negatives: Values | None) -> NegativeRule:
     given = None if negatives is None else graphs.on_host(negatives)
     if sampling is None:
         return NegativeRule(amount=0 if given is None else None, given=given)
@@ -320,12 +418,12 @@ def _negative_rule(sampling: NegativeSampling | None, negatives: Any) -> Negativ
     )
 
 
-def _labels(edge_label: Any, rule: NegativeRule) -> Any:
+def _labels(edge_label: Values | None, rule: NegativeRule) -> NDArray[Any] | None:
     if edge_label is None:
         return None
     if rule.mode == "triplet":
         raise ValueError("triplets have no edge_label: src_index and dst_pos_index are the links")
-    labels = graphs.on_host(edge_label)
+    labels: NDArray[Any] = graphs.on_host(edge_label)
     if rule.amount != 0 and labels.size and labels.min() == 0:
-        return labels + 1  # As in PyG, 0 is kept for the negatives.
+        labels = labels + 1  # As in PyG, 0 is kept for the negatives.
     return labels.copy()

@@ -10,7 +10,8 @@ from ndload.engine.batch import DataBatch
 from ndload.engine.load import Load
 from ndload.graph.graph import Graph
 from ndload.graph.names import PLAIN, UNTYPED
-from ndload.pyg.batches import Attributes, Fields, add_reverses, fields_of, ids_in, set_edges
+from ndload.graph.node_load import NodeLoad
+from ndload.pyg.batches import Attributes, Fields, add_reverses, fields_of, set_edges
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from ndload.graph.checks import Ids
     from ndload.graph.link_load import LinkLoad
     from ndload.graph.names import Relation
-    from ndload.graph.node_load import NodeLoad
 
 
 class PygBatch(DataBatch):
@@ -35,7 +35,7 @@ class PygBatch(DataBatch):
 class PygLoad(Load[PygBatch]):
     """Adds the attributes of `data` to what `sampler` loads.
 
-    `input_key` is the node type or the relation of the samples.
+    `omitted` names the fields of the samples that PyG leaves out unless the user gave them.
     """
 
     thread_safe = True
@@ -43,10 +43,10 @@ class PygLoad(Load[PygBatch]):
     def __init__(
         self,
         sampler: NodeLoad | LinkLoad,
-        input_key: str | Relation,
         data: Data | HeteroData,
         input_id: NDArray[Any] | None,
         subgraph_type: str,
+        omitted: list[str],
     ) -> None:
         is_plain = isinstance(sampler.graph, Graph) and not sampler.rules.disjoint
         if subgraph_type == "induced" and not is_plain:
@@ -55,8 +55,9 @@ class PygLoad(Load[PygBatch]):
             )
         if input_id is not None and len(input_id) != sampler.num_samples:
             raise ValueError(f"input_id has {len(input_id)} entries, not {sampler.num_samples}")
-        self.sampler, self.input_key, self.data = sampler, input_key, data
-        self._input_id, self._subgraph_type = input_id, subgraph_type
+        self.sampler, self.data = sampler, data
+        self.input_key = sampler.kind if isinstance(sampler, NodeLoad) else sampler.relation
+        self._input_id, self._subgraph_type, self._omitted = input_id, subgraph_type, omitted
         self.refresh()
         self.step_bytes = sampler.estimate_bytes(sampler.num_seeds, self.attributes.row_bytes)
 
@@ -81,9 +82,9 @@ class PygLoad(Load[PygBatch]):
             self._induce(fields, hidden)
         input_id = index.copy() if self._input_id is None else self._input_id[index]
         fields[self.input_key]["input_id"] = input_id
-        attributes, ids = self.attributes, ids_in(fields)
-        attributes.gather(fields, ids)
-        return PygBatch([], [], attributes=attributes, fields=fields, ids=ids)
+        fields[self.input_key] |= dict.fromkeys(self._omitted)
+        attributes = self.attributes  # Another thread may refresh them.
+        return PygBatch([], [], attributes=attributes, fields=fields, ids=attributes.gather(fields))
 
     def _induce(self, fields: Fields, hidden: Ids | None) -> None:
         """Replace the sampled edges by all that run between the sampled nodes."""
@@ -91,55 +92,28 @@ class PygLoad(Load[PygBatch]):
         induced = self.sampler.graph.subgraph(fields[UNTYPED]["n_id"])
         edge_index, ids = induced.edge_index, induced.edge_ids
         if hidden is not None:
-
-            def unordered(pairs: Ids) -> Ids:
-                keys: Ids = pairs.min(0) * induced.num_nodes + pairs.max(0)
-                return keys
-
-            kept = ~np.isin(unordered(edge_index), unordered(hidden))
+            keys = edge_index[0] * induced.num_nodes + edge_index[1]
+            kept = ~np.isin(keys, hidden * induced.num_nodes + hidden[::-1])  # both directions
             edge_index, ids = edge_index.compress(kept, 1), ids[kept]
         set_edges(fields, {PLAIN: (edge_index, ids)})
 
 
 class Nodes(PygLoad):
-    """The fields of `NeighborLoader`. `has_input_time` puts the seeds' times among them."""
+    """The fields of `NeighborLoader`."""
 
     sampler: NodeLoad
-
-    def __init__(
-        self,
-        sampler: NodeLoad,
-        data: Data | HeteroData,
-        input_id: NDArray[Any] | None,
-        subgraph_type: str,
-        has_input_time: bool,
-    ) -> None:
-        super().__init__(sampler, sampler.kind, data, input_id, subgraph_type)
-        self._has_input_time = has_input_time
 
     def batch(self, step: Step) -> PygBatch:
         sampled = self.sampler.batch(step)
         fields = fields_of(sampled.subgraph)
-        times = sampled.times if self._has_input_time else None
-        fields[self.input_key] |= {"seed_time": times, "batch_size": len(step.index)}
+        fields[self.input_key] |= {"seed_time": sampled.times, "batch_size": len(step.index)}
         return self._complete(fields, step.index)
 
 
 class Links(PygLoad):
-    """The fields of `LinkNeighborLoader`. `has_labels` says that the user gave `edge_label`."""
+    """The fields of `LinkNeighborLoader`."""
 
     sampler: LinkLoad
-
-    def __init__(
-        self,
-        sampler: LinkLoad,
-        data: Data | HeteroData,
-        input_id: NDArray[Any] | None,
-        subgraph_type: str,
-        has_labels: bool,
-    ) -> None:
-        super().__init__(sampler, sampler.relation, data, input_id, subgraph_type)
-        self._has_labels = has_labels or sampler.amount > 0
 
     def batch(self, step: Step) -> PygBatch:
         sampler, size = self.sampler, len(step.index)
@@ -160,7 +134,6 @@ class Links(PygLoad):
             }
             own |= {"edge_label_index": None, "edge_label_time": None}
         else:
-            own["edge_label_index"] = pairs
-            own["edge_label"] = sampled.label[0] if self._has_labels else None
+            own |= {"edge_label_index": pairs, "edge_label": sampled.label[0]}
             own["edge_label_time"] = None if times is None else np.resize(times, pairs.shape[1])
         return self._complete(fields, step.index, pairs if sampler.hide_targets else None)

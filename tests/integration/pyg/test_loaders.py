@@ -66,6 +66,18 @@ def test_a_model_that_trims_by_hop_equals_the_full_graph():
         torch.testing.assert_close(out[: batch.batch_size], whole[batch.input_id])
 
 
+@pytest.mark.parametrize("cache", [False, True])
+def test_pygs_layerwise_inference_equals_the_full_graph(cache):
+    data, model = plain(), GraphSAGE(2, 8, 2, 3).eval()
+    out = model.inference(NeighborLoader(data, [-1], batch_size=7), cache=cache)
+    torch.testing.assert_close(out, model(data.x, data.edge_index))
+
+
+def test_two_node_types_stand_for_their_relation():
+    batch = LinkNeighborLoader(typed(), [1], ("author", "paper"), batch_size=3).peek()
+    assert batch[WROTE].input_id.tolist() == [0, 1, 2]
+
+
 def test_weights_and_replacement():
     data = Data(edge_index=torch.tensor([[3, 1, 2], [0, 0, 0]]), num_nodes=4)
     data.w = torch.tensor([0.0, 1.0, 3.0])
@@ -290,8 +302,8 @@ def test_what_scripts_ask_of_a_loader():
     assert loader([2, 0]).n_id[:2].tolist() == [7, 5] and next(iter(loader)).marked
     moved = next(iter(Loader(loader, device="meta")))
     assert moved.x.is_meta and moved.edge_index.is_meta and moved.batch_size == 2
-    with pytest.raises(AttributeError, match="NeighborLoader has no attribute 'node_sampler'"):
-        _ = loader.node_sampler
+    with pytest.raises(AttributeError, match="NeighborLoader has no attribute 'collate_fn'"):
+        _ = loader.collate_fn
 
 
 @pytest.mark.parametrize(
