@@ -192,9 +192,9 @@ def _names_ids(fields: list[str], below: list[Row], id_names: re.Pattern[str]) -
         return True
     # Otherwise it takes a name without digits above serial ids, such as user_7.
     for name, *column in zip(fields, *(row.fields for row in below), strict=False):
-        if is_missing(name) or re.search(r"\d", name) or not all(column):
+        if re.search(r"\d", name) or not all(column):
             continue
         found = shapes(column)
         if len(found) == 1 and "0" in found.pop():
-            return True
+            return None if is_missing(name) else True  # An edge may just lack its weight.
     return False

@@ -370,3 +370,5 @@ def test_a_first_edge_without_a_weight_is_no_header(read, gap):
     content = f"ann,bob,{gap}\ncy,dee,{gap}\ndee,bob,2\n"
     assert read(content) == [("ann", "bob"), ("cy", "dee"), ("dee", "bob")]
     assert read(f"ann,bob,NA\ncy,bob,7\ndee,cy,{gap}\n")[0] == ("ann", "bob")
+    with pytest.raises(FormatError, match=r"line 1: .*header=False"):
+        read(f"ann,bob,{gap}\ncy,dee,7\n")
