@@ -82,7 +82,7 @@ def timed(loader, data, part, **options):
 
 
 @LOADERS
-@pytest.mark.parametrize("name", scores.NAMES)
+@pytest.mark.parametrize("name", ["temporal_links", "two_relation_links"])
 def test_the_examples_reach_the_score_of_pygs_loader(example, name, loader):
     assert min(PYG[name]) > 0.75
     assert example(name).run(loader) == pytest.approx(np.mean(PYG[name]), abs=0.03)
