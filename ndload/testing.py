@@ -24,7 +24,7 @@ Factory = Callable[..., Any]
 def check_iterator(
     factory: Factory, *, num_samples: int | None = None, exactly_once: bool = True
 ) -> None:
-    """Raise AssertionError, naming the promise and the batch, if an iterator breaks a promise.
+    """Run an iterator through the promises, and name the promise and the batch if it breaks one.
 
     The time taken grows with the square of an epoch's length, so give it a few dozen batches.
 
@@ -36,6 +36,13 @@ def check_iterator(
         num_samples: How many samples an epoch must hold. By default the iterator is asked.
         exactly_once: False for an iterator that is meant to repeat samples or to carry them over,
             such as `ResizeIter` or one with "roll_over". It is then checked on one rank only.
+
+    Raises:
+        AssertionError: If a promise is broken.
+
+    Example:
+        >>> import ndload
+        >>> check_iterator(lambda **options: ndload.NDArrayIter(range(9), None, 2, **options))
     """
     if not hasattr(factory(), "set_epoch"):
         plain, exactly_once = factory, False

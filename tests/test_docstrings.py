@@ -13,6 +13,7 @@ import ndload
 SOURCE = Path(ndload.__file__).parent
 WITH_FRAMEWORKS = ("hf", "pyg", "torch")
 SHARED_OPTIONS = {"shuffle", "seed", "last_batch_handle", "num_parts", "part_index", "on_error"}
+VARIADIC = inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD
 
 
 def modules_with_examples(with_frameworks):
@@ -37,7 +38,7 @@ def undescribed(module):
         value = getattr(module, name)
         if inspect.isfunction(value) or inspect.isfunction(vars(value).get("__init__")):
             parameters = inspect.signature(value).parameters.values()
-            named = [each.name for each in parameters if each.kind != each.VAR_KEYWORD]
+            named = [each.name for each in parameters if each.kind not in VARIADIC]
             text = inspect.getdoc(value)
             missing += [f"{name}({each})" for each in named if not re.search(rf"\b{each}: ", text)]
     return missing
@@ -49,7 +50,7 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     run_examples(name)
 
 
-@pytest.mark.parametrize("module", [ndload.contrib, ndload.recordio, ndload.testing])
+@pytest.mark.parametrize("module", [ndload, ndload.contrib, ndload.recordio, ndload.testing])
 def test_every_parameter_is_described(module):
     assert undescribed(module) == []
 

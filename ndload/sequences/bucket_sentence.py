@@ -193,11 +193,26 @@ def encode_sentences(
     start_label: int = 0,
     unknown_token: Hashable | None = None,
 ) -> tuple[list[list[int]], Mapping[Any, int]]:
-    """Return sentences of tokens as lists of ids, and the vocabulary.
+    """Turn sentences of tokens into lists of ids.
 
-    Without `vocab`, a new one starts as `{invalid_key: invalid_label}` and numbers tokens by first
-    appearance from `start_label`, with `unknown_token` last if it is given. A given `vocab` is not
-    changed: a token that it lacks gets the id of `unknown_token`, or is an error without that.
+    Args:
+        sentences: The tokens of each sentence.
+        vocab: The id of each token, which is not changed. By default a new vocabulary numbers the
+            tokens by first appearance.
+        invalid_label: The id of `invalid_key` in a new vocabulary, which no other token gets.
+        invalid_key: The token that stands for padding.
+        start_label: The first id in a new vocabulary.
+        unknown_token: Stands in for a token that `vocab` lacks. A new vocabulary ends with it.
+
+    Returns:
+        The sentences' ids, and the vocabulary.
+
+    Raises:
+        ValueError: If `vocab` lacks a token and there is no `unknown_token`, or lacks that.
+
+    Example:
+        >>> encode_sentences([["the", "cat"], ["the", "end"]])[0]
+        [[0, 1], [0, 2]]
     """
     if vocab is None:
         growing = _Growing(invalid_key, invalid_label, start_label)
