@@ -13,7 +13,14 @@ from torch_geometric.sampler import NegativeSampling
 from torch_geometric.sampler.base import SubgraphType
 
 from ndload.engine.desc import Descriptors
-from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
+from ndload.engine.options import (
+    LastBatch,
+    NumParts,
+    OnError,
+    check_options,
+    from_drop_last,
+    refuse_unknown,
+)
 from ndload.graph.checks import as_ids, as_nodes, check_range
 from ndload.graph.hop_rules import Strategy
 from ndload.graph.link_load import LinkLoad, NegativeRule
@@ -86,23 +93,13 @@ class _Arguments:
             if rest.pop(name, None) is not None:
                 raise TypeError(f"ndload's {type(owner).__name__} does not support {name}")
         unknown = {name: value for name, value in rest.items() if name not in WITHOUT_EFFECT}
-        if drop_last and last_batch_handle not in (None, "discard"):
-            raise ValueError("drop_last=True means last_batch_handle='discard'; pass only one")
-        if last_batch_handle is None:
-            last_batch_handle = "discard" if drop_last else "keep"
-        shuffle = shuffle or False  # DataLoader takes None.
-        self.torch_seed = None
-        if seed is None:
-            seed = 0  # Ranks must agree, and scripts often seed each rank differently.
-            if num_parts in (None, 1):
-                self.torch_seed = TorchSeed(generator)
-                seed = self.torch_seed.draw()
-            elif generator is not None:
-                raise ValueError("with num_parts, pass the same seed on every rank, not generator")
         refuse_unknown(owner, unknown)
+        handle = from_drop_last(drop_last, last_batch_handle)
+        shuffle = shuffle or False  # DataLoader takes None.
         self.options = check_options(
-            shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
+            shuffle, seed or 0, handle, num_parts, part_index, num_threads, on_error
         )
+        self.torch_seed = TorchSeed(generator) if seed is None else None
         self.subgraph_type = SubgraphType(subgraph_type).value if directed else "induced"
         self.transform, self.pin_memory = transform, pin_memory
         self.input_id = None if input_id is None else graphs.on_host(input_id).copy()
@@ -161,7 +158,8 @@ class NeighborLoader(_Loader):
         temporal_strategy: "uniform" draws among the visible edges; "last" takes the most recent.
         time_attr: The name of the attribute with the times of the nodes or the edges.
         weight_attr: The name of the edge attribute by which neighbours are drawn.
-        seed: The seed of every order and draw. By default it comes from PyTorch's generator.
+        seed: The seed of every order and draw. By default it comes from PyTorch's generator
+            on a single rank, and is 0 on several.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
         num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
@@ -271,7 +269,8 @@ class LinkNeighborLoader(_Loader):
         check_negatives: False draws negatives without regard to the edges, as PyG does.
         known_edges: Further edges that are never negatives. Pass it only for evaluation.
         reverse_relations: Those in which the reverses of links are hidden, as for `LinkIter`.
-        seed: The seed of every order and draw. By default it comes from PyTorch's generator.
+        seed: The seed of every order and draw. By default it comes from PyTorch's generator
+            on a single rank, and is 0 on several.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
             or "roll_over" its samples into the next epoch.
         num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
