@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sized
+from dataclasses import dataclass
 from typing import Any, Never
 
 from ndload._base.arguments import whole_number
+from ndload.engine.batch import Functions
 from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.length_report import LengthReport
@@ -26,6 +28,29 @@ class ListLoad(Load[list[int]]):
 
     def describe(self) -> Descriptors:
         return [], []
+
+
+@dataclass
+class _Loop:
+    """What shows that a `DataLoader` with workers runs the present loop, and so draws ahead."""
+
+    children: set[int]  # the processes that were running when it began
+    sent: bool = False  # its first batch went to another process
+    followed: bool = False  # the state was taken after one draw, by a loader that keeps count
+
+
+class _FirstBatch(list[int]):
+    loop: _Loop
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        self.loop.sent = True
+        return list, (list(self),)
+
+
+def _children() -> set[int]:
+    import multiprocessing
+
+    return {child.pid for child in multiprocessing.active_children() if child.pid}
 
 
 class BucketSampler(IndexedIter[list[int]], LengthReport):
@@ -57,6 +82,8 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
     """
 
     _plan: LengthPlan
+    _present: _Loop | None = None
+    _stale_loop: object = None  # one that was running when a trainer set another epoch
 
     def __init__(
         self,
@@ -92,7 +119,26 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
 
     def _move(self, position: Position) -> None:
         super()._move(position)
-        self._first_step = position.step
+        self._first_step, self._present = position.step, None
+
+    def _advance(self, functions: Functions) -> Any:
+        if self._stale_loop is not None and self._stale_loop is self._progress.loop:
+            raise RuntimeError(
+                f"epoch {self.epoch} was set after a DataLoader's workers had drawn batches of "
+                "another, as when Lightning resumes. Use ndload.torch.DataLoader(dataset, "
+                "lengths=...), which resumes exactly"
+            )
+        batch = super()._advance(functions)
+        is_first = self._step == self._first_step + 1
+        if is_first and not functions and (children := _children()):
+            batch = _FirstBatch(batch)
+            batch.loop = self._present = _Loop(children)
+        return batch
+
+    @property
+    def sampler(self) -> _EpochSetter:
+        """For Lightning, which calls `set_epoch` on a loader's `batch_sampler.sampler`."""
+        return _EpochSetter(self)
 
     def state_dict(self, delivered: int | None = None) -> State:
         """Return a state that resumes at the next batch.
@@ -103,10 +149,36 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
 
         Raises:
             ValueError: If fewer batches than that have been drawn.
+            RuntimeError: If workers may have drawn ahead, and `delivered` is left out.
         """
-        if delivered is None:
-            return super().state_dict()
         drawn = self._step - self._first_step
+        if delivered is None:
+            if self._present is not None:
+                self._refuse_if_ahead(self._present, drawn)
+            return super().state_dict()
         name = f"with {drawn} batches drawn in this loop, delivered"
         step = self._first_step + whole_number(name, delivered, most=drawn)
         return to_state(self._plan, self._identity(), self._position._replace(step=step))
+
+    def _refuse_if_ahead(self, loop: _Loop, drawn: int) -> None:
+        loop.followed |= drawn == 1 and not self._progress.ran_out
+        is_over = self._progress.ran_out and not loop.children <= _children()
+        if loop.sent and not loop.followed and not is_over:
+            raise RuntimeError(
+                "a DataLoader's workers draw batches ahead of the loop, and a resume would skip "
+                "them. Call state_dict(delivered=n) with the number that this loop has had, or "
+                "use ndload.torch.DataLoader(dataset, lengths=...), which keeps count"
+            )
+
+
+@dataclass
+class _EpochSetter:
+    """Lightning sets a run's first epoch only after its loader has begun to draw."""
+
+    owner: BucketSampler
+
+    def set_epoch(self, epoch: int) -> None:
+        loop = self.owner._progress.loop
+        if loop is None or epoch != self.owner.epoch:
+            self.owner._stale_loop = loop
+            self.owner.set_epoch(epoch)
