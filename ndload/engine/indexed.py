@@ -132,7 +132,7 @@ class IndexedIter(EpochIter[Batch]):
         self._threaded_functions: Functions = ()  # those that were applied to the ready batches
         thread_safe = load is not None and load.thread_safe and not self._has_own_load
         self._runner = Runner(plan.options.num_threads, thread_safe)
-        self._skipper = Skipper(plan.num_samples)
+        self._skipper = Skipper(range(plan.num_samples))
         self._made_in = os.getpid()
         self._last_resume: tuple[Position, Mapping[str, Any]] | None = None
         self._maps_on_threads = bool(plan.options.num_threads)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -18,14 +19,14 @@ POLL_SIZE = 101
 class Skipper:
     """Loads steps around their bad samples. Threads share it, and a copy starts afresh."""
 
-    def __init__(self, num_samples: int) -> None:
-        self.num_samples = num_samples
+    def __init__(self, samples: Sequence[int]) -> None:
+        self.samples = samples  # the numbers of those that may be polled, and serve as filler
         #: The error of each sample that was left out.
         self.skipped: dict[int, Exception] = {}
         self._spare: int | None = None  # a sample that loaded in the last poll
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Skipper, (self.num_samples,)
+        return Skipper, (self.samples,)
 
     def batch(self, load: Load[Any], step: Step) -> tuple[Any, Step]:
         """Return a batch of as many rows as `step` has, and the step that it really is."""
@@ -56,7 +57,8 @@ class Skipper:
         """Return a sample that loads, or raise if most do not."""
         if self._spare is not None and _error_of(load, step, self._spare) is None:
             return self._spare
-        polled = Permutation(self.num_samples, 0).take(0, min(POLL_SIZE, self.num_samples)).tolist()
+        size = len(self.samples)
+        polled = [self.samples[at] for at in Permutation(size, 0).take(0, min(POLL_SIZE, size))]
         errors = [_error_of(load, step, sample) for sample in polled]
         failures = [error for error in errors if error is not None]
         if 2 * len(failures) > len(polled):

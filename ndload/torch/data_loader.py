@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sized
+from types import GenericAlias
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -13,7 +14,7 @@ from ndload._base.arguments import whole_number
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, from_drop_last
 from ndload.engine.plans.base import Plan
 from ndload.engine.plans.count import plan_by_count
-from ndload.engine.plans.length import Buckets, LengthPlan
+from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
 from ndload.torch.dataset_iter import DatasetIter
 from ndload.torch.datasets import DatasetLoad, Fetch
 from ndload.torch.samplers import EpochWatch, Order, SamplerPlan, order_of, unknown_sampler
@@ -51,6 +52,8 @@ class DataLoader(TrainerIter):
         max_tokens: With `lengths`, the most rows times bucket length in a batch. A `batch_size`
             of 1 or None then sets no limit.
         buckets: With `lengths`, the buckets' lengths or their number.
+        too_long: With `lengths`, what to do with a sample that fits no bucket, as in `BucketIter`.
+            With "truncate", cutting it to `default_bucket_key` is left to `collate_fn`.
         seed: The seed of every order and random choice. By default it is drawn from `generator`
             on a single rank, and is 0 on several.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -95,6 +98,7 @@ class DataLoader(TrainerIter):
         lengths: ArrayLike | None = None,
         max_tokens: int | None = None,
         buckets: Buckets = None,
+        too_long: TooLong = "error",
         seed: int | None = None,
         last_batch_handle: LastBatch | None = None,
         num_parts: NumParts = None,
@@ -159,7 +163,8 @@ class DataLoader(TrainerIter):
         if order.chooser is not None and (lengths is not None or handle == "roll_over"):
             raise ValueError("lengths and 'roll_over' go by all samples; use a Subset, not sampler")
         if lengths is not None and fetch != "one":
-            plan = LengthPlan(len(dataset), batch_size, max_tokens, options, lengths, buckets)
+            sizes = len(dataset), batch_size, max_tokens
+            plan = LengthPlan(*sizes, options, lengths, buckets, too_long=too_long)
         elif lengths is not None or max_tokens is not None or buckets is not None:
             raise ValueError("to batch by length, pass lengths with batch_size, max_tokens or both")
         elif order.chooser is not None:
@@ -197,6 +202,9 @@ class DataLoader(TrainerIter):
         """True for each row of that batch that is a real sample, and False for filler."""
         rows = len(self._inner.last_step.index)
         return torch.arange(rows) < rows - self.pad
+
+    def __class_getitem__(cls, sample: Any) -> GenericAlias:
+        return GenericAlias(cls, sample)  # Scripts write `DataLoader[Sample]` in annotations.
 
     def __repr__(self) -> str:
         return repr(self._inner).replace("DatasetIter", type(self).__name__, 1)

@@ -12,8 +12,9 @@ from ndload.engine.batch import Functions, apply
 from ndload.engine.job import Job
 from ndload.engine.load import Step
 from ndload.engine.plans.base import Plan
+from ndload.engine.skipping import Skipper
 from ndload.torch.datasets import DatasetLoad
-from ndload.torch.samplers import EpochWatch
+from ndload.torch.samplers import EpochWatch, SamplerPlan
 from ndload.torch.seeds import SeededIter, TorchSeed
 from ndload.torch.workers import WorkerRunner
 
@@ -42,6 +43,8 @@ class DatasetIter(SeededIter[Any]):
         self._attributes: list[Any] = []  # the dataset's, when the waiting batches were loaded
         if workers["num_workers"]:
             self._runner = WorkerRunner(workers)
+        if isinstance(plan, SamplerPlan) and plan.options.on_error == "skip":
+            self._skipper = Skipper(plan.draw(0).tolist())  # The others may be held out.
         self._follow_sampler()
 
     def _advance(self, functions: Functions) -> Any:

@@ -10,7 +10,8 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
-from torch.utils.data import default_collate
+from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
+from torch.utils.data import Subset, TensorDataset, default_collate
 
 from ndload.engine.desc import Descriptors
 from ndload.engine.load import Load, Step
@@ -43,6 +44,7 @@ class DatasetLoad(Load[Loaded]):
         self.dataset, self.collate_fn, self.fetch = dataset, collate_fn, fetch
         #: Whether anything else draws from this process's generators. In a worker, nothing does.
         self.shares_generators = True
+        self._spare = np.random.MT19937(0)
         # Saving the generators takes as long as a quick batch, so such batches share that in
         # groups. The default copies its samples, but another function might reuse its output.
         self.step_bytes = 0 if collate_fn is default_collate else None
@@ -51,14 +53,17 @@ class DatasetLoad(Load[Loaded]):
         return self.batches([step])[0]
 
     def batches(self, steps: Sequence[Step]) -> list[Loaded]:
+        is_stacked = self.collate_fn is default_collate and self.fetch == "list"
+        if is_stacked and _is_tensors(self.dataset):  # Nothing draws, so nothing is seeded.
+            return [Loaded(_rows(self.dataset, step.index), step) for step in steps]
         if not self.shares_generators:
             return [self._seeded_batch(step) for step in steps]
-        with _borrowed_generators():
+        with _borrowed_generators(self._spare):
             return [self._seeded_batch(step) for step in steps]
 
     def _seeded_batch(self, step: Step) -> Loaded:
-        # All three are Mersenne Twisters, and NumPy's and PyTorch's would give the same numbers.
         random.seed(step.seed)
+        # From one seed, NumPy and PyTorch would draw the same bits.
         np.random.seed(step.seed ^ 0xFFFFFFFF)
         torch.default_generator.manual_seed(step.seed)
         try:
@@ -80,14 +85,31 @@ class DatasetLoad(Load[Loaded]):
         return [], []
 
 
+def _is_tensors(dataset: Any) -> bool:
+    kind = type(dataset)
+    if kind is Subset:
+        return _is_tensors(dataset.dataset)
+    return kind is TensorDataset and all(type(each) is torch.Tensor for each in dataset.tensors)
+
+
+def _rows(dataset: Any, numbers: Any) -> list[Any]:
+    """Return what stacking the samples of a `TensorDataset` would, from one look-up."""
+    if type(dataset) is Subset:
+        return _rows(dataset.dataset, np.array([dataset.indices[n] for n in numbers], np.int64))
+    return list(dataset[torch.from_numpy(numbers)])
+
+
 @contextmanager
-def _borrowed_generators() -> Iterator[None]:
+def _borrowed_generators(spare: np.random.MT19937) -> Iterator[None]:
     """Put the global generators of Python, NumPy and PyTorch back afterwards."""
     python, pytorch = random.getstate(), torch.get_rng_state()
-    numpy = np.random.get_state(legacy=False)
+    numpy, bits = np.random.get_state(legacy=False), get_bit_generator()
+    set_bit_generator(spare)  # Swapping is a hundred times quicker than `set_state`.
     try:
         yield
     finally:
         random.setstate(python)
         torch.set_rng_state(pytorch)
-        np.random.set_state(numpy)
+        set_bit_generator(bits)
+        if numpy["has_gauss"]:  # Normals are drawn in pairs, and a swap drops the unused one.
+            np.random.set_state(numpy)

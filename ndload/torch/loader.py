@@ -9,7 +9,7 @@ import torch
 
 from ndload.engine.desc import Descriptors
 from ndload.engine.epochs import EpochIter
-from ndload.engine.wrappers.foreign import ForeignIter, with_epochs
+from ndload.engine.wrappers.foreign import ForeignIter, samplers_of, with_epochs
 from ndload.torch.cuda import CudaIter
 from ndload.torch.tensors import replace, send, to_tensors
 from ndload.torch.trainers import TrainerIter
@@ -49,9 +49,7 @@ class Loader(TrainerIter):
         """Go to the start of `epoch`, or to the restored position if it is the restored epoch."""
         super().set_epoch(epoch)
         if isinstance(self._source, ForeignIter):  # A DataLoader's samplers keep the epoch.
-            batches = getattr(self._source, "batch_sampler", None)
-            samplers = (getattr(owner, "sampler", None) for owner in (self._source, batches))
-            for sampler in (batches, *samplers):
+            for sampler in samplers_of(self._source):
                 if set_epoch := getattr(sampler, "set_epoch", None):
                     set_epoch(epoch)
 

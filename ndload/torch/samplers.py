@@ -52,9 +52,10 @@ def order_of(sampler: Any, num_samples: int) -> Order:
 def unknown_sampler(sampler: Any) -> TypeError:
     """Return the error that refuses a sampler or a batch sampler."""
     return TypeError(
-        f"ndload's DataLoader cannot shard and resume this {type(sampler).__name__}. It takes "
-        "PyTorch's own samplers and lists of sample numbers. For batches of similar length, pass "
-        "lengths= with batch_size or max_tokens; to share the samples among ranks, num_parts='auto'"
+        f"ndload's DataLoader cannot shard and resume this {type(sampler).__name__}. Its sampler "
+        "is one of PyTorch's own or a list of sample numbers, and its batch_sampler PyTorch's "
+        "BatchSampler. For batches of similar length, pass lengths= with batch_size or "
+        "max_tokens; to share the samples among ranks, num_parts='auto'"
     )
 
 
@@ -72,7 +73,13 @@ class SamplerPlan(CountPlan):
         sampler = copy.copy(self.sampler)
         if (seed := order_seed(self.options, epoch, 0)) is not None:
             sampler.generator = torch.Generator().manual_seed(seed)
-        return cast(np.array(list(sampler)), np.int64, "the sampler's numbers")
+        drawn = np.array(list(sampler))
+        if drawn.shape != (self.num_samples,):
+            raise ValueError(
+                f"the sampler must give {self.num_samples} sample numbers in every epoch, "
+                f"not shape {drawn.shape}"
+            )
+        return cast(drawn, np.int64, "the sampler's numbers")
 
     def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
         return _Drawn(super().schedule(epoch, legs), self.draw(epoch))

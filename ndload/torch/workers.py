@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import pickle
+import traceback
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from time import perf_counter
 from typing import Any
 
@@ -16,6 +19,9 @@ from ndload.engine.load import Step
 from ndload.engine.runner import Runner
 from ndload.engine.skipping import Skipper
 from ndload.torch.datasets import DatasetLoad, Loaded
+
+# Handing over shared memory takes a connection for each tensor. The pipe carries this much sooner.
+PIPED_BYTES = 1 << 17
 
 
 class WorkerRunner(Runner):
@@ -45,6 +51,7 @@ class WorkerRunner(Runner):
             loaded, skipped, seconds = next(self._results)
         except BaseException as error:
             self.close()  # A worker may have died.
+            traceback.clear_frames(error.__traceback__)  # They would keep the others alive.
             job.add_place(error, steps[0])
             raise
         self.ready = [loaded]
@@ -62,7 +69,7 @@ class WorkerRunner(Runner):
                 worker,
                 batch_size=None,
                 sampler=_Steps(),
-                collate_fn=_unchanged,
+                collate_fn=_Parcel,
                 worker_init_fn=worker.start,
                 generator=torch.Generator(),  # Or it would draw from the training process's.
                 **arguments,
@@ -94,7 +101,7 @@ class _Worker:
     def start(self, number: int) -> None:
         self.load.shares_generators = False
         if self.skipper is not None:
-            self.skipper = _ReportingSkipper(self.skipper.num_samples)
+            self.skipper = _ReportingSkipper(self.skipper.samples)
         # Users' code looks for its own dataset there. The record is frozen.
         object.__setattr__(torch.utils.data.get_worker_info(), "dataset", self.load.dataset)
         if self.worker_init_fn is not None:
@@ -119,5 +126,22 @@ class _ReportingSkipper(Skipper):
             self.skipped[sample] = RuntimeError(repr(error))
 
 
-def _unchanged(result: Any) -> Any:
-    return result
+class _Parcel:
+    """Unpickles as its contents. If those do not pickle it raises, where a queue would hang."""
+
+    def __init__(self, contents: Any) -> None:
+        self._pickled = bytes(_Pickler.dumps(contents))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._pickled,)
+
+
+class _Pickler(ForkingPickler):
+    """Sends small tensors by value. PyTorch has the base class put others in shared memory."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is torch.Tensor:
+            with suppress(TypeError, RuntimeError):  # NumPy has no view of this kind of tensor.
+                if value.nbytes <= PIPED_BYTES and value.is_contiguous():
+                    return torch.from_numpy, (value.numpy(),)
+        return NotImplemented

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Self
 
+from ndload._base import machine
 from ndload.engine.batch import Batch, DataBatch, Functions, apply
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.epochs import EpochIter
 from ndload.engine.state import State, check_state
 from ndload.engine.wrappers.base import Wrapper
+
+# A sampler with one of these knows of the ranks: PyTorch's, Accelerate's and most hand-made ones.
+RANK_ATTRIBUTES = ("rank", "num_replicas", "world_size", "num_processes", "num_parts")
 
 
 def with_epochs(source: Iterable[Batch]) -> EpochIter[Batch]:
@@ -54,6 +59,7 @@ class ForeignIter(Wrapper[Batch]):
 
     def _pull(self) -> Any:
         if self._batches is None:
+            self._check_ranks()
             self._batches = iter(self._inner)
         self._fresh = False
         batch = next(self._batches)
@@ -137,6 +143,16 @@ class ForeignIter(Wrapper[Batch]):
     def _inners(self) -> list[EpochIter[Any]]:
         return []
 
+    def _check_ranks(self) -> None:
+        world = machine.world()
+        if world.size > 1 and _ignores_ranks(self._inner):
+            raise ValueError(
+                f"{world.told_by} says that there are {world.size} ranks, and this "
+                f"{type(self._inner).__name__} would give every one all the samples. Use "
+                "ndload.torch.DataLoader with num_parts='auto', or a DistributedSampler. If that "
+                "is intended, or each rank has its own dataset, pass num_parts=1 to the former"
+            )
+
     def _load_stats(self) -> tuple[float, int]:
         return self._waited, 0
 
@@ -150,6 +166,30 @@ class ForeignIter(Wrapper[Batch]):
         if self._first_seen is None:
             self._examples()
         return self._first_seen or ([], [])
+
+
+def samplers_of(loader: Any) -> list[Any]:
+    """Return the samplers and batch samplers in a PyTorch `DataLoader`, however they are nested."""
+    found = []
+    for name in ("batch_sampler", "sampler"):
+        sampler = getattr(loader, name, None)
+        if sampler is not None and sampler is not loader:
+            found += [sampler, *samplers_of(sampler)]
+    return found
+
+
+def _ignores_ranks(source: Any) -> bool:
+    """Whether `source` is a PyTorch `DataLoader` that nothing shards."""
+    data = sys.modules.get("torch.utils.data")
+    if data is None or not isinstance(source, data.DataLoader):
+        return False
+    # A stream shards itself, if at all. Accelerate's loaders report the batch size of all ranks.
+    if isinstance(source.dataset, data.IterableDataset) or hasattr(source, "total_batch_size"):
+        return False
+    return not any(
+        isinstance(sampler, EpochIter) or any(hasattr(sampler, name) for name in RANK_ATTRIBUTES)
+        for sampler in samplers_of(source)
+    )
 
 
 def _descriptors(source: Any, side: str) -> list[DataDesc]:
