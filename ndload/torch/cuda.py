@@ -19,7 +19,7 @@ from ndload.engine.batch import Functions, apply
 from ndload.engine.epochs import EpochIter
 from ndload.engine.wrappers.base import MapIter
 from ndload.engine.wrappers.prefetching import PrefetchingIter
-from ndload.torch.tensors import clone, convert, on_tensors, replace, send
+from ndload.torch.tensors import Change, clone, convert, move, on_tensors, replace, send
 
 WORTH_A_THREAD_BYTES = 2 << 20
 # Up to this size, the driver takes its own copy of ordinary memory and returns without waiting.
@@ -67,16 +67,13 @@ class CudaIter(PrefetchingIter[Any]):
         return replace(batch, self._queue_value, partial(send, self._device))
 
     def _queue_value(self, value: Any) -> Any:
-        tensor = convert(value)
-        if type(value) is np.ndarray and tensor is not value:  # Most are, and need no more checks.
-            return self._queue_tensor(tensor)
-        return on_tensors(self._queue_tensor, tensor)
+        return _copy(self._queue_tensor, self._device, value)
 
     def _queue_tensor(self, tensor: Any) -> Any:
-        self._queued_bytes += tensor.nbytes * tensor.is_cpu
+        if tensor.is_cpu:
+            self._queued_bytes += tensor.nbytes
         # Pinned memory would be read only later, when its owner may have overwritten it.
-        source = tensor.clone() if tensor.is_pinned() else tensor
-        return source.to(self._device, non_blocking=True)
+        return tensor.to(self._device, non_blocking=not tensor.is_pinned())
 
     def _hand_over(self, sent: _Sent) -> Any:
         """Keep the copy stream from reusing a batch's memory while the loop's stream reads it."""
@@ -116,8 +113,14 @@ def _send(device: Any, batch: Any) -> _Sent:
     # A new thread starts on device 0, and would take memory there.
     with torch.cuda.device(device), torch.cuda.stream(stream):
         later = partial(send, device)
-        moved = replace(batch, lambda value: on_tensors(start, convert(value)), later)
+        moved = replace(batch, partial(_copy, start, device), later)
         return _Sent(moved, tensors, _event_on(stream))
+
+
+def _copy(start: Change, device: Any, value: Any) -> Any:
+    """Have `start` copy an array or a tensor. Other objects may know how to move themselves."""
+    value = convert(value)
+    return on_tensors(start, value) if torch.is_tensor(value) else move(device, False, value)
 
 
 def _staged(tensor: Any) -> Any:

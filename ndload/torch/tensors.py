@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
 from ndload._base.arrays import is_sparse
 from ndload.engine.batch import DataBatch
@@ -113,8 +114,10 @@ def clone(value: Any) -> Any:
 
 
 def move(device: Any, non_blocking: bool, value: Any) -> Any:
-    """Return `value` on `device` if it is a tensor."""
-    return value.to(device, non_blocking=non_blocking) if isinstance(value, torch.Tensor) else value
+    """Return `value` on `device` if it is a tensor, or like a `TensorFrame` has a `to` method."""
+    if isinstance(value, torch.Tensor):
+        return value.to(device, non_blocking=non_blocking)
+    return value.to(device) if callable(getattr(type(value), "to", None)) else value
 
 
 def send(device: Any, value: Any) -> Any:
@@ -156,6 +159,9 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
         result = copy.copy(value)
         result.update({key: replace(item, change, later) for key, item in value.items()})
         return result
+    if isinstance(value, PackedSequence):  # PyTorch wants its `batch_sizes` on the CPU.
+        data, sizes, *orders = value
+        return kind(change(data), sizes, *replace(orders, change))
     if isinstance(value, tuple):
         items = [replace(item, change, later) for item in value]
         return kind._make(items) if hasattr(kind, "_make") else tuple(items)

@@ -13,7 +13,7 @@ from torch_geometric.data import Data
 import ndload
 from ndload.pyg import LinkNeighborLoader, NeighborLoader
 from ndload.testing import check_iterator
-from ndload.torch import Loader
+from ndload.torch import DataLoader, Loader
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"),
@@ -249,3 +249,17 @@ def test_pyg_batches(kind, way):
             batch = batch.to("cuda", non_blocking=True)
         for name in "x", "y", "edge_index", *["n_id", "e_id"] * (way != "data"):
             assert_same(batch[name], expected[name])
+
+
+@pytest.mark.parametrize("width", [16, 1 << 16])
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_a_data_loader_pins_its_batches(width, num_workers):
+    x = rows(width, 24)
+    samples = [{"x": row, "name": str(number)} for number, row in enumerate(x)]
+    loader = DataLoader(samples, 4, True, num_workers=num_workers, pin_memory=True)
+    generator = torch.cuda.get_rng_state()
+    for batch in loader:
+        assert batch["x"].is_pinned() and batch["name"] == list(map(str, loader.index.tolist()))
+    for batch in Loader(loader, device="cuda"):
+        assert_same(batch["x"], torch.from_numpy(x)[loader.index])
+    assert torch.equal(torch.cuda.get_rng_state(), generator)

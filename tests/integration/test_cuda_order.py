@@ -14,7 +14,7 @@ import torch
 
 import ndload
 from ndload.testing import check_iterator
-from ndload.torch import Loader, cuda
+from ndload.torch import DataLoader, Loader, cuda
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse")
 X = np.arange(1, 61, dtype=np.float32).reshape(20, 3)
@@ -120,6 +120,20 @@ def test_large_batches_have_arrived_when_the_loop_gets_them(gpu, threads):
         assert peeked.index.data_ptr() != batch.index.data_ptr()
     assert set(gpu.copies[2:]) == {(cuda._copy_stream(DEVICE), DEVICE)} and not gpu.stream.queue
     assert loader.provide_data == plain.provide_data
+
+
+def test_the_threads_inside_a_wrapper_queue_no_copy_on_a_stream_of_theirs(gpu):
+    loader = Loader(ndload.ResizeIter(arrays(num_threads=4), 15), device="cuda")
+    for batch in loader:
+        assert batch.data[0].tolist() == X[batch.index].tolist()
+        assert gpu.marks[-1] == (batch.index.data_ptr(), gpu.stream)
+    assert set(gpu.copies) == {(cuda._copy_stream(DEVICE), DEVICE)}
+
+
+def test_a_data_loader_is_not_run_ahead_so_that_its_filler_is_known(gpu):
+    x = torch.ones(5, 1 << 19)
+    loader = Loader(DataLoader(x, 2, last_batch_handle="pad"), device="cuda")
+    assert [loader.pad for _ in loader] == [0, 0, 1] and gpu.copies == [(gpu.stream, None)] * 3
 
 
 @pytest.mark.parametrize("threads", [None, 1])

@@ -178,3 +178,23 @@ def test_a_loader_over_mapped_files_pickles_by_path(tmp_path):
     pickled = pickle.dumps(Loader(ndload.NeighborIter(graph, [7], [1], 1, features=features)))
     assert len(pickled) < 10_000
     assert next(pickle.loads(pickled)).subgraph.nodes.tolist() == [7, 49_992]
+
+
+def test_a_packed_sequence_keeps_its_batch_sizes_on_the_cpu():
+    packed = torch.nn.utils.rnn.pack_sequence([torch.ones(2), torch.ones(3)], enforce_sorted=False)
+    (batch,) = Loader([{"words": packed}], device="meta")
+    assert batch["words"].data.is_meta and batch["words"].sorted_indices.is_meta
+    assert batch["words"].batch_sizes.tolist() == [2, 2, 1]
+
+
+def test_an_object_with_a_to_method_moves_itself():
+    class Frame:  # as PyTorch Frame's TensorFrame
+        def __init__(self, values):
+            self.values = values
+
+        def to(self, device):
+            return Frame(self.values.to(device))
+
+    batch = {"frame": Frame(torch.ones(2))}
+    (moved,) = Loader([batch], device="meta")
+    assert moved["frame"].values.is_meta and batch["frame"].values.is_cpu
