@@ -9,37 +9,25 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from collections import Counter
 from pathlib import Path
 
 import pytest
 import torch
 
+from tests.integration.launchers import commands
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "distributed.py"
 # An epoch's trace is more than a pipe holds, so the ranks cannot finish it before they are killed.
 SAMPLES = 12_000
-# torchrun would ask DNS for this machine's name, for its logs.
-TORCHRUN = (
-    "import socket; socket.getfqdn = lambda name='': 'localhost'\n"
-    "from torch.distributed.run import main; main()"
-)
-ENVIRONMENT = {
-    "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "OMP_NUM_THREADS": "1",
-    "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
-}
 
 
 @contextlib.contextmanager
 def torchrun(task, ranks, folder):
-    meeting = [f"--rdzv-endpoint={folder}/agent{ranks}", "--rdzv-conf=store_type=file"]
-    launch = [f"--nproc-per-node={ranks}", "--rdzv-backend=c10d", "--local-addr=127.0.0.1"]
     example = [EXAMPLE, task, folder, f"--init-method=file://{folder}/ranks{ranks}", "--trace"]
     sizes = [f"--samples={SAMPLES}", "--epochs=2", "--save-every=7"]
-    command = [sys.executable, "-c", TORCHRUN, *meeting, *launch, *example, *sizes]
-    environment = os.environ | ENVIRONMENT
+    (command,) = commands.torchrun([*example, *sizes], ranks, folder)
+    environment = os.environ | commands.ENVIRONMENT
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
         try:
             yield process
