@@ -64,7 +64,7 @@ $(VENV)/.built: setup.py $(KERNELS)
 
 $(VENV)/.test: $(VENV)/.base
 	$(PIP) --group test
-	$(PIP) --no-build-isolation --only-deps '.[images,plot,url]'
+	$(PIP) --no-build-isolation --only-deps '.[arrow,images,plot,url]'
 	touch $@
 
 $(VENV)/.lint $(VENV)/.integration $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base

@@ -9,6 +9,8 @@ from ndload._core.base.errors import FormatError
 from ndload.arrays.ndarray_iter import NDArrayIter
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
+from ndload.datasets.dataset import Dataset
+from ndload.datasets.opening import open_dataset
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Layout
 from ndload.engine.indexed import IndexedIter
@@ -47,6 +49,7 @@ __all__ = [
     "DataBatch",
     "DataDesc",
     "DataIter",
+    "Dataset",
     "FormatError",
     "Graph",
     "HeteroGraph",
@@ -76,6 +79,7 @@ __all__ = [
     "load",
     "load_frombuffer",
     "load_params",
+    "open_dataset",
     "read_edge_list",
     "recordio",
     "save",

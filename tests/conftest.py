@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+# Hugging Face's libraries read these when they are imported.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+
 pytest_plugins = ["tests.record_fixtures", "tests.engine.kinds"]
 
 ROOT = Path(__file__).parent.parent
@@ -21,6 +24,14 @@ def real_data():
     if not REAL_DATA.is_dir():
         pytest.skip("set NDLOAD_TEST_DATA to the folder of third-party files")
     return REAL_DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Keeps the tests, and the programs that they start, out of the user's caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NDLOAD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 def pytest_addoption(parser):

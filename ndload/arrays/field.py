@@ -37,6 +37,8 @@ SMALL_FILE = 64 << 20
 SMALL_BATCH = 128 << 10
 # Of a field that is not checked whole, this much shows whether its floats are measurements.
 SAMPLE_ROWS, SAMPLE_VALUES = 1024, 1 << 16
+# If so many rows from all over a source fail to load, it is the source that is broken.
+TRIES = 16
 
 
 class Field:
@@ -57,7 +59,7 @@ class Field:
         if isinstance(source, ArraySource):
             self.shape, own_dtype = source.shape, source.dtype
         else:
-            first = take_checked(source, name, np.arange(min(len(source), 1), dtype=np.int64))
+            first = example_of(source, name)
             if isinstance(first, list) and dtype is not None:
                 first = as_array(first, repr(name))
             row_shape, own_dtype = _form_of(first)
@@ -88,9 +90,14 @@ class Field:
 
     def _first_rows(self) -> Any:
         """Return the first rows, doubling their number until they show measurements."""
-        count = 1
+        count, rows = 1, example_of(self.source, self.name)
+        if isinstance(rows, list):
+            rows = as_array(rows, repr(self.name))
         while True:
-            rows = self._as_stored(np.arange(min(count, len(self)), dtype=np.int64), listed=False)
+            try:
+                rows = self._as_stored(np.arange(min(count, len(self))), listed=False)
+            except Exception:  # The batch that has the bad row will raise, or skip it.
+                return rows
             values = values_of(rows)
             enough = count >= min(len(self), SAMPLE_ROWS) or values.size >= SAMPLE_VALUES
             if enough or values.dtype.kind in "biu" or holds_measurements(values):
@@ -134,6 +141,8 @@ class Field:
             row_bytes = self.row_bytes
             if len(indices) > 1 and row_bytes and len(indices[0]) * row_bytes < SMALL_BATCH:
                 return self._convert_together(indices)
+        elif self._convert is None and not isinstance(self.source, ArraySource):
+            return take_many_checked(self.source, self.name, indices)
         return [self.take(index) for index in indices]
 
     def _convert_together(self, indices: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
@@ -165,12 +174,42 @@ def _in_memory(source: Source) -> Any:
     return None if values.nbytes > SMALL_FILE and is_mapped(values) else rows
 
 
+def example_of(source: Source, name: str) -> Any:
+    """Return rows that show a source's kind, shape and dtype: if need be, the first that loads."""
+    if (rows := source.example()) is not None:
+        return rows
+    if len(source) == 0:
+        return take_checked(source, name, np.empty(0, np.int64))
+    errors = []
+    for row in np.unique(np.linspace(0, len(source) - 1, TRIES).astype(np.int64)):
+        try:
+            return take_checked(source, name, np.array([row]))
+        except Exception as error:  # The batch that has this row will raise, or skip it.
+            errors.append(error)
+    raise errors[0]
+
+
+def take_many_checked(source: Source, name: str, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
+    """Return `take_checked` of each index."""
+    joined = np.concatenate(indices, dtype=np.int64)  # A copy, as in `take_checked`.
+    check_index(joined, name, len(source))
+    bounds = accumulate(map(len, indices), initial=0)
+    batches = source.take_many([joined[start:end] for start, end in pairwise(bounds)])
+    pairs = zip(batches, indices, strict=True)
+    return [_checked(rows, len(index), source, name) for rows, index in pairs]
+
+
 def take_checked(source: Source, name: str, index: NDArray[np.int64]) -> Any:
     """Take rows from a source that may be a user's: an array, a Ragged, a csr array or a list."""
     index = np.array(index, np.int64)  # A copy, which the source may change or hand back.
     check_index(index, name, len(source))
+    return _checked(source.take(index), len(index), source, name)
+
+
+def _checked(rows: Any, asked: int, source: Source, name: str) -> Any:
+    if type(rows) is np.ndarray and rows.shape[:1] == (asked,) and rows.dtype.names is None:
+        return rows
     taker = f"{type(source).__name__}.take, the source of {name!r},"
-    rows = source.take(index)
     if is_sparse(rows):
         rows = rows.tocsr()
     elif not isinstance(rows, Ragged | list):
@@ -181,8 +220,8 @@ def take_checked(source: Source, name: str, index: NDArray[np.int64]) -> Any:
             )
         rows = array
     count = len(rows) if isinstance(rows, Ragged | list) else rows.shape[0]
-    if count != len(index):
-        raise ValueError(f"{taker} returned {count} rows when asked for {len(index)}")
+    if count != asked:
+        raise ValueError(f"{taker} returned {count} rows when asked for {asked}")
     return rows
 
 

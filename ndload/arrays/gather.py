@@ -25,6 +25,7 @@ class GatherLoad(Load[DataBatch]):
         pool: Pool,
     ) -> None:
         self.fields, self.pool = fields, pool
+        self.sources = [field.source for field in fields]
         self._data_descs, self._label_descs = descs[:num_inputs], descs[num_inputs:]
         self.thread_safe = all(field.thread_safe for field in fields)
         sizes = [field.row_bytes for field in fields if field.row_bytes is not None]

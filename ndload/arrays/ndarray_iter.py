@@ -14,7 +14,7 @@ from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
-from ndload.engine.plans.count import plan_by_count
+from ndload.engine.plans.windows import plan_reading
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -83,7 +83,7 @@ class NDArrayIter(IndexedIter[DataBatch]):
         load = gather(data, label, batch_size, data_name, label_name, layout, dtype)
         #: MXNet's name for `num_samples`.
         self.num_data = len(load.fields[0])
-        super().__init__(plan=plan_by_count(self.num_data, batch_size, options), load=load)
+        super().__init__(plan=plan_reading(load.sources, batch_size, options), load=load)
 
 
 def gather(

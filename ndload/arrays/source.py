@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ndload._base.mapped import by_path
@@ -10,6 +11,8 @@ from ndload._base.mapped import by_path
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
+
+    from ndload.engine.blocks import Blocks, Opener
 
 
 class Source(ABC):
@@ -24,6 +27,10 @@ class Source(ABC):
             on threads, which pays when `take` waits for a disk or works outside the GIL.
         lengths: If the rows are sequences, the length of each. Iterators can then plan by length
             without reading the sequences.
+        blocks: If the rows are stored in blocks that are costly to open, which rows each has.
+            Iterators then shuffle a few blocks at a time, and call `hold` for those to come.
+        identity: Text that changes when the rows' numbers come to mean other samples. A saved
+            state is refused where it differs.
 
     Example:
         >>> import ndload
@@ -39,6 +46,8 @@ class Source(ABC):
 
     thread_safe: bool = False
     lengths: NDArray[np.int64] | None = None
+    blocks: Blocks | None = None
+    identity: str | None = None
 
     @abstractmethod
     def __len__(self) -> int:
@@ -55,6 +64,37 @@ class Source(ABC):
             A row for each number, in new memory: an array or CPU tensor with the rows along its
             first axis, a `Ragged`, a SciPy csr array or a list.
         """
+
+    def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
+        """Read the rows of several batches. Override this if they can share work.
+
+        Args:
+            indices: A vector of row numbers for each batch.
+
+        Returns:
+            `take` of each.
+        """
+        return [self.take(index) for index in indices]
+
+    def example(self) -> Any:
+        """Show the rows' kind, shape and dtype. Override this if no row need be read for that.
+
+        Returns:
+            What `take` returns for no rows, or None to have a row read.
+        """
+        return None
+
+    def hold(self, block: int) -> Opener:
+        """Learn that one of `blocks` will be read soon. This must not wait.
+
+        Args:
+            block: The block's number.
+
+        Returns:
+            A function that opens the block, which another thread may call. The iterator refers to
+            it until it has finished with the block.
+        """
+        return lambda: None
 
     def __getstate__(self) -> object:
         return by_path(super().__getstate__())

@@ -11,6 +11,7 @@ import numpy as np
 
 from ndload._base.mapped import by_path
 from ndload.engine.batch import Batch, DataBatch, Functions, apply, generalise
+from ndload.engine.blocks import Lookahead
 from ndload.engine.desc import Descriptors
 from ndload.engine.epochs import EpochIter, Mapped
 from ndload.engine.job import Job, stamp
@@ -132,6 +133,9 @@ class IndexedIter(EpochIter[Batch]):
         self._threaded_functions: Functions = ()  # those that were applied to the ready batches
         thread_safe = load is not None and load.thread_safe and not self._has_own_load
         self._runner = Runner(plan.options.num_threads, thread_safe)
+        sources = () if load is None else load.sources
+        self._lookahead = Lookahead(sources, plan.options.num_threads)
+        self._files = sorted({source.identity for source in sources if source.identity})
         self._skipper = Skipper(range(plan.num_samples))
         self._made_in = os.getpid()
         self._last_resume: tuple[Position, Mapping[str, Any]] | None = None
@@ -175,6 +179,9 @@ class IndexedIter(EpochIter[Batch]):
                 job = self._job(self._threaded_functions)
                 if not (steps := range(self._step, job.share.num_steps)):
                     raise StopIteration
+                if ahead := job.share.blocks_ahead(self._step):
+                    self._lookahead.open(ahead.blocks)
+                    steps = steps[: ahead.steps]  # Threads must not outrun the blocks.
                 runner.load(job, steps, None if job.functions else job.load.step_bytes)
             batch = runner.ready.pop()
             if functions:
@@ -182,6 +189,7 @@ class IndexedIter(EpochIter[Batch]):
             self._step += 1
         except BaseException:
             runner.stop()  # The failed batch is still the next one, so nothing is skipped.
+            self._lookahead.stop()
             raise
         return batch
 
@@ -212,6 +220,8 @@ class IndexedIter(EpochIter[Batch]):
         job = self._job()
         if self._step >= job.share.num_steps:
             raise StopIteration
+        if ahead := job.share.blocks_ahead(self._step):
+            self._lookahead.hold(ahead.blocks)
         batch: Batch = job(range(self._step, self._step + 1))[0]
         return batch
 
@@ -220,9 +230,11 @@ class IndexedIter(EpochIter[Batch]):
 
     def _stop(self) -> None:
         self._runner.stop()
+        self._lookahead.stop()
 
     def close(self) -> None:
         super().close()
+        self._lookahead.hold(())
         if self._step_load is not None:
             self._step_load.close()
 
@@ -293,7 +305,9 @@ class IndexedIter(EpochIter[Batch]):
 
     def _identity(self) -> State:
         """Return what a state must share with this iterator, beyond what its plan asks."""
-        return {"samples": "rows"} if self._step_load is None else self._step_load.identity()
+        if self._step_load is None:
+            return {"samples": "rows"}
+        return self._step_load.identity() | ({"files": self._files[:]} if self._files else {})
 
     def _save(self) -> State:
         if not self._progress.taken:
@@ -355,7 +369,7 @@ class IndexedIter(EpochIter[Batch]):
     def __copy__(self) -> Self:
         twin = super().__copy__()
         twin._runner, twin._under_way = copy.copy(self._runner), {}
-        twin._skipper = copy.copy(self._skipper)
+        twin._skipper, twin._lookahead = copy.copy(self._skipper), copy.copy(self._lookahead)
         return twin
 
     def __repr__(self) -> str:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
+    from ndload.engine.blocks import Stored
     from ndload.engine.desc import Descriptors
 
 
@@ -36,6 +37,9 @@ class Load(ABC, Generic[Batch]):
     thread_safe = False
     #: About how large one batch is. The engine asks for small ones in groups; None, for one by one.
     step_bytes: int | None = None
+    #: The sources that it reads. The engine opens their blocks ahead, if the plan goes by blocks,
+    #: and refuses a state that was saved over other files.
+    sources: Sequence[Stored] = ()
 
     @abstractmethod
     def batch(self, step: Step) -> Batch:

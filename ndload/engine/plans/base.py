@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import zlib
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -42,6 +43,13 @@ class Leg(NamedTuple):
     settings: Settings
 
 
+class Ahead(NamedTuple):
+    """The blocks that a rank reads next, in that order, and how many of its steps they cover."""
+
+    blocks: Sequence[int]
+    steps: int
+
+
 class Schedule(ABC):
     """The steps of one epoch that earlier legs have left, for all ranks. Threads share it."""
 
@@ -51,6 +59,10 @@ class Schedule(ABC):
     @abstractmethod
     def samples(self, numbers: range, rank: int) -> list[Samples]:
         """Return one rank's samples in consecutive steps, counted from this schedule's start."""
+
+    def blocks_ahead(self, number: int, rank: int) -> Ahead | None:
+        """Return the blocks that a rank reads in a step and soon after, if the plan has blocks."""
+        return None
 
 
 class Plan(ABC):
@@ -115,6 +127,10 @@ class Share:
         # Distinct for all batches of all ranks. 32 bits suit every library's `seed`.
         key = derive(plan.options.seed, BATCH_SEED_STREAM, epoch, len(legs))
         self._seeds = Permutation(2**32, key)
+
+    def blocks_ahead(self, number: int) -> Ahead | None:
+        """Return the blocks that are read in a step and soon after, if the plan has blocks."""
+        return self._schedule.blocks_ahead(number, self._options.part_index)
 
     def steps(self, numbers: range) -> list[Step]:
         """Return consecutive steps."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
 
@@ -43,11 +43,11 @@ class CountPlan(Plan):
         order = Permutation(self.num_samples, order_seed(self.options, epoch))
         start = 0
         for leg in legs:
-            start = _CountSchedule(order, start, leg.settings).taken_before(leg.steps)
-        return _CountSchedule(order, start, self.settings)
+            start = CountSchedule(order, start, leg.settings).taken_before(leg.steps)
+        return CountSchedule(order, start, self.settings)
 
 
-class _CountSchedule(Schedule):
+class CountSchedule(Schedule):
     """Full steps, then a tail of one or two steps whose samples are shared evenly."""
 
     def __init__(self, order: Permutation, start: int, settings: Settings) -> None:
@@ -91,6 +91,12 @@ class _CountSchedule(Schedule):
         return found
 
 
+class Order(Protocol):
+    """An epoch's samples, by position."""
+
+    def take(self, start: int, count: int) -> Ints: ...
+
+
 class RollOverPlan(Plan):
     """The epochs' orders form one stream, which is cut into full batches."""
 
@@ -106,6 +112,14 @@ class RollOverPlan(Plan):
         return super().with_options(options)
 
     def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        return RollOverSchedule(self, epoch, self.start_of(epoch, legs))
+
+    def order(self, epoch: int) -> Order:
+        """Return an epoch's order."""
+        return Permutation(self.num_samples, order_seed(self.options, epoch))
+
+    def start_of(self, epoch: int, legs: tuple[Leg, ...]) -> int:
+        """Return where in the stream the first batch that is left of `epoch` starts."""
         # Batches are cut from the last change of batch size on: `origin`, in `origin_epoch`.
         origin = origin_epoch = start = 0
         for leg in (*legs, Leg(epoch, 0, self.settings)):
@@ -114,16 +128,16 @@ class RollOverPlan(Plan):
             if leg.epoch > origin_epoch:
                 start += (leg.epoch * self.num_samples - origin) // size * size
             origin, origin_epoch = start + leg.steps * size, leg.epoch
-        return _RollOverSchedule(self, epoch, start)
+        return start
 
 
-class _RollOverSchedule(Schedule):
-    def __init__(self, plan: Plan, epoch: int, start: int) -> None:
+class RollOverSchedule(Schedule):
+    def __init__(self, plan: RollOverPlan, epoch: int, start: int) -> None:
         self.plan, self.start, self.size = plan, start, _batch_size(plan.settings)
         self.num_steps = ((epoch + 1) * plan.num_samples - start) // self.size
         if self.num_steps < 0:
             raise ValueError(f"the state is damaged: it is past the end of epoch {epoch}")
-        self.orders: dict[int, Permutation] = {}
+        self.orders: dict[int, Order] = {}
 
     def samples(self, numbers: range, rank: int) -> list[Samples]:
         rows = self.take(numbers.start, len(numbers)).reshape(-1, self.size)
@@ -136,7 +150,7 @@ class _RollOverSchedule(Schedule):
         while position < end:
             epoch, offset = divmod(position, n)
             if epoch not in self.orders:
-                self.orders[epoch] = Permutation(n, order_seed(self.plan.options, epoch))
+                self.orders[epoch] = self.plan.order(epoch)
             pieces.append(self.orders[epoch].take(offset, min(end - position, n - offset)))
             position += len(pieces[-1])
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)

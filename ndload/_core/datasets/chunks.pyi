@@ -1,0 +1,34 @@
+from collections.abc import Callable, Sequence
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ndload._core.base.pool import Pool
+
+class BadRow(Exception): ...
+
+@final
+class Chunk:
+    def __new__(
+        cls,
+        values: NDArray[Any],
+        offsets: NDArray[Any] | None = ...,
+        nulls: NDArray[np.bool_] | None = ...,
+        array: Any = ...,
+    ) -> Chunk: ...
+    @property
+    def offsets(self) -> Any: ...
+
+@final
+class Rows:
+    @staticmethod
+    def find(
+        bounds: NDArray[np.int64],
+        indices: Sequence[NDArray[np.int64]],
+        get_chunk: Callable[[int], Chunk],
+    ) -> list[Rows]: ...
+    def offsets(self) -> NDArray[np.int64]: ...
+    def join(self, dtype: np.dtype[Any], shape: tuple[int, ...], pool: Pool) -> NDArray[Any]: ...
+    def strings(self, decode: bool) -> list[Any]: ...
+    def objects(self) -> list[Any]: ...

@@ -1,0 +1,118 @@
+"""What Arrow and Parquet share: files of one schema, whose rows lie in chunks."""
+
+from __future__ import annotations
+
+import json
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ndload._base.extras import require
+from ndload._core.base.errors import FormatError
+from ndload.arrays.nested import offsets_of
+from ndload.datasets.arrow_values import class_names, form_of
+from ndload.datasets.cache import Cache
+from ndload.datasets.storage import File
+
+MANY_FILES = 64  # Fewer are scanned in a moment, with no need for the cache.
+
+
+class Scan(NamedTuple):
+    """One file's schema, and for each chunk its number of rows and then any other sizes."""
+
+    schema: Any
+    chunks: list[list[int]]
+
+
+class Table(ABC):
+    """The chunks of some files, end to end. It pickles."""
+
+    def __init__(self, files: list[File], scans: list[Scan]) -> None:
+        self.files, self.schema = files, scans[0].schema
+        #: Where each chunk's rows start, and where the last one's end.
+        self.bounds = offsets_of(np.array([chunk[0] for scan in scans for chunk in scan.chunks]))
+        self._first_chunks = list(accumulate((len(scan.chunks) for scan in scans), initial=0))
+
+    @abstractmethod
+    def chunk(self, number: int, column: str) -> Any:
+        """Return one chunk of a column, as an Arrow array."""
+
+    def place_of(self, chunk: int) -> tuple[int, int]:
+        """Return the number of a chunk's file, and the chunk's number in that file."""
+        file = bisect_right(self._first_chunks, chunk) - 1
+        return file, chunk - self._first_chunks[file]
+
+    def where(self, row: int, column: str) -> str:
+        """Name a value's file, column and row in that file, for an error."""
+        if not self.files:
+            return f"column {column!r}, row {row}"
+        file, _ = self.place_of(int(np.searchsorted(self.bounds, row, "right")) - 1)
+        first_row = self.bounds[self._first_chunks[file]]
+        return f"{self.files[file].path}: column {column!r}, row {row - first_row}"
+
+
+@contextmanager
+def reading(place: File | str) -> Iterator[None]:
+    """Turn PyArrow's complaints about a file, or a place in one, into a FormatError."""
+    try:
+        yield
+    except (require("pyarrow", "arrow").ArrowException, OSError, UnicodeError) as error:
+        if isinstance(error, MemoryError) or getattr(error, "errno", None):
+            raise
+        name = place.path if isinstance(place, File) else place
+        raise FormatError(f"{name} is damaged or cut short: {error}") from None
+
+
+def scan_files(
+    format: str, files: list[File], scan: Callable[[File], Scan], cache: Cache
+) -> list[Scan]:
+    """Return each file's scan, or raise if their schemas differ. Those of many are cached."""
+    pa = require("pyarrow", "arrow")
+
+    def scan_all() -> list[Scan]:
+        scans = [scan(files[0])]
+        first = scans[0].schema
+        with reading(files[0]):
+            _meanings(first)
+        for file in files[1:]:
+            schema, chunks = scan(file)
+            if not schema.equals(first, check_metadata=True):
+                with reading(file):
+                    _check_alike(files[0], first, file, schema)
+            scans.append(Scan(first, chunks))
+        return scans
+
+    def write(path: str) -> None:
+        scans = scan_all()
+        with open(path, "w") as file:
+            json.dump([scans[0].schema.serialize().hex().decode(), [s.chunks for s in scans]], file)
+
+    if len(files) < MANY_FILES:
+        return scan_all()
+    with open(cache.entry(f"{format} chunks 1", files, write)) as file:
+        schema, chunks = json.load(file)
+    schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(schema)))
+    return [Scan(schema, each) for each in chunks]
+
+
+def _check_alike(file: File, schema: Any, other_file: File, other_schema: Any) -> None:
+    """Columns may differ in order and in encoding, but not in what they are read as."""
+    ours, theirs = _meanings(schema), _meanings(other_schema)
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            raise FormatError(
+                f"the files' schemas differ: column {name!r} is {ours.get(name, 'missing'):.200} "
+                f"in {file.path}, but {theirs.get(name, 'missing'):.200} in {other_file.path}"
+            )
+
+
+def _meanings(schema: Any) -> dict[str, str]:
+    meanings = {name: form_of(schema, name).text for name in schema.names}
+    for name, classes in class_names(schema).items():
+        meanings[name] += f" for the classes {classes}"
+    return meanings

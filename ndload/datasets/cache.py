@@ -1,0 +1,77 @@
+"""The folder in which indexes and copies of data sets are kept. All of it can be made again."""
+
+from __future__ import annotations
+
+import glob
+import hashlib
+import json
+import os
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from ndload.datasets.storage import File
+
+
+class Cache:
+    """Entries that are made once from some files, and never used for another version of them.
+
+    Args:
+        folder: By default `NDLOAD_CACHE`, or else "ndload" in the user's cache folder. It is made
+            when it is first needed.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str] | None = None) -> None:
+        home = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+        folder = folder or os.environ.get("NDLOAD_CACHE") or os.path.join(home, "ndload")
+        # Each user has a folder of their own, since others may share the one that was given.
+        user = f"user-{os.getuid()}" if hasattr(os, "getuid") else "user"
+        self.folder = os.path.join(os.path.abspath(os.path.expanduser(folder)), user)
+
+    def entry(self, kind: str, files: Sequence[File], write: Callable[[str], object]) -> str:
+        """Return the path of an entry. If there is none, `write` makes it at the path it is given.
+
+        `kind` says what is made of `files`, with a version to raise when the layout changes. One
+        process writes while the others wait, and a kill leaves nothing that would be read.
+        """
+        stem = os.path.join(self.folder, digest([kind, [file.path for file in files]]))
+        path = f"{stem}-{digest([file.stamp for file in files])}"
+        self._make_private()
+        if not os.path.exists(path):
+            from filelock import FileLock
+
+            with FileLock(f"{stem}.lock"):
+                if not os.path.exists(path):
+                    _replace(stem, path, files, write)
+        return path
+
+    def _make_private(self) -> None:
+        try:
+            os.makedirs(self.folder, 0o700, exist_ok=True)
+            status = os.lstat(self.folder)
+            if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+                raise PermissionError(f"{self.folder} is a link, or others can write to it")
+        except OSError as error:
+            error.add_note("ndload keeps its cache there. Choose another with cache_dir")
+            raise
+
+
+def digest(value: object) -> str:
+    """Return a short stand-in for a JSON-able value."""
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:24]
+
+
+def _replace(stem: str, path: str, files: Sequence[File], write: Callable[[str], object]) -> None:
+    for old in glob.glob(f"{glob.escape(stem)}-*"):  # Of earlier versions, or left by a kill.
+        with suppress(OSError):
+            os.unlink(old)
+    draft = f"{path}-{os.urandom(8).hex()}.part"
+    try:
+        write(draft)
+        for file in files:
+            file.local_path()  # One that changed meanwhile must not be kept under its old stamp.
+        with open(draft, "r+b") as written:
+            os.fsync(written.fileno())  # After a power cut, the name must not outlive the data.
+        os.replace(draft, path)
+    finally:
+        with suppress(FileNotFoundError):
+            os.unlink(draft)

@@ -1,0 +1,49 @@
+"""What `open_dataset` hands to a format."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+from ndload._core.base.errors import FormatError
+from ndload.datasets.cache import Cache
+from ndload.datasets.class_folders import SPLIT_WORD
+from ndload.datasets.storage import File, files_in
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+Classes = Sequence[str] | Mapping[str, int] | str | os.PathLike[str]
+
+
+class Request(NamedTuple):
+    """The files and folders that the user named, all of which exist, and the other arguments."""
+
+    paths: list[str]
+    cache: Cache
+    dtype: DTypeLike | None
+    classes: Classes | None
+    fill: Mapping[str, object] | None
+
+    def files(self, suffixes: tuple[str, ...]) -> list[File]:
+        """Return the files that were named, and those in the folders that end in `suffixes`."""
+        paths = []
+        for path in self.paths:
+            paths += _one_split(path, suffixes) if os.path.isdir(path) else [path]
+        return [File.at(path) for path in paths]
+
+
+def _one_split(folder: str, suffixes: tuple[str, ...]) -> list[str]:
+    paths = [path for path in files_in(folder) if path.lower().endswith(suffixes)]
+    if not paths:
+        raise FormatError(f"{folder} has no files that end in {' or '.join(suffixes)}")
+    # Training on the test set would show in nothing but a score that is too good.
+    words = [tuple(word[0] for word in SPLIT_WORD.finditer(path[len(folder) :])) for path in paths]
+    if len(splits := {key: path for key, path in zip(words, paths, strict=True) if key}) > 1:
+        first, second, *_ = splits.values()
+        raise ValueError(
+            f"{folder} seems to hold several splits, such as {first} and {second}. Open one by its "
+            "folder or by a pattern, as in 'train-*'. To join them, pass a list or a pattern"
+        )
+    return paths

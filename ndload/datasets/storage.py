@@ -1,0 +1,113 @@
+"""Finds a data set's files and opens them. Formats reach their files through this module alone."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import math
+import os
+import re
+import stat
+from collections.abc import Iterable
+from itertools import product
+from typing import BinaryIO, NamedTuple
+
+from ndload._base.mapped import Stamp, stamp_of
+from ndload._base.remote import is_url, public_name
+from ndload._core.base.errors import FormatError
+from ndload.datasets.class_folders import files_below
+
+MAX_PATHS = 1 << 20  # that one brace pattern may stand for
+_BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
+
+
+class File(NamedTuple):
+    """One version of a file. It pickles by path."""
+
+    path: str
+    stamp: Stamp
+
+    @classmethod
+    def at(cls, path: str) -> File:
+        """Return the file that is at `path` now."""
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+            raise FormatError(f"{path} is not a regular file")
+        return cls(os.path.abspath(path), stamp_of(status))
+
+    @property
+    def size(self) -> int:
+        """Its size in bytes."""
+        return self.stamp[0]
+
+    def local_path(self) -> str:
+        """Return a path for a library to open, or raise if the file is no longer this version."""
+        if stamp_of(self.path) != self.stamp:
+            raise FormatError(f"{self.path} has changed since it was opened; open it again")
+        return self.path
+
+    def open(self) -> BinaryIO:
+        """Open it for reading, or raise if it is no longer this version."""
+        return open(self.local_path(), "rb")
+
+
+def expand(source: object) -> list[str]:
+    """Return the files and folders that a path, a pattern or a list of them names, in order."""
+    if isinstance(source, str | os.PathLike):
+        source = [source]
+    if isinstance(source, bytes | dict | set) or not isinstance(source, Iterable):
+        raise TypeError(f"expected a path, a pattern, a list of them or a table: {source!r:.80}")
+    paths = []
+    for each in source:
+        if not isinstance(each, str | os.PathLike):
+            raise TypeError(f"a list must hold paths or patterns, not {each!r:.80}")
+        paths += _matches(os.path.expanduser(os.fspath(each)))
+    if not paths:
+        raise ValueError("the list of files is empty")
+    return paths
+
+
+def files_in(folder: str) -> list[str]:
+    """Return the files at any depth, less hidden ones and the work files of Spark, as _SUCCESS."""
+    start = len(os.path.join(folder, ""))
+    found = files_below(folder, frozenset())
+    return _in_order(path for path in found if os.sep + "_" not in os.sep + path[start:])
+
+
+def _matches(pattern: str) -> list[str]:
+    if is_url(pattern):
+        raise ValueError(f"{public_name(pattern)} is a URL; download the data set first")
+    if os.path.exists(pattern):  # A name may have brackets or braces of its own.
+        return [pattern]
+    found = []
+    for each in _without_braces(pattern):
+        matches = [each] if os.path.exists(each) else glob.glob(each, recursive=True)
+        if not matches:
+            problem = os.strerror(errno.ENOENT) if glob.escape(each) == each else "Nothing matches"
+            raise FileNotFoundError(errno.ENOENT, problem, each)
+        found += _in_order(matches)
+    return found
+
+
+def _without_braces(pattern: str) -> list[str]:
+    """Expand {a,b} and {000..127} as a shell does."""
+    choices: list[list[str]] = []
+    for number, part in enumerate(_BRACES.split(pattern)):
+        if number % 2 == 0:
+            choices.append([part])
+        elif "," in part:
+            choices.append(part.split(","))
+        else:
+            first, last = part.split("..")
+            step = 1 if int(first) <= int(last) else -1
+            numbers = range(int(first), int(last) + step, step)[: MAX_PATHS + 1]
+            width = max(len(end) if end.startswith("0") else 0 for end in (first, last))
+            choices.append([str(each).zfill(width) for each in numbers])
+        if math.prod(map(len, choices)) > MAX_PATHS:
+            raise ValueError(f"{pattern} stands for more than {MAX_PATHS:,} paths")
+    return ["".join(parts) for parts in product(*choices)]
+
+
+def _in_order(paths: Iterable[str]) -> list[str]:
+    """Sort by name, with numbers by their value: part-2 comes before part-10."""
+    return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(20), path), path))
