@@ -2,7 +2,7 @@
 
 All take the same arguments: input files, and the work. What they return samples `count` new
 batches, and returns that count or, with `per_edge`, the number of edges sampled. `flags` may hold
-"disjoint", "replace", "last" and "int64".
+"disjoint", "replace", "last", "labor" and "int64".
 """
 
 import numpy as np
@@ -39,6 +39,8 @@ def ndload_sampler(csr, fanouts, weights=None, times=None, flags=(), **work):
     indptr, indices = (ids.astype(dtype, copy=False) for ids in graphs.load_csr(csr))
     graph = ndload.Graph(indptr, indices, weights=maybe_load(weights), edge_times=maybe_load(times))
     options = {"disjoint": "disjoint" in flags, "replace": "replace" in flags}
+    if "labor" in flags:
+        options["strategy"] = "labor"
     if times:
         options["times"] = seed_times(work["batch_size"])
         options["strategy"] = "last" if "last" in flags else "uniform"
@@ -82,7 +84,7 @@ def dgl_graph(indptr, indices):
     return dgl.graph(("csc", csc), num_nodes=len(indptr) - 1)
 
 
-def dgl_sampler(csr, fanouts, **work):
+def dgl_sampler(csr, fanouts, flags=(), **work):
     import dgl
     import torch
 
@@ -91,6 +93,8 @@ def dgl_sampler(csr, fanouts, **work):
     indptr, indices = graphs.load_csr(csr)
     graph = dgl_graph(indptr, indices)
     sampler = dgl.dataloading.NeighborSampler(fanouts[::-1], fused=True)
+    if "labor" in flags:
+        sampler = dgl.dataloading.LaborSampler(fanouts[::-1])
 
     def sample(seeds):
         return sum(block.num_edges() for block in sampler.sample_blocks(graph, seeds)[2])

@@ -34,16 +34,15 @@ def load(csr, features, count, links):
     return indptr, indices, np.load(features), rng.integers(40, size=len(indptr) - 1), seeds
 
 
-def ndload_loader(links, **inputs):
+def ndload_loader(links, strategy="uniform", **inputs):
     import ndload
 
     indptr, indices, x, y, seeds = load(links=links, **inputs)
     graph = ndload.Graph(indptr, indices)
     if links:
         return epoch(ndload.LinkIter(graph, *seeds, LINK_FANOUTS, 512, features=x, shuffle=True))
-    return epoch(
-        ndload.NeighborIter(graph, seeds, FANOUTS, 1024, features=x, labels=y, shuffle=True)
-    )
+    options = {"features": x, "labels": y, "shuffle": True, "strategy": strategy}
+    return epoch(ndload.NeighborIter(graph, seeds, FANOUTS, 1024, **options))
 
 
 def pyg_loader(links, workers, **inputs):
@@ -66,17 +65,20 @@ def pyg_loader(links, workers, **inputs):
     return epoch(NeighborLoader(data, FANOUTS, input_nodes=seeds, batch_size=1024, **options))
 
 
-def dgl_loader(workers, **inputs):
+def dgl_loader(workers, labor=False, **inputs):
     import dgl
     import torch
 
     indptr, indices, x, y, seeds = load(**inputs)
     graph = dgl_graph(indptr, indices).formats("csc")
     x, y = torch.from_numpy(x), torch.from_numpy(y)
+    sampler = dgl.dataloading.NeighborSampler(FANOUTS[::-1], fused=True)
+    if labor:
+        sampler = dgl.dataloading.LaborSampler(FANOUTS[::-1])
     loader = dgl.dataloading.DataLoader(
         graph,
         torch.from_numpy(seeds),
-        dgl.dataloading.NeighborSampler(FANOUTS[::-1], fused=True),
+        sampler,
         batch_size=1024,
         shuffle=True,
         num_workers=workers,
@@ -90,8 +92,10 @@ def dgl_loader(workers, **inputs):
     return lambda: epoch(batches())()
 
 
-def with_workers(name, environment, prepare, package):
-    return [Contender(name, environment, prepare, {"workers": n}, package) for n in (0, 2)]
+def with_workers(name, environment, prepare, package, **options):
+    return [
+        Contender(name, environment, prepare, {"workers": n} | options, package) for n in (0, 2)
+    ]
 
 
 def work(name, count, links):

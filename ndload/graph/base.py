@@ -9,9 +9,9 @@ from ndload._core.base.pool import Pool
 from ndload._core.graph.neighbors import NeighborSampler
 from ndload.graph import storage
 from ndload.graph.edges import Edges, snapshot
-from ndload.graph.hop_rules import HopRules, check_latest
+from ndload.graph.hop_rules import HopRules, check_labor, check_latest
 from ndload.graph.names import naming
-from ndload.graph.times import as_times, common_clock, last_visible
+from ndload.graph.times import as_times, common_clock, exact_ticks, last_visible
 from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
@@ -57,18 +57,17 @@ class BaseGraph:
                 self._node_times[kind] = snapshot(as_times(times, "node_times", sizes[kind]))
         edge_times = [edges.edge_times for edges in relations.values()]
         self._clock = common_clock([*self._node_times.values(), *edge_times])
+        node_ticks: dict[str, NDArray[Any]] = {}  # Many relations may have one source type.
         for relation, edges in relations.items():
             source, _, target = relation
             with naming(relation):
-                if len(edges.indptr) != sizes[target] + 1:
-                    raise ValueError(
-                        f"indptr has {len(edges.indptr)} entries, "
-                        f"but {sizes[target]} nodes need {sizes[target] + 1}"
-                    )
-                if prepared:
-                    edges.pin(sizes[source])
-                else:
-                    edges.prepare(sizes[source], self._node_times.get(source), self._clock)
+                needs_ticks = edges.ticks is None and source in self._node_times
+                if needs_ticks and source not in node_ticks and self._clock is not None:
+                    times = self._node_times[source]
+                    node_ticks[source] = exact_ticks(times, self._clock, "node_times")
+                if not prepared:
+                    edges.prepare(sizes[source], node_ticks.get(source), self._clock)
+                edges.pin(sizes[source], sizes[target])
         self._type_numbers = numbers = {kind: number for number, kind in enumerate(sizes)}
         self._pool = Pool(MAX_IDLE_BYTES, min_idle_blocks=0)
         links = [(numbers[key[0]], numbers[key[2]], edges.csr) for key, edges in relations.items()]
@@ -95,10 +94,14 @@ class BaseGraph:
         self, fanouts: object, replace: bool, disjoint: bool, strategy: Strategy = "uniform"
     ) -> HopRules:
         hops, table = self._fanout_table(fanouts)
-        timed, last = self._clock is not None, strategy != "uniform"
-        if last:
+        timed = self._clock is not None
+        if strategy == "labor":
+            weighted = any(edges.weights is not None for edges in self._relations.values())
+            check_labor(weighted, replace, disjoint or timed)
+        elif strategy != "uniform":
             check_latest(strategy, timed, replace)
-        return HopRules(hops, table, replace, disjoint or timed, last)
+            strategy = "last"
+        return HopRules(hops, table, replace, disjoint or timed, strategy)
 
     def _sample(
         self,

@@ -30,6 +30,8 @@ MAX_NODES = 1 << 40
 # Without num_nodes, a graph may have this many nodes, or else this many for each end of an edge.
 UNDOUBTED_NODES, UNDOUBTED_NODES_PER_END = 1 << 28, 100
 PIECE = 1 << 16  # Entries that are compared at a time, so that the temporary array stays small.
+# A relation lists the rows that have edges if there are more rows than both of these allow.
+FEW_ROWS, ROWS_PER_EDGE = 1024, 8
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -39,9 +41,12 @@ class Edges:
     `weight_sums` and `ticks` follow from the others. The first has the running sums of each row's
     weights, which a weighted draw searches. An edge's tick is its own time or its source node's,
     whichever is later, as an integer; rows are sorted by it, so a seed sees a row's beginning.
+
+    If there are `rows`, `indptr` has only those, in ascending order, and the others are empty.
+    `id_count` holds the number of rows of the table that the edges came from, if any.
     """
 
-    GIVEN = ("indptr", "indices", "edge_ids", "weights", "edge_times")
+    GIVEN = ("indptr", "indices", "edge_ids", "weights", "edge_times", "rows", "id_count")
     DERIVED = ("weight_sums", "ticks")
     csr: Csr
     finder: EdgeFinder
@@ -55,6 +60,8 @@ class Edges:
         edge_times: ArrayLike | None = None,
         weight_sums: NDArray[Any] | None = None,
         ticks: NDArray[Any] | None = None,
+        rows: ArrayLike | None = None,
+        id_count: ArrayLike | None = None,
     ) -> None:
         # Views, so that the caller cannot change their shapes or types.
         self.indptr = as_ids(indptr, "indptr").view()
@@ -65,6 +72,8 @@ class Edges:
         self.edge_times = None if edge_times is None else as_times(edge_times, "edge_times", count)
         self.weight_sums = weight_sums
         self.ticks = ticks
+        self.rows = None if rows is None else as_ids(rows, "rows", len(self.indptr) - 1)
+        self.id_count = None if id_count is None else as_ids(id_count, "id_count", 1)
         if len(self.indptr) == 0:
             raise ValueError("indptr is empty; it needs num_nodes + 1 entries")
         if self.indptr[0] != 0 or self.indptr[-1] != count:
@@ -90,6 +99,8 @@ class Edges:
         weights: ArrayLike | None,
         edge_times: ArrayLike | None,
         undirected: bool = False,
+        *,
+        may_list_rows: bool = False,
     ) -> Edges:
         """Group edges by target. `shape` is the number of source nodes, then of target nodes."""
         # These are checked in the caller's order, so that an error names the right place.
@@ -103,21 +114,27 @@ class Edges:
         if edge_times is not None:
             edge_times = as_times(edge_times, "edge_times", len(src))
             check_known(edge_times, "edge_times")
+        rows = None
+        if may_list_rows and are_few(len(src), shape[1]):
+            check_range(dst, "dst", shape[1])
+            rows, dst = np.unique(dst, return_inverse=True)
+            shape = shape[0], len(rows)
         indptr, indices, order = csr_build.group_edges(src, dst, *shape, undirected)
         if undirected:
             indptr, indices, order = _drop_repeats(indptr, indices, order, weights, edge_times)
         # Edges that came in CSR order need no ids of their own.
         ids = None if not undirected and first_fall(order) is None else order
-        return cls(indptr, indices, ids, reorder(weights, order), reorder(edge_times, order))
+        weights, edge_times = reorder(weights, order), reorder(edge_times, order)
+        return cls(indptr, indices, ids, weights, edge_times, rows=rows)
 
     def prepare(
-        self, num_sources: int, source_times: NDArray[Any] | None, clock: np.dtype[Any] | None
+        self, num_sources: int, source_ticks: NDArray[Any] | None, clock: np.dtype[Any] | None
     ) -> None:
         """Check the arrays, sort rows by time and add what is derived, unless it is there.
 
         A mapped graph is not read for the sake of checking: the kernels check what they use.
         """
-        timed = self.edge_times is not None or source_times is not None
+        timed = self.edge_times is not None or source_ticks is not None
         if (timed and self.ticks is None) or not pickles_by_path(self.indices):
             check_range(self.indices, "indices", num_sources, ValueError)
             if (row := first_fall(self.indptr)) is not None:
@@ -126,28 +143,35 @@ class Edges:
                     f"{self.indptr[row + 1]}, but must ascend"
                 )
         if clock is not None and timed and self.ticks is None:
-            self._sort_by_time(num_sources, source_times, clock)
+            self._sort_by_time(num_sources, source_ticks, clock)
         if self.weights is not None and self.weight_sums is None:
             self.weight_sums = sums = np.empty(len(self.indices))
             unsummed = Csr(self.indptr, self.indices, num_sources, self.weights, sums)
             csr_build.sum_weights(unsummed, sums)
-        self.pin(num_sources)
 
-    def pin(self, num_sources: int) -> None:
+    def pin(self, num_sources: int, num_targets: int) -> None:
         """Make `csr` and `finder`, through which the kernels read the arrays."""
-        self.csr = Csr(
-            self.indptr, self.indices, num_sources, self.weights, self.weight_sums, self.ticks
-        )
+        if self.rows is not None:
+            check_range(self.rows, "rows", num_targets, ValueError)
+            if (self.rows[1:] <= self.rows[:-1]).any():
+                raise ValueError("rows must ascend")
+        elif len(self.indptr) != num_targets + 1:
+            raise ValueError(
+                f"indptr has {len(self.indptr)} entries, "
+                f"but {num_targets} nodes need {num_targets + 1}"
+            )
+        per_edge = self.weights, self.weight_sums, self.ticks
+        self.csr = Csr(self.indptr, self.indices, num_sources, *per_edge, self.rows, num_targets)
         self.finder = EdgeFinder(self.csr)
 
     def _sort_by_time(
-        self, num_sources: int, source_times: NDArray[Any] | None, clock: np.dtype[Any]
+        self, num_sources: int, source_ticks: NDArray[Any] | None, clock: np.dtype[Any]
     ) -> None:
         parts = []
         if self.edge_times is not None:
             parts.append(exact_ticks(self.edge_times, clock, "edge_times"))
-        if source_times is not None:
-            parts.append(reorder(exact_ticks(source_times, clock, "node_times"), self.indices))
+        if source_ticks is not None:
+            parts.append(reorder(source_ticks, self.indices))
         self.ticks = functools.reduce(np.maximum, parts)
         order = csr_build.time_order(Csr(self.indptr, self.indices, num_sources, times=self.ticks))
         if order is not None:
@@ -163,8 +187,15 @@ class Edges:
         arrays = {name: getattr(self, name) for name in self.GIVEN + self.DERIVED}
         return {name: array for name, array in arrays.items() if array is not None}
 
+    def targets(self) -> Ids:
+        """The node that each entry of `indices` leads to."""
+        rows = np.arange(len(self.indptr) - 1) if self.rows is None else self.rows
+        return np.repeat(rows.astype(INT64, copy=False), np.diff(self.indptr))
+
     def id_limit(self) -> int:
         """A number that an array by edge id must reach. Mapped ids are not read to find it."""
+        if self.id_count is not None:
+            return int(self.id_count[0])
         if self.edge_ids is None:
             return len(self.indices)
         return 0 if pickles_by_path(self.edge_ids) else int(self.edge_ids.max(initial=-1)) + 1
@@ -175,6 +206,11 @@ class Edges:
         if edge_ids is None:
             return lambda: positions
         return lambda: np.asarray(reorder(edge_ids, positions), INT64)
+
+
+def are_few(num_edges: int, num_rows: int) -> bool:
+    """Whether an entry for every row would take much more memory than the edges."""
+    return num_rows > max(FEW_ROWS, ROWS_PER_EDGE * num_edges)
 
 
 def _drop_repeats(

@@ -242,7 +242,7 @@ class Graph(BaseGraph):
             times: A time for each seed, or one for all. It sees nothing later, at any hop.
                 A graph with times needs them, and they imply `disjoint`.
             strategy: "uniform" draws among the visible edges; "last", or "recent", takes the
-                latest.
+                latest. "labor" takes the fanout on average, and makes nodes share neighbours.
 
         Returns:
             The seeds, the nodes that they reached, and the edges that were taken.

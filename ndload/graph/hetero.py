@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from ndload._core.graph.induced import EdgeInducer
 from ndload.graph.base import BaseGraph
 from ndload.graph.checks import as_ids, as_nodes, as_seed
 from ndload.graph.edges import Edges, count_nodes
@@ -105,7 +106,7 @@ class HeteroGraph(BaseGraph):
             with naming(key):
                 shape = sizes[source], sizes[target]
                 relations[key] = Edges.from_lists(
-                    src, dst, shape, weights.get(key), edge_times.get(key)
+                    src, dst, shape, weights.get(key), edge_times.get(key), may_list_rows=True
                 )
         graph = cls.__new__(cls)
         graph._build(sizes, relations, node_times)
@@ -154,7 +155,7 @@ class HeteroGraph(BaseGraph):
             times: A dict by type, a time for each seed in the order given, or one for all. A seed
                 sees nothing later. A graph with times needs them, and they imply `disjoint`.
             strategy: "uniform" draws among the visible edges; "last", or "recent", takes the
-                latest.
+                latest. "labor" takes the fanout on average, and makes nodes share neighbours.
 
         Returns:
             The seeds, the nodes that they reached, and the edges that were taken, each by type.
@@ -177,6 +178,41 @@ class HeteroGraph(BaseGraph):
         numbered = [(self._type_numbers[kind], ids) for kind, ids in seeds.items()]
         subgraph: HeteroSubgraph = self._sample(numbered, rules, as_seed(rng), limits)
         return subgraph
+
+    def subgraph(self, nodes: Mapping[str, ArrayLike]) -> HeteroSubgraph:
+        """Return `nodes`, in the order given, and every edge between two of them.
+
+        Args:
+            nodes: By type, ids or a boolean mask. A type that is left out has no nodes.
+
+        Returns:
+            The induced subgraph. Each relation's edges are grouped by target, in stored order.
+
+        Raises:
+            IndexError: An id is not a node of its type.
+            ValueError: A type is unknown, or the graph is damaged.
+
+        Example:
+            >>> from ndload import HeteroGraph
+            >>> rates = ("user", "rates", "film")
+            >>> graph = HeteroGraph.from_edges({rates: ([0, 1, 2], [1, 1, 0])})
+            >>> graph.subgraph({"user": [1, 2], "film": [1]}).edge_ids[rates].tolist()
+            [1]
+        """
+        ids = {kind: np.empty(0, np.int64) for kind in self._sizes} | self._seeds(nodes)
+        edge_index, positions = [], []
+        for (source, _, target), edges in self._relations.items():
+            # Scratch that was kept for each relation would grow with relations times nodes.
+            inducer = EdgeInducer(edges.csr, self._pool, len(ids[source]))
+            own_index, own_positions = inducer.run(ids[source], ids[target])
+            edge_index.append(own_index)
+            positions.append(own_positions)
+        # The edges count as one hop that adds no nodes.
+        nodes_per_hop = [[len(own), 0] for own in ids.values()]
+        edges_per_hop = [[len(own)] for own in positions]
+        return self._subgraph(
+            ([*ids.values()], [], nodes_per_hop, edge_index, positions, edges_per_hop)
+        )
 
     def _seeds(self, nodes: object) -> dict[str, Ids]:
         if isinstance(nodes, tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
@@ -270,28 +306,33 @@ def _count_types(
 
 def _mirrored_times(lists: Lists, edge_times: Mapping[Relation, Any]) -> dict[Relation, Any]:
     """Return times for the reverses that were given none, which would show the future."""
-    timed: dict[tuple[str, str, int], list[Relation]] = {}  # By end types and number of edges.
-    for (source, name, target), times in edge_times.items():
-        if times is not None:
-            src, _ = lists[source, name, target]
-            timed.setdefault((source, target, len(src)), []).append((source, name, target))
+    untimed = [key for key in lists if edge_times.get(key) is None]
+    timed: dict[tuple[object, ...], list[Relation]] = {}
+    for key, times in edge_times.items():
+        if untimed and times is not None:
+            timed.setdefault(_signature(key[0], key[2], *lists[key]), []).append(key)
     found = {}
-    for reverse, (dst, src) in lists.items():
-        if edge_times.get(reverse) is None:
-            target, _, source = reverse
-            for key in timed.get((source, target, len(src)), ()):
-                if (places := _places_in(lists[key], (src, dst))) is not None:
-                    with naming(key):
-                        found[reverse] = as_times(edge_times[key], "edge_times", len(src))[places]
+    for reverse in untimed if timed else ():
+        dst, src = lists[reverse]
+        # The last relation that matches decides.
+        for key in reversed(timed.get(_signature(reverse[2], reverse[0], src, dst), [])):
+            if (places := _places_in(lists[key], (src, dst))) is not None:
+                with naming(key):
+                    found[reverse] = as_times(edge_times[key], "edge_times", len(src))[places]
+                break
     return found
+
+
+def _signature(source: str, target: str, src: StoredIds, dst: StoredIds) -> tuple[object, ...]:
+    """What relations with the same edges in any order have in common, and few others do."""
+    products = np.einsum("i,i", src, dst, dtype=np.int64)
+    return source, target, len(src), int(src.sum()), int(dst.sum()), int(products)
 
 
 def _places_in(edges: Ends, shuffled: Ends) -> slice | Ids | None:
     """Return the index that turns `edges` into `shuffled`, or None if they are other edges."""
     if all(map(np.array_equal, edges, shuffled)):
         return slice(None)
-    if [ids.sum() for ids in edges] != [ids.sum() for ids in shuffled]:  # That saves most sorts.
-        return None
     places = np.empty(len(edges[0]), np.int64)
     places[np.lexsort(shuffled)] = np.lexsort(edges)  # This pairs the two in sorted order.
     moved = [ids[places] for ids in edges]

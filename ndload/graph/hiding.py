@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ndload.graph.base import BaseGraph
-    from ndload.graph.checks import Ids
-    from ndload.graph.edges import Edges
     from ndload.graph.names import Relation
 
     Relations = Relation | str | Sequence[Relation | str]
@@ -57,10 +55,6 @@ def _mirrors(graph: BaseGraph, relation: Relation, other: Relation) -> bool:
     if len(edges.indices) != len(other_edges.indices):
         return False
     width = graph._sizes[relation[2]]
-    keys = edges.indices.astype(np.int64) * width + _targets(edges)
-    reversed_keys = _targets(other_edges) * width + other_edges.indices
+    keys = edges.indices.astype(np.int64) * width + edges.targets()
+    reversed_keys = other_edges.targets() * width + other_edges.indices
     return np.array_equal(np.sort(keys), np.sort(reversed_keys))
-
-
-def _targets(edges: Edges) -> Ids:
-    return np.repeat(np.arange(len(edges.indptr) - 1), np.diff(edges.indptr))

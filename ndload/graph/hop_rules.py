@@ -7,7 +7,7 @@ import reprlib
 from collections.abc import Mapping, Set
 from typing import Any, Literal, NamedTuple
 
-Strategy = Literal["uniform", "last", "recent"]
+Strategy = Literal["uniform", "last", "recent", "labor"]
 
 MAX_FANOUT = (1 << 31) - 1
 
@@ -19,7 +19,7 @@ class HopRules(NamedTuple):
     fanouts: list[int]  # Those of all relations, for one hop after another.
     replace: bool
     disjoint: bool
-    last: bool  # Take the latest edges, in place of drawing.
+    strategy: Strategy  # Never "recent", which is another name for "last".
     takes_weightless: bool = False  # As in PyG, a row that is taken whole keeps its weights of 0.
 
 
@@ -46,10 +46,21 @@ def as_fanouts(fanouts: Any) -> list[int]:
     return counts
 
 
+def check_labor(weighted: bool, replace: bool, disjoint: bool) -> None:
+    """Raise unless LABOR suits the graph and the options."""
+    if disjoint:
+        raise ValueError(
+            "strategy='labor' makes seeds share neighbours, so it does not go with disjoint=True "
+            "or with a graph that has times"
+        )
+    if weighted or replace:
+        raise ValueError("strategy='labor' needs a graph without weights, and replace=False")
+
+
 def check_latest(strategy: str, timed: bool, replace: bool) -> None:
-    """Check a strategy other than "uniform"."""
+    """Check a strategy other than "uniform" and "labor"."""
     if strategy not in ("last", "recent"):
-        raise ValueError(f"strategy must be 'uniform' or 'last', not {strategy!r}")
+        raise ValueError(f"strategy must be 'uniform', 'labor' or 'last', not {strategy!r}")
     if not timed:
         raise ValueError(f"strategy={strategy!r} needs a graph with times, and seed times")
     if replace:

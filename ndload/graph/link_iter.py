@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ndload.graph.hop_rules import Strategy
     from ndload.graph.link_load import Pairs
     from ndload.graph.names import Relation
-    from ndload.graph.sampled import Fanouts
+    from ndload.graph.sampled import Dtypes, Fanouts
 
 
 class LinkIter(IndexedIter[LinkBatch]):
@@ -50,11 +50,13 @@ class LinkIter(IndexedIter[LinkBatch]):
         features: An array with a row for each node, as for `NeighborIter`.
         edge_features: An array with a row for each edge id, as for `NeighborIter`.
         labels: A label for each pair, in place of 1.
+        dtype: A dtype to convert the features of nodes and edges to, or a dict of them by name.
         replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
         disjoint: Give each end of each pair its own copy of the nodes that it reaches.
         times: A time for each pair, which then sees only what came strictly earlier. A graph
             with times needs them, and they imply `disjoint`.
         strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+            "labor" takes the fanout on average, and makes nodes share neighbours.
         relation: For a `HeteroGraph`, the relation that the pairs belong to.
         reverse_relations: Those in which the reverses of pairs are hidden. By default, those with
             the same edges reversed or with PyG's `rev_` name, and within one type `relation` too.
@@ -98,6 +100,7 @@ class LinkIter(IndexedIter[LinkBatch]):
         features: object = None,
         edge_features: object = None,
         labels: object = None,
+        dtype: Dtypes = None,
         replace: bool = False,
         disjoint: bool = False,
         times: ArrayLike | None = None,
@@ -138,6 +141,7 @@ class LinkIter(IndexedIter[LinkBatch]):
             edge_features=edge_features,
             labels=labels,
             times=times,
+            dtype=dtype,
         )
         self.graph, self.relation = graph, load.relation
         self.num_negatives = int(load.amount)

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ndload.graph.hiding import Relations
     from ndload.graph.hop_rules import HopRules
     from ndload.graph.names import Relation
+    from ndload.graph.sampled import Dtypes
 
     Pairs = tuple[ArrayLike, ArrayLike] | ArrayLike
 
@@ -72,13 +73,14 @@ class LinkLoad(SampledLoad[LinkBatch]):
         edge_features: object = None,
         labels: object = None,
         times: ArrayLike | None = None,
+        dtype: Dtypes = None,
         sees_present: bool = False,
         own_times: ArrayLike | None = None,
     ) -> None:
         self.relation = relation = _pairs_relation(graph, relation)
         self.src, self.dst = _checked_pairs(graph, relation, pairs, "")
         count = len(self.src)
-        super().__init__(graph, count, rules, batch_size, features, edge_features, times)
+        super().__init__(graph, count, rules, batch_size, features, edge_features, times, dtype)
         # In ticks: each pair's time, the last that its sample sees, and the time of its own edge.
         self._present = self._visible = self._own = graph._last_visible(times, count)
         if not sees_present:
@@ -87,9 +89,9 @@ class LinkLoad(SampledLoad[LinkBatch]):
             self._own = graph._last_visible(own_times, count)
 
         self.hide_targets = hide_targets
-        self._sides = sides_of(graph, relation, reverse_relations) if hide_targets else []
+        self.sides = sides_of(graph, relation, reverse_relations) if hide_targets else []
         if not sees_present:  # Then a timed edge of the pair's own is too late to be seen anyway.
-            self._sides = [side for side in self._sides if not side.is_timed]
+            self.sides = [side for side in self.sides if not side.is_timed]
 
         self.mode, self._given, self._negatives = negatives.mode, None, None
         self._is_checked = negatives.checked and negatives.given is None
@@ -160,7 +162,7 @@ class LinkLoad(SampledLoad[LinkBatch]):
             limits = self._visible[np.concatenate([samples[:num_sources], samples])]
 
         hidden = []
-        for side in self._sides:
+        for side in self.sides:
             # A drawn negative has been checked against its own relation, so it hides nothing there.
             num_hidden = size if self._is_checked and side.holds_targets else len(real)
             chosen, owners = self._hidden_pairs(real, ends, size, num_hidden)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from ndload.graph.graph import Graph
     from ndload.graph.hop_rules import Strategy
-    from ndload.graph.sampled import Fanouts
+    from ndload.graph.sampled import Dtypes, Fanouts
 
     Nodes = ArrayLike | tuple[str, ArrayLike | None] | Mapping[str, ArrayLike | None] | None
 
@@ -42,11 +42,13 @@ class NeighborIter(IndexedIter[NeighborBatch]):
         labels: The same, for the seeds' type.
         seed_labels: The same, with a row for each of `nodes` instead of each node of the graph.
         edge_features: The same, with a row for each edge id. For a `HeteroGraph`, by relation.
+        dtype: A dtype to convert the features of nodes and edges to, or a dict of them by name.
         replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
         disjoint: Give each seed its own copy of the nodes that it reaches.
         times: A time for each of `nodes`, which then sees nothing later. A graph with times needs
             them, and they imply `disjoint`. `batch.times` has those of the batch.
         strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+            "labor" takes the fanout on average, and makes nodes share neighbours.
         shuffle: Whether each epoch has a new order.
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -79,6 +81,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
         labels: object = None,
         seed_labels: object = None,
         edge_features: object = None,
+        dtype: Dtypes = None,
         replace: bool = False,
         disjoint: bool = False,
         times: ArrayLike | None = None,
@@ -120,6 +123,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             labels=labels,
             seed_labels=seed_labels,
             times=times,
+            dtype=dtype,
         )
         super().__init__(plan=plan_by_count(load.num_samples, batch_size, options), load=load)
 

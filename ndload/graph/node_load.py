@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ndload.graph.base import BaseGraph
     from ndload.graph.checks import Ids
     from ndload.graph.hop_rules import HopRules
+    from ndload.graph.sampled import Dtypes
 
 
 class NodeLoad(SampledLoad[NeighborBatch]):
@@ -37,8 +38,11 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         labels: object = None,
         seed_labels: object = None,
         times: ArrayLike | None = None,
+        dtype: Dtypes = None,
     ) -> None:
-        super().__init__(graph, len(seeds), rules, batch_size, features, edge_features, times)
+        super().__init__(
+            graph, len(seeds), rules, batch_size, features, edge_features, times, dtype
+        )
         self.kind, self.seeds = kind, seeds
         self.num_seeds = self.batch_size
         self.step_bytes = self.estimate_bytes(self.num_seeds)

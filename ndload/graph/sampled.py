@@ -11,7 +11,7 @@ import numpy as np
 from ndload._base.arguments import whole_number
 from ndload._core.base.pool import Pool
 from ndload.arrays.field import Field
-from ndload.arrays.naming import named
+from ndload.arrays.naming import by_name, named
 from ndload.engine.batch import DATA_NAME
 from ndload.engine.load import Load
 from ndload.graph.base import BaseGraph
@@ -23,7 +23,7 @@ from ndload.graph.times import as_times
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, DTypeLike
 
     from ndload.engine.desc import DataDesc, Descriptors
     from ndload.graph.checks import Ids
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from ndload.graph.names import Relation
 
     Fanouts = Sequence[int] | Mapping[Any, Sequence[int]]
+    Dtypes = DTypeLike | Mapping[str, DTypeLike] | None
 
 Batch = TypeVar("Batch", bound=NeighborBatch)
 
@@ -58,6 +59,7 @@ class SampledLoad(Load[Batch]):
         features: object,
         edge_features: object,
         times: ArrayLike | None,
+        dtype: Dtypes = None,
     ) -> None:
         self.graph, self.num_samples, self.rules = graph, num_samples, rules
         self.batch_size = whole_number("batch_size", batch_size, 1)
@@ -71,13 +73,21 @@ class SampledLoad(Load[Batch]):
             edge_groups = by_relation(edge_features, "edge_features", graph._relations)
         else:
             node_groups, edge_groups = {UNTYPED: features}, {PLAIN: edge_features}
-        for kind, arrays in node_groups.items():
-            for name, array in _named(arrays, find_type(kind, graph._sizes), DATA_NAME).items():
-                self._node_fields.append((kind, self._per_node(array, name, kind)))
+        of_nodes = [
+            (kind, name, array)
+            for kind, arrays in node_groups.items()
+            for name, array in _named(arrays, find_type(kind, graph._sizes), DATA_NAME).items()
+        ]
+        of_edges = []
         for relation, arrays in edge_groups.items():
             group = UNTYPED if relation == PLAIN else "__".join(relation)
-            for name, array in _named(arrays, group, EDGE_DATA_NAME).items():
-                self._edge_fields.append((relation, self._per_edge(array, name, relation)))
+            of_edges += [(relation, *own) for own in _named(arrays, group, EDGE_DATA_NAME).items()]
+        features_by_name = {name: array for _, name, array in (*of_nodes, *of_edges)}
+        self._dtypes = by_name("dtype", dtype, features_by_name)
+        for kind, name, array in of_nodes:
+            self._node_fields.append((kind, self._per_node(array, name, kind)))
+        for relation, name, array in of_edges:
+            self._edge_fields.append((relation, self._per_edge(array, name, relation)))
         self._features = [rows for _, rows in (*self._node_fields, *self._edge_fields)]
         self._data_descs = [rows.describe(None) for rows in self._features]
         self._label_descs: list[DataDesc] = []
@@ -102,7 +112,7 @@ class SampledLoad(Load[Batch]):
         return num_edges * (ID_BYTES_PER_EDGE + feature_bytes)
 
     def _field(self, array: object, name: str) -> Field:
-        field = Field(array, name, self.pool)
+        field = Field(array, name, self.pool, dtype=self._dtypes.get(name))
         self.thread_safe &= field.thread_safe
         return field
 

@@ -27,7 +27,8 @@ if TYPE_CHECKING:
     Arrays = dict[str, NDArray[Any]]
 
 HEADER = "ndload_graph"
-VERSION = 1
+# Version 2 added `rows`. A graph without them is written as version 1, which all releases read.
+VERSIONS = 1, 2
 
 
 class Parts(NamedTuple):
@@ -51,7 +52,8 @@ def write(path: str | os.PathLike[str], parts: Parts, typed: bool) -> None:
     # The format has no dates, so they go as int64 and the header keeps their type.
     dates = {name: str(array.dtype) for name, array in arrays.items() if array.dtype.kind in "Mm"}
     arrays |= {name: arrays[name].view(np.int64) for name in dates}
-    header = {"version": VERSION, "dates": dates}
+    version = 2 if any("rows" in own for own in parts.relations.values()) else 1
+    header = {"version": version, "dates": dates}
     if typed:
         header |= {"node_types": list(parts.sizes.items()), "relations": list(parts.relations)}
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
@@ -83,8 +85,8 @@ def _split(content: Any, typed: bool, mmap: bool) -> Parts:
             raise ValueError(f"its matrix has shape {values[0].shape}, which is not square")
         content = dict(zip(("indptr", "indices"), csr_structure(values[0]), strict=True))
     arrays = dict(content) if isinstance(content, dict) else {}
-    header: Any = json.loads(arrays[HEADER].tobytes()) if HEADER in arrays else {"version": VERSION}
-    if header["version"] != VERSION:
+    header: Any = json.loads(arrays[HEADER].tobytes()) if HEADER in arrays else {"version": 1}
+    if header["version"] not in VERSIONS:
         raise ValueError(f"its layout is version {header['version']}, which needs a newer ndload")
     if typed != ("relations" in header):
         raise ValueError(f"use {'Graph' if typed else 'HeteroGraph'}.load for this file")

@@ -6,6 +6,7 @@ On the way a batch is `Fields`: the attributes of each node type and relation, u
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch_geometric.loader.utils import index_select
 from torch_geometric.sampler import HeteroSamplerOutput, SamplerOutput
 
 from ndload.arrays.field import Field
+from ndload.engine.desc import DataDesc
 from ndload.graph.names import PLAIN, UNTYPED
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.pyg.graphs import stores
@@ -79,11 +81,20 @@ def add_reverses(fields: Fields) -> None:
     set_edges(fields, {key: (np.stack([rows[key], cols[key]]), ids[key]) for key in rows})
 
 
+def dtypes_by_name(data: Data | HeteroData, dtype: Any) -> dict[str, np.dtype[Any]]:
+    """Return the dtype of each attribute that is to be converted. One alone is for the features."""
+    if not isinstance(dtype, Mapping):
+        dtype = dict.fromkeys(("x", "edge_attr"), dtype)
+    elif unknown := dtype.keys() - data.keys():
+        raise ValueError(f"dtype names {unknown.pop()!r}, but the attributes are {data.keys()}")
+    return {name: DataDesc(name, (), own).dtype for name, own in dtype.items() if own is not None}
+
+
 class Attributes:
     """Selects a batch's rows from each attribute that `data` has for its nodes or its edges."""
 
-    def __init__(self, data: Data | HeteroData, pool: Pool) -> None:
-        self._data, self._pool = data, pool
+    def __init__(self, data: Data | HeteroData, pool: Pool, dtypes: dict[str, Any]) -> None:
+        self._data, self._pool, self._dtypes = data, pool, dtypes
         # The values are kept, so that no other object can come by their ids.
         self._values = [store.to_dict() for store in data.stores]
         self._seen = _fingerprint(data)
@@ -95,13 +106,15 @@ class Attributes:
                 if name != "edge_index" and _belongs(name, store, to_nodes=isinstance(key, str)):
                     axis = data.__cat_dim__(name, value, store)
                     if _is_plain_tensor(value) or isinstance(value, np.ndarray):
-                        self._in_memory[key, name] = Field(value, name, pool, axis % value.ndim)
+                        rows = Field(value, name, pool, axis % value.ndim, dtypes.get(name))
+                        self._in_memory[key, name] = rows
                     else:
                         self._others[key, name] = value, axis
         self.row_bytes = sum(rows.row_bytes or 0 for rows in self._in_memory.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Attributes, (self._data, self._pool)  # A copy has other ids and addresses.
+        # A copy has other ids and addresses.
+        return Attributes, (self._data, self._pool, self._dtypes)
 
     def is_current(self) -> bool:
         """Whether `data` still holds the same objects. Scripts do change `loader.data`."""
@@ -123,7 +136,10 @@ class Attributes:
         """Return a batch like `data`, with `fields` and the remaining attributes at `ids`."""
         for (key, name), (value, axis) in self._others.items():
             if _is_wanted(fields[key], name):
-                fields[key][name] = None if ids[key] is None else _select(value, ids[key], axis)
+                rows = None if ids[key] is None else _select(value, ids[key], axis)
+                if rows is not None and (dtype := self._dtypes.get(name)) is not None:
+                    rows = torch.as_tensor(rows, dtype=getattr(torch, dtype.name))
+                fields[key][name] = rows
         batch = copy.copy(self._data)
         known = stores(batch)
         for key, own in fields.items():

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from ndload.graph.hiding import Relations
     from ndload.graph.link_load import Pairs
     from ndload.graph.names import Relation
+    from ndload.graph.sampled import Dtypes
     from ndload.pyg.graphs import Fanouts, Values
 
 Transform = Callable[[Any], Any]
@@ -156,8 +157,10 @@ class NeighborLoader(_Loader):
         replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
         disjoint: Give each seed its own copy of the nodes that it reaches.
         temporal_strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+            Without times, "labor" makes nodes share neighbours.
         time_attr: The name of the attribute with the times of the nodes or the edges.
         weight_attr: The name of the edge attribute by which neighbours are drawn.
+        dtype: A dtype to convert `x` and `edge_attr` to, or a dict of them by attribute.
         seed: The seed of every order and draw. By default it comes from PyTorch's generator
             on a single rank, and is 0 on several.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -195,6 +198,7 @@ class NeighborLoader(_Loader):
         temporal_strategy: Strategy = "uniform",
         time_attr: str | None = None,
         weight_attr: str | None = None,
+        dtype: torch.dtype | Dtypes = None,
         seed: int | None = None,
         last_batch_handle: LastBatch | None = None,
         num_parts: NumParts = None,
@@ -230,7 +234,8 @@ class NeighborLoader(_Loader):
         rules = graphs.hop_rules(data, graph, num_neighbors, replace, disjoint, temporal_strategy)
         sampler = NodeLoad(graph, kind, seeds, rules, batch_size, times=times)
         omitted = ["seed_time"] if input_time is None else []
-        super().__init__(Nodes(sampler, data, given.input_id, given.subgraph_type, omitted), given)
+        load = Nodes(sampler, data, given.input_id, given.subgraph_type, omitted, dtype)
+        super().__init__(load, given)
         # PyG's `inference` counts the hops here.
         self.node_sampler = SimpleNamespace(num_neighbors=graphs.as_num_neighbors(num_neighbors))
         self.input_nodes, self.input_time = input_nodes, input_time
@@ -260,6 +265,7 @@ class LinkNeighborLoader(_Loader):
         replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
         disjoint: Give each seed its own copy of the nodes that it reaches.
         temporal_strategy: "uniform" draws among the visible edges; "last" takes the most recent.
+            Without times, "labor" makes nodes share neighbours.
         time_attr: The name of the attribute with the times of the nodes or the edges.
         weight_attr: The name of the edge attribute by which neighbours are drawn.
         neg_sampling: PyG's `NegativeSampling`, or its mode or its arguments.
@@ -269,6 +275,7 @@ class LinkNeighborLoader(_Loader):
         check_negatives: False draws negatives without regard to the edges, as PyG does.
         known_edges: Further edges that are never negatives. Pass it only for evaluation.
         reverse_relations: Those in which the reverses of links are hidden, as for `LinkIter`.
+        dtype: A dtype to convert `x` and `edge_attr` to, or a dict of them by attribute.
         seed: The seed of every order and draw. By default it comes from PyTorch's generator
             on a single rank, and is 0 on several.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -314,6 +321,7 @@ class LinkNeighborLoader(_Loader):
         check_negatives: bool = True,
         known_edges: Pairs | None = None,
         reverse_relations: Relations | None = None,
+        dtype: torch.dtype | Dtypes = None,
         seed: int | None = None,
         last_batch_handle: LastBatch | None = None,
         num_parts: NumParts = None,
@@ -356,7 +364,8 @@ class LinkNeighborLoader(_Loader):
             own_times=graphs.times_of(data, relation or PLAIN, pairs, time_attr),
         )
         omitted = ["edge_label"] if edge_label is None and sampler.amount == 0 else []
-        super().__init__(Links(sampler, data, given.input_id, given.subgraph_type, omitted), given)
+        load = Links(sampler, data, given.input_id, given.subgraph_type, omitted, dtype)
+        super().__init__(load, given)
         self.edge_label_index = edge_label_index
 
 

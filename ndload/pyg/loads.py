@@ -8,10 +8,16 @@ import numpy as np
 
 from ndload.engine.batch import DataBatch
 from ndload.engine.load import Load
-from ndload.graph.graph import Graph
-from ndload.graph.names import PLAIN, UNTYPED
+from ndload.graph.names import UNTYPED
 from ndload.graph.node_load import NodeLoad
-from ndload.pyg.batches import Attributes, Fields, add_reverses, fields_of, set_edges
+from ndload.pyg.batches import (
+    Attributes,
+    Fields,
+    add_reverses,
+    dtypes_by_name,
+    fields_of,
+    set_edges,
+)
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -47,23 +53,22 @@ class PygLoad(Load[PygBatch]):
         input_id: NDArray[Any] | None,
         subgraph_type: str,
         omitted: list[str],
+        dtype: object = None,
     ) -> None:
-        is_plain = isinstance(sampler.graph, Graph) and not sampler.rules.disjoint
-        if subgraph_type == "induced" and not is_plain:
-            raise ValueError(
-                "subgraph_type='induced' is not supported with HeteroData, times or disjoint=True"
-            )
+        if subgraph_type == "induced" and sampler.rules.disjoint:
+            raise ValueError("subgraph_type='induced' is not supported with times or disjoint=True")
         if input_id is not None and len(input_id) != sampler.num_samples:
             raise ValueError(f"input_id has {len(input_id)} entries, not {sampler.num_samples}")
         self.sampler, self.data = sampler, data
         self.input_key = sampler.kind if isinstance(sampler, NodeLoad) else sampler.relation
         self._input_id, self._subgraph_type, self._omitted = input_id, subgraph_type, omitted
+        self._dtypes = dtypes_by_name(data, dtype)
         self.refresh()
         self.step_bytes = sampler.estimate_bytes(sampler.num_seeds, self.attributes.row_bytes)
 
     def refresh(self) -> None:
         """Look at the attributes of `data` anew. Batches that were loaded ahead are then stale."""
-        self.attributes = Attributes(self.data, self.sampler.pool)
+        self.attributes = Attributes(self.data, self.sampler.pool, self._dtypes)
 
     def describe(self) -> Descriptors:
         return [], []
@@ -88,14 +93,20 @@ class PygLoad(Load[PygBatch]):
 
     def _induce(self, fields: Fields, hidden: Ids | None) -> None:
         """Replace the sampled edges by all that run between the sampled nodes."""
-        assert isinstance(self.sampler.graph, Graph)
-        induced = self.sampler.graph.subgraph(fields[UNTYPED]["n_id"])
-        edge_index, ids = induced.edge_index, induced.edge_ids
-        if hidden is not None:
-            keys = edge_index[0] * induced.num_nodes + edge_index[1]
-            kept = ~np.isin(keys, hidden * induced.num_nodes + hidden[::-1])  # both directions
-            edge_index, ids = edge_index.compress(kept, 1), ids[kept]
-        set_edges(fields, {PLAIN: (edge_index, ids)})
+        graph: Any = self.sampler.graph
+        nodes = {kind: fields[kind]["n_id"] for kind in graph._sizes}
+        induced = fields_of(graph.subgraph(nodes if graph._is_typed() else nodes[UNTYPED]))
+        edges = {
+            key: (induced[key]["edge_index"], induced[key]["e_id"]) for key in graph._relations
+        }
+        if hidden is not None and not isinstance(self.sampler, NodeLoad):
+            for side in self.sampler.sides:
+                key = list(edges)[side.number]
+                (edge_index, ids), width = edges[key], len(nodes[key[2]])
+                tails, heads = hidden[::-1] if side.is_reversed else hidden
+                kept = ~np.isin(edge_index[0] * width + edge_index[1], tails * width + heads)
+                edges[key] = edge_index.compress(kept, 1), ids[kept]
+        set_edges(fields, edges)
 
 
 class Nodes(PygLoad):

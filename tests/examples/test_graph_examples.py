@@ -57,6 +57,23 @@ def test_on_cora(real_data, name, epochs):
     assert score(name, real_data / "graphs", "--epochs", epochs) >= 80
 
 
+def test_cora_is_learnt_as_well_under_labor(example, real_data):
+    sage, data = example("sage"), example("graph_data")
+    src, dst, features, labels = data.read(SimpleNamespace(cora=real_data / "graphs"))
+    graph = ndload.Graph.from_edges(src, dst, undirected=True)
+    training, held_out = data.split(graph.num_nodes)
+
+    def accuracy(strategy):
+        options = {"features": features, "labels": labels, "shuffle": True, "strategy": strategy}
+        loader = ndload.NeighborIter(graph, training, [3, 3], 128, **options)
+        model = sage.GraphSAGE(features.shape[1], 64, labels.max() + 1)
+        sage.train(model, loader, 4, lambda out, batch: sage.cross_entropy(out, batch.label[0]))
+        return sage.accuracy(model, graph, held_out, features, labels)
+
+    labor, uniform = accuracy("labor"), accuracy("uniform")
+    assert labor > 0.84 and labor > uniform - 0.02, (labor, uniform)
+
+
 def test_a_wrong_folder_is_named(tmp_path):
     assert f"{tmp_path} is not a folder that holds cora.cites" in run("graphsage", tmp_path).stderr
 

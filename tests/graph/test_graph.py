@@ -213,8 +213,8 @@ def test_files_that_save_did_not_write(tmp_path):
     ndload.save(path, {"weight": np.ones(3)})
     with pytest.raises(FormatError, match=r"graph\.nd.*'indptr' is missing"):
         Graph.load(path)
-    ndload.save(path, {"ndload_graph": np.frombuffer(b'{"version": 2}', np.uint8)})
-    with pytest.raises(FormatError, match="version 2"):
+    ndload.save(path, {"ndload_graph": np.frombuffer(b'{"version": 3}', np.uint8)})
+    with pytest.raises(FormatError, match="version 3"):
         Graph.load(path)
     HeteroGraph.from_edges({("a", "to", "b"): ([0], [0])}).save(path)
     with pytest.raises(FormatError, match=r"use HeteroGraph\.load"):

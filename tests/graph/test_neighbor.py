@@ -6,7 +6,7 @@ import pytest
 import scipy.sparse
 
 import ndload
-from ndload import DataDesc, Graph, HeteroGraph, NeighborIter
+from ndload import DataDesc, Graph, HeteroGraph, LinkIter, NeighborIter
 from ndload.testing import check_iterator
 from tests.graph.sampling_oracle import check_plain
 
@@ -152,3 +152,23 @@ def test_bad_arguments(arguments, error, message):
         NeighborIter(
             **{"graph": GRAPH, "nodes": NODES, "fanouts": [2], "batch_size": 4} | arguments
         )
+
+
+def test_features_are_converted_and_labels_are_not():
+    graph = Graph.from_edges([1, 2], [0, 0])
+    x = np.array([[0.5], [1.5], [2.5]], np.float16)
+    arrays = {"features": x, "edge_features": np.array([7, 8], np.int8)}
+    for make in (
+        lambda **dtype: NeighborIter(graph, [0], [-1], 1, labels=[4, 5, 6], **arrays, **dtype),
+        lambda **dtype: LinkIter(
+            graph, [0], [0], [-1], 1, num_negatives=0, labels=[4], **arrays, **dtype
+        ),
+    ):
+        it = make(dtype="float32")
+        batch = next(it)
+        assert [each.dtype for each in (*batch.data, *it.provide_data)] == [np.float32] * 4
+        assert batch.data[0].tolist() == x.tolist() and batch.label[0].dtype == np.int64
+        batch = next(make(dtype={"edge_data": "int64"}))
+        assert [each.dtype for each in batch.data] == [np.float16, np.int64]
+        with pytest.raises(ValueError, match="dtype names 'x'"):
+            make(dtype={"x": "float32"})

@@ -27,6 +27,11 @@ cdef struct Rows:
     int64_t num_columns
     Ids indptr
     Ids indices
+    # Where few rows have edges, `indptr` has only those that `listed` names, in ascending order:
+    # doubly compressed sparse rows (Buluc and Gilbert, 2008). Otherwise `listed.data` is NULL.
+    Ids listed
+    Ids directory  # Where the rows with each value of `row >> shift` start in `listed`.
+    int shift
     Ids times  # Ascending within each row. `data` is NULL in a graph without times.
     const void *weights  # float32 or float64; NULL in a graph without weights.
     bint wide_weights
@@ -68,11 +73,38 @@ cdef inline void prefetch_id(Ids ids, int64_t i) noexcept nogil:
     prefetch(<const void *>(<size_t>ids.data + <size_t>i * (8 if ids.wide else 4)))
 
 
+cdef inline int64_t find_listed(const Rows *rows, int64_t row) noexcept nogil:
+    """The place of a row in `rows.listed`, or -1."""
+    cdef int64_t middle, low = id_at(rows.directory, row >> rows.shift)
+    cdef int64_t high = id_at(rows.directory, (row >> rows.shift) + 1)
+    # Most rows are not listed, but whether their bucket is empty would be mispredicted. So one
+    # branch asks if the row is outside the bucket's first and last, as it is of an empty bucket's.
+    if rows.listed.size == 0 or (
+        (row < id_at(rows.listed, min(low, rows.listed.size - 1)))
+        | (row > id_at(rows.listed, max(high - 1, 0)))
+    ):
+        return -1
+    while low < high:
+        middle = (low + high) >> 1
+        if id_at(rows.listed, middle) == row:
+            return middle
+        if id_at(rows.listed, middle) < row:
+            low = middle + 1
+        else:
+            high = middle
+    return -1
+
+
 cdef inline int row_span(const Rows *rows, int64_t row, Span *span) except -1 nogil:
     """Find the positions of a row's edges. All of them are inside the per-edge arrays."""
     if <uint64_t>row >= <uint64_t>rows.num_rows:
         bad_node(row, rows.num_rows)
         return -1
+    if rows.listed.data:
+        row = find_listed(rows, row)
+        if row < 0:
+            span[0] = Span(0, 0)
+            return 0
     span.start = id_at(rows.indptr, row)
     span.end = id_at(rows.indptr, row + 1)
     if <uint64_t>span.start > <uint64_t>span.end or (
@@ -88,6 +120,12 @@ cdef inline int find_rows(const Rows *rows, const int64_t *nodes, int64_t count,
     """Tight loops, since address translations overlap only if the prefetches are close together."""
     cdef Rows own = rows[0]
     cdef int64_t i
+    if own.listed.data:
+        for i in range(count):
+            prefetch_id(own.directory, nodes[i] >> own.shift)
+        for i in range(count):
+            row_span(&own, nodes[i], &spans[i])
+        return 0
     for i in range(count):
         prefetch_id(own.indptr, nodes[i])
     for i in range(count):

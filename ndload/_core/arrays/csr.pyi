@@ -12,4 +12,6 @@ class Csr:
         weights: NDArray[Any] | None = None,
         sums: NDArray[Any] | None = None,
         times: NDArray[Any] | None = None,
+        listed: NDArray[Any] | None = None,
+        num_rows: int = 0,
     ) -> Self: ...

@@ -5,12 +5,21 @@ from cpython.buffer cimport PyBuffer_IsContiguous
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from libc.string cimport strchr
 
+import numpy as np
+
+cdef enum:
+    BUCKETS_PER_ROW = 4  # At most, in a directory. Few then hold several rows to search.
+
 
 @cython.final
 cdef class Csr:
-    """Contiguous arrays in CSR order. Only their types and lengths are checked here."""
+    """Contiguous arrays in CSR order. Only their types and lengths are checked here.
 
-    def __cinit__(self, indptr, indices, int64_t num_columns, weights=None, sums=None, times=None):
+    If `listed` is given, `indptr` has just those of `num_rows` rows, and the others are empty.
+    """
+
+    def __cinit__(self, indptr, indices, int64_t num_columns, weights=None, sums=None, times=None,
+                  listed=None, int64_t num_rows=0):
         if len(indptr) == 0:
             raise ValueError("indptr is empty; it needs num_nodes + 1 entries")
         if num_columns < 0:
@@ -20,6 +29,13 @@ cdef class Csr:
         self.rows.num_columns = num_columns
         self.rows.indptr = pin_ids(self.pins, indptr, len(indptr))
         self.rows.indices = pin_ids(self.pins, indices, len(indices))
+        if listed is not None:
+            self.rows.num_rows = num_rows
+            self.rows.listed = pin_ids(self.pins, listed, len(indptr) - 1)
+            self.rows.shift = (num_rows // (BUCKETS_PER_ROW * len(indptr))).bit_length()
+            firsts = np.arange((num_rows >> self.rows.shift) + 2) << self.rows.shift
+            directory = np.searchsorted(listed, firsts).astype(np.asarray(indptr).dtype)
+            self.rows.directory = pin_ids(self.pins, directory, len(directory))
         if times is not None:
             self.rows.times = pin_ids(self.pins, times, len(indices))
         if weights is not None:

@@ -39,6 +39,9 @@ cdef class Chooser:
 
     cdef int choose(self, const Rows *rows, const Span *spans, const Hidden *hidden, int64_t count,
                     Rule rule, Vector *positions, Vector *ends) except -1 nogil
+    cdef int by_labor(self, const Rows *rows, const Span *spans, const Hidden *hidden,
+                      int64_t count, int64_t fanout, uint64_t stream, Vector *positions,
+                      Vector *ends) except -1 nogil
     cdef int evenly(self, const Span *spans, int64_t count, Rule rule, Vector *positions,
                     Vector *ends) except -1 nogil
     cdef int64_t unevenly(self, const Rows *rows, Span span, Hidden hidden, Rule rule,

@@ -1,9 +1,10 @@
-"""Chooses edges from rows: evenly, by weight or the latest, and around hidden ones."""
+"""Chooses edges from rows: evenly, by weight, by LABOR or the latest, and around hidden ones."""
 
 cimport cython
-from libc.stdint cimport INT64_MIN
+from libc.stdint cimport INT64_MIN, UINT64_MAX
 
 from ndload._core.arrays.csr cimport (
+    Ids,
     draw_weighted,
     id_at,
     neighbor_at,
@@ -57,6 +58,37 @@ cdef class Chooser:
                 )
                 append(ends, positions.size, 1)
         return self.evenly(spans + done, count - done, rule, positions, ends)
+
+    cdef int by_labor(self, const Rows *rows, const Span *spans, const Hidden *hidden,
+                      int64_t count, int64_t fanout, uint64_t stream, Vector *positions,
+                      Vector *ends) except -1 nogil:
+        """As `choose`, by LABOR-0 (Balin and Catalyurek, 2023).
+
+        Each node has one random number from `stream`, and a row takes the neighbours whose number
+        is below fanout / degree. So rows that share neighbours tend to take the same ones.
+        """
+        cdef int64_t i, j, degree
+        cdef int64_t *out
+        cdef uint64_t limit
+        for i in range(count):
+            if i + AHEAD < count and spans[i + AHEAD].end - spans[i + AHEAD].start > fanout:
+                prefetch_row(rows, spans[i + AHEAD])
+            degree = spans[i].end - spans[i].start
+            reserve(positions, positions.size + degree + SLACK)
+            out = positions.data + positions.size
+            if hidden and hidden[i].pairs:
+                degree = choose_last(rows, spans[i], hidden[i], Rule(degree, 0, 0, 0), out)
+                limit = UINT64_MAX if degree <= fanout else UINT64_MAX // degree * fanout
+                for j in range(degree):  # The visible edges, which are thinned in place.
+                    positions.data[positions.size] = out[j]
+                    positions.size += number_of(id_at(rows.indices, out[j]), stream) <= limit
+            elif degree <= fanout:
+                positions.size += choose_all(spans[i], out)
+            else:
+                limit = UINT64_MAX // degree * fanout
+                positions.size += choose_below(rows.indices, spans[i], stream, limit, out)
+            append(ends, positions.size, 1)
+        return 0
 
     cdef int evenly(self, const Span *spans, int64_t count, Rule rule, Vector *positions,
                     Vector *ends) except -1 nogil:
@@ -121,6 +153,22 @@ cdef inline int64_t choose_all(Span span, int64_t *out) noexcept nogil:
     for i in range(SLACK, span.end - start):
         out[i] = start + i
     return span.end - start
+
+
+cdef inline uint64_t number_of(int64_t node, uint64_t stream) noexcept nogil:
+    """Word `node` of a SplitMix64 stream, which can be had without those before it."""
+    stream += <uint64_t>node * 0x9E3779B97F4A7C15ULL
+    return next_bits(&stream)
+
+
+cdef inline int64_t choose_below(Ids neighbors, Span span, uint64_t stream, uint64_t limit,
+                                 int64_t *out) noexcept nogil:
+    """The edges from neighbours whose random number is at most `limit`."""
+    cdef int64_t position, count = 0
+    for position in range(span.start, span.end):
+        out[count] = position  # It stays only if it is chosen, which saves a branch.
+        count += number_of(id_at(neighbors, position), stream) <= limit
+    return count
 
 
 cdef inline bint is_repeat(const int64_t *out, int64_t count, int64_t position,

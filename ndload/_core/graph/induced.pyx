@@ -58,14 +58,20 @@ cdef class EdgeInducer:
         cdef Vector *own = self.vectors.items
         self.edges, self.targets, self.positions, self.filter = own, own + 1, own + 2, own + 3
 
-    def run(self, const int64_t[::1] nodes not None):
-        """Return the edge index of the edges among `nodes`, and their CSR positions."""
+    def run(self, const int64_t[::1] nodes not None, const int64_t[::1] targets=None):
+        """Return the edge index of the edges among `nodes`, and their CSR positions.
+
+        With `targets`, these are the edges from `nodes` to those.
+        """
+        if targets is None:
+            targets = nodes
         cdef const int64_t *ids = &nodes[0] if nodes.shape[0] else NULL
+        cdef const int64_t *target_ids = &targets[0] if targets.shape[0] else NULL
         cdef Vector *edges = self.edges
         self.vectors.renew()
         with nogil:
             self.mark(ids, nodes.shape[0])
-            self.scan(ids, nodes.shape[0])
+            self.scan(target_ids, targets.shape[0])
             if edges.size:
                 reserve(edges, 2 * edges.size)
                 memcpy(edges.data + edges.size, self.targets.data, edges.size * sizeof(int64_t))

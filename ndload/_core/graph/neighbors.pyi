@@ -17,7 +17,7 @@ class NeighborSampler:
     def run(
         self,
         seeds: Iterable[tuple[int, _Ids]],
-        rules: tuple[int, Iterable[int], bool, bool, bool, bool],
+        rules: tuple[int, Iterable[int], bool, bool, str, bool],
         seed: int,
         times: _Ids | None,
         hidden: Iterable[tuple[int, _Ids, _Ids, _Ids, _Ids | None]],

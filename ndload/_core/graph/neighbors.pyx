@@ -47,7 +47,8 @@ cdef class NeighborSampler:
     cdef list maps
     cdef IdMap tree, hidden_rows, hidden_pairs
 
-    cdef bint replace, disjoint, last, takes_weightless
+    cdef bint replace, disjoint, last, labor, takes_weightless
+    cdef uint64_t hop_seed  # Gives LABOR's random numbers, which are new at each hop.
     cdef int64_t num_seeds
 
     def __cinit__(self, tuple num_nodes not None, tuple relations not None, Pool pool not None):
@@ -101,7 +102,8 @@ cdef class NeighborSampler:
         of them in turn. `hidden` holds the edges to leave out, as `HiddenEdges`.
         """
         cdef Py_ssize_t hop, hops
-        hops, fanouts, self.replace, self.disjoint, self.last, self.takes_weightless = rules
+        hops, fanouts, self.replace, self.disjoint, strategy, self.takes_weightless = rules
+        self.last, self.labor = strategy == "last", strategy == "labor"
         self.vectors.renew()
         for fanout in fanouts:
             append(self.fanouts, fanout, 1)
@@ -116,6 +118,7 @@ cdef class NeighborSampler:
         with nogil:
             self.end_hop()
             for hop in range(hops):
+                self.hop_seed = child(seed, 1 + hop)
                 self.take_hop(hop)
             self.add_targets()
         return self.finish()
@@ -280,10 +283,17 @@ cdef class NeighborSampler:
                 cut_at_times(rows, self.times.data, target.batch.data + first, spans, count)
             if relation.hides:
                 self.find_hidden(number, first, count, hidden)
-            self.chooser.choose(
-                rows, spans, &hidden[0] if relation.hides else NULL, count, rule,
-                relation.positions, relation.ends
-            )
+            if self.labor:  # Relations from one type share its nodes' random numbers.
+                self.chooser.by_labor(
+                    rows, spans, &hidden[0] if relation.hides else NULL, count, rule.fanout,
+                    child(self.hop_seed, relation.source - self.types), relation.positions,
+                    relation.ends
+                )
+            else:
+                self.chooser.choose(
+                    rows, spans, &hidden[0] if relation.hides else NULL, count, rule,
+                    relation.positions, relation.ends
+                )
             if self.disjoint:
                 read_neighbors(relation.rows, relation.positions, relation.edges)
             else:

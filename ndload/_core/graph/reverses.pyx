@@ -1,4 +1,4 @@
-"""Finds the reverses that were added to an edge list which already had them."""
+"""Finds repeated edges, such as reverses that were added to a list which already had them."""
 
 from libc.stdint cimport int64_t, uint8_t, uint64_t
 
@@ -47,6 +47,25 @@ def already_listed(Csr csr not None, places, weights, times):
             for i in range(span.start, span.end):
                 if id_at(place, i) < 0:
                     repeats[i] = find(&table, key_of(&traits, i, &table, span.start)) >= 0
+    return result
+
+
+def repeated(Csr csr not None):
+    """Return a mask of the edges with the neighbour and the time of an earlier one in their row."""
+    cdef Rows rows = csr.rows
+    cdef Traits traits = Traits(rows.indices, Ids(NULL, 0, False), rows.times)
+    result = np.zeros(rows.indices.size, bool)
+    cdef uint8_t[::1] repeats = result.view(np.uint8)
+    cdef IdMap seen = IdMap()  # From an edge's key to the first offset in the row that has it.
+    cdef Span span
+    cdef int64_t row, i, key
+    with nogil:
+        for row in range(rows.num_rows):
+            row_span(&rows, row, &span)
+            seen.restart(span.end - span.start, span.end - span.start)
+            for i in range(span.start, span.end):
+                key = key_of(&traits, i, &seen.table, span.start)
+                repeats[i] = label(&seen.table, key, i - span.start) != i - span.start
     return result
 
 

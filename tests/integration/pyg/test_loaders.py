@@ -116,6 +116,42 @@ def test_typed_links_are_hidden_in_the_reverse_relation_too():
         assert len(batch[BY].e_id)
 
 
+@pytest.mark.parametrize("links", [False, True])
+def test_typed_induced_batches_have_every_edge_but_their_own_links(links):
+    data, options = typed(), {"batch_size": 4, "subgraph_type": "induced"}
+    if links:
+        loader = LinkNeighborLoader(data, [1, 1], WROTE, **options)
+    else:
+        loader = NeighborLoader(data, [1, 1], "paper", **options)
+    for batch in loader:
+        for key in data.edge_types:
+            (src, dst), own = data[key].edge_index, batch[key]
+            sources, targets = batch[key[0]].n_id, batch[key[2]].n_id
+            inside = torch.isin(src, sources) & torch.isin(dst, targets)
+            expected = pairs_of(data[key].edge_index[:, inside])
+            if links and key in (WROTE, BY):
+                asked = data[WROTE].edge_index[:, batch[WROTE].input_id]
+                expected -= pairs_of(asked if key == WROTE else asked.flip(0))
+            found = torch.stack([sources[own.edge_index[0]], targets[own.edge_index[1]]])
+            assert pairs_of(found) == expected
+            assert torch.equal(found, data[key].edge_index[:, own.e_id])
+
+
+@pytest.mark.parametrize("loader", [NeighborLoader, LinkNeighborLoader])
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_features_are_converted_and_labels_are_not(loader, needs_gradient):
+    data = plain()
+    data.x = torch.rand(data.num_nodes, 3).half().requires_grad_(needs_gradient)
+    data.y = torch.arange(data.num_nodes)
+    batch = loader(data, [2], batch_size=3, dtype=torch.float32).peek()
+    assert batch.x.dtype == torch.float32 and torch.equal(batch.x, data.x[batch.n_id].float())
+    assert batch.y.dtype == torch.int64
+    batch = loader(data, [2], dtype={"y": "float64"}).peek()
+    assert (batch.x.dtype, batch.y.dtype) == (torch.float16, torch.float64)
+    with pytest.raises(ValueError, match="dtype names 'z'"):
+        loader(data, [2], dtype={"z": "float64"})
+
+
 def test_links_of_a_relation_that_the_graph_lacks():
     new, pairs = ("author", "reads", "paper"), torch.tensor([[1, 4], [7, 2]])
     fanouts = {relation: [2] for relation in typed().edge_types}
