@@ -26,6 +26,7 @@ from ndload.graph.hetero import HeteroGraph
 from ndload.graph.link_iter import LinkIter
 from ndload.graph.neighbor_iter import NeighborIter
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
+from ndload.images.image_iter import ImageIter
 from ndload.images.record_iter import ImageRecordIter
 from ndload.sequences.bucket_iter import BucketIter
 from ndload.sequences.bucket_sampler import BucketSampler
@@ -54,6 +55,7 @@ __all__ = [
     "Graph",
     "HeteroGraph",
     "HeteroSubgraph",
+    "ImageIter",
     "ImageRecordIter",
     "IndexedIter",
     "Layout",

@@ -84,6 +84,17 @@ class Source(ABC):
         """
         return None
 
+    def place(self, row: int) -> str | None:
+        """Say where a row is stored, for an error about its content.
+
+        Args:
+            row: The row's number.
+
+        Returns:
+            Its file and its place in that, or None if there is nothing to say.
+        """
+        return None
+
     def hold(self, block: int) -> Opener:
         """Learn that one of `blocks` will be read soon. This must not wait.
 

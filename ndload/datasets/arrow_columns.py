@@ -62,6 +62,9 @@ class Column(Source):
         """Return a function that reads a chunk. The column may keep it without forming a cycle."""
         return partial(_read, table, number, self.name, self.form, self.fill)
 
+    def place(self, row: int) -> str:
+        return self.table.where(row, self.name)
+
     def example(self) -> Any:
         return self.take(np.empty(0, np.int64))
 

@@ -173,5 +173,8 @@ class Selection(Source):
     def example(self) -> Any:
         return self.source.example()
 
+    def place(self, row: int) -> str | None:
+        return self.source.place(int(self.rows[row]))
+
     def hold(self, block: int) -> Opener:
         return self.source.hold(block)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from ndload._base.arguments import whole_number
 from ndload._core.images.pixels import with_border
+from ndload._core.images.resample import resample
 from ndload.images.codec import resize, with_shorter_edge
+from ndload.images.headers import check_size
 
 if TYPE_CHECKING:
     from ndload.images.codec import Image
@@ -20,7 +23,27 @@ Draw = Callable[[], float]  # Gives a uniform number in [0, 1).
 
 # MXNet's `inter_method`: OpenCV's five methods, and two ways to choose among them.
 LINEAR, CUBIC, AREA, OPENCV_METHODS, BY_DIRECTION, AT_RANDOM = 1, 2, 3, 5, 9, 10
+Antialiased = Literal["bilinear", "bicubic"]  # Pillow's filters.
+
+# The ranges of the random resized crop in Szegedy et al., "Going Deeper with Convolutions".
+AREAS, RATIOS = (0.08, 1.0), (3 / 4, 4 / 3)
 BOX_ATTEMPTS = 10  # As in MXNet and torchvision.
+MAX_PAD = 4096
+
+
+def checked_shape(data_shape: Sequence[int]) -> tuple[int, int, int]:
+    """Return the channels, height and width that an iterator was given."""
+    if isinstance(data_shape, int):
+        raise TypeError(f"data_shape is (channels, height, width), not {data_shape}")
+    shape = tuple(whole_number("each size in data_shape", size, 1) for size in data_shape)
+    if len(shape) != 3 or shape[0] not in (1, 3):
+        raise ValueError(
+            f"data_shape must be (3, height, width) or (1, height, width), whatever the "
+            f"layout, not {shape}"
+        )
+    channels, height, width = shape
+    check_size(height, width)
+    return channels, height, width
 
 
 class Geometry(NamedTuple):
@@ -36,20 +59,8 @@ class Geometry(NamedTuple):
     ratios: tuple[float, float]
     mirror: bool
     rand_mirror: bool
-    method: int
-
-    def validate(self) -> None:
-        """Raise ValueError, in the words of ImageRecordIter's arguments, for a bad setting."""
-        if self.method not in (*range(OPENCV_METHODS), BY_DIRECTION, AT_RANDOM):
-            raise ValueError(f"inter_method must be 0 to 4, 9 or 10, not {self.method!r}")
-        if self.areas and not 0 < self.areas[0] <= self.areas[1] <= 1:
-            raise ValueError(
-                f"min_random_area and max_random_area must be a range in (0, 1], not {self.areas}"
-            )
-        if self.areas and not 0 < self.ratios[0] <= self.ratios[1] < math.inf:
-            raise ValueError(
-                f"min_aspect_ratio and max_aspect_ratio must be a range above 0, not {self.ratios}"
-            )
+    method: int | Antialiased
+    rounds_centre: bool = False  # A half goes to the even pixel in torchvision, and down in MXNet.
 
     def spare_scale(self, height: int, width: int) -> float:
         """By how much an image can be made smaller and still need no enlarging."""
@@ -90,10 +101,17 @@ class Geometry(NamedTuple):
         down, across = rows - self.height, columns - self.width
         if self.rand_crop:
             return image, int(draw() * (down + 1)), int(draw() * (across + 1)), mirror
+        if self.rounds_centre:
+            return image, round(down / 2), round(across / 2), mirror
         return image, down // 2, across // 2, mirror
 
     def _resize(self, image: Image, height: int, width: int, draw: Draw) -> Image:
         method = self.method
+        if isinstance(method, str):
+            if image.shape[:2] == (height, width):
+                return image
+            check_size(height, width)
+            return resample(image, height, width, method == "bicubic")
         if method == AT_RANDOM:
             method = int(draw() * OPENCV_METHODS)
         elif method == BY_DIRECTION:

@@ -1,4 +1,4 @@
-"""From encoded images to one array: decoding, the user's transform, the crop and normalisation."""
+"""From encoded images to one array: decoding, the crop, augmentation and normalisation."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ import numpy as np
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.images.pixels import MAX_CROPS, Canvas
+from ndload.engine.desc import DataDesc
 from ndload.images.codec import Decoder
 from ndload.images.headers import Encoded, read_header
 
@@ -21,13 +22,15 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from ndload.images.codec import Image
-    from ndload.images.geometry import Crop, Geometry
+    from ndload.images.colour import Jitter
+    from ndload.images.geometry import Crop, Draw, Geometry
 
 ImageLayout = Literal["NCHW", "NHWC"]
 
 GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
 # Up to this size, threads spend longer passing the GIL than they save in decoding a JPEG.
 TINY_PIXELS = 40 * 40
+PROBES = 8  # How many images are looked at to tell whether threads would gain.
 
 
 class Values(NamedTuple):
@@ -47,18 +50,13 @@ class Values(NamedTuple):
             raise ValueError("uint8 cannot hold normalised values; drop mean, std and scale")
         if not all(stds) or not np.isfinite([*means, *stds, scale]).all():
             raise ValueError("mean, std and scale must be finite, and std must not be 0")
-        if 0 < max(means) < 1:  # No photographs are so dark: these are means of pixel / 255.
-            raise ValueError(
-                f"the means {means} are on a scale of 0 to 1, but they are subtracted from pixels "
-                "of 0 to 255, before `scale` applies. Multiply each mean and std by 255, and "
-                "leave out scale"
-            )
 
 
 class Pipeline:
     """Turns encoded images, wherever they are stored, into the array of a batch.
 
-    Threads can share one, unless its `transform` forbids that. `shape` is that of one image.
+    `before_crop` and `after_crop` are a user's transforms. Threads can share a pipeline, unless
+    those forbid it. `shape` is that of one image.
     """
 
     def __init__(
@@ -68,9 +66,10 @@ class Pipeline:
         layout: ImageLayout,
         *,
         shrink_on_load: bool = False,
-        transform: Callable[..., Image] | None = None,
+        before_crop: Callable[..., Image] | None = None,
+        jitter: Jitter | None = None,
+        after_crop: Callable[..., Image] | None = None,
     ) -> None:
-        geometry.validate()
         values.validate()
         self._channels = len(values.means)
         if layout == "NCHW":
@@ -80,15 +79,20 @@ class Pipeline:
         else:
             raise ValueError(f"layout must be 'NCHW' or 'NHWC', not {layout!r}")
         self.layout, self.dtype = layout, values.dtype
-        self._geometry, self._transform = geometry, transform
+        self._geometry, self._jitter = geometry, jitter
+        self._before_crop = None if before_crop is None else _Transform(before_crop)
+        self._after_crop = None if after_crop is None else _Transform(after_crop)
         self._means, self._gains = values.means, [values.scale / std for std in values.stds]
         self._shrink = geometry.spare_scale if shrink_on_load else None
-        self._wants_rng = transform is not None and _has_rng_parameter(transform)
         self._pool = Pool()
+
+    def describe(self, name: str, rows: int) -> DataDesc:
+        """Return the descriptor of a batch of `rows` images."""
+        return DataDesc(name, (rows, *self.shape), self.dtype, self.layout)
 
     def suits_threads(self, examples: Iterable[Encoded]) -> bool:
         """Whether threads are safe, and would gain on images like these."""
-        if self._transform is not None:  # A user's code may not be thread-safe.
+        if self._before_crop or self._after_crop:  # A user's code may not be thread-safe.
             return False
         if math.prod(self.shape) > 3 * TINY_PIXELS:
             return True
@@ -104,9 +108,9 @@ class Pipeline:
         self, images: Iterable[Encoded], count: int, seed: int, place: Callable[[int], str]
     ) -> NDArray[np.generic]:
         """Return the array of `count` images. `place(row)` names one of them in an error."""
-        geometry, transform = self._geometry, self._transform
-        if transform is not None and self._wants_rng:
-            transform = partial(transform, rng=np.random.default_rng(seed))
+        geometry = self._geometry
+        before_crop = self._before_crop.seeded(seed) if self._before_crop else None
+        after_crop = self._after_crop.seeded(seed) if self._after_crop else None
         draw = random.Random(seed).random  # Python promises these numbers in every version.
         batch = self._pool.empty((count, *self.shape), self.dtype)
         canvas = Canvas(batch, self._means, self._gains, self.layout == "NCHW")
@@ -120,9 +124,12 @@ class Pipeline:
                 image = decoders[len(group)].decode(encoded)
                 group_bytes += image.size
                 image = geometry.rescale(image, draw)
-                if transform is not None:
-                    image = _transformed(image, transform)
-                group.append(geometry.crop(image, draw))
+                if before_crop is not None:
+                    image = _transformed(image, before_crop)
+                crop = geometry.crop(image, draw)
+                if self._jitter or after_crop is not None:
+                    crop = self._retouched(crop, draw, after_crop)
+                group.append(crop)
             except FormatError as error:
                 raise FormatError(f"{place(row)}: {error}") from None
             except Exception as error:
@@ -133,6 +140,19 @@ class Pipeline:
                 group, group_bytes = [], 0
         canvas.add(group)
         return batch
+
+    def _retouched(
+        self, crop: Crop, draw: Draw, transform: Callable[[Image], Image] | None
+    ) -> Crop:
+        image = np.empty((self._geometry.height, self._geometry.width, self._channels), np.uint8)
+        Canvas(image[None], self._means, self._gains, False).add([crop])
+        if self._jitter:
+            image = self._jitter.apply(image, draw)
+        if transform is not None:
+            shape, image = image.shape, _transformed(image, transform)
+            if image.shape != shape:
+                raise ValueError(f"transform must keep the shape {shape}, not give {image.shape}")
+        return image, 0, 0, False
 
     def close(self) -> None:
         """Free the memory that is kept for later batches."""
@@ -154,8 +174,18 @@ def _transformed(image: Image, transform: Callable[[Image], Image]) -> Image:
     return image
 
 
-def _has_rng_parameter(transform: Callable[..., Image]) -> bool:
-    try:
-        return "rng" in inspect.signature(transform).parameters
-    except ValueError:  # Some compiled functions have no signature.
-        return False
+class _Transform:
+    """A user's function of an image, and perhaps of `rng`."""
+
+    def __init__(self, function: Callable[..., Image]) -> None:
+        self._function = function
+        try:
+            self._wants_rng = "rng" in inspect.signature(function).parameters
+        except ValueError:  # Some compiled functions have no signature.
+            self._wants_rng = False
+
+    def seeded(self, seed: int) -> Callable[[Image], Image]:
+        """Return the function for one batch."""
+        if self._wants_rng:
+            return partial(self._function, rng=np.random.default_rng(seed))
+        return self._function

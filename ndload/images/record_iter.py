@@ -21,8 +21,16 @@ from ndload.engine.options import (
     refuse_unknown,
 )
 from ndload.engine.plans.count import plan_by_count
-from ndload.images.geometry import Geometry
-from ndload.images.headers import check_size
+from ndload.images.geometry import (
+    AREAS,
+    AT_RANDOM,
+    BY_DIRECTION,
+    MAX_PAD,
+    OPENCV_METHODS,
+    RATIOS,
+    Geometry,
+    checked_shape,
+)
 from ndload.images.labels import Labels
 from ndload.images.pipeline import ImageLayout, Pipeline, Values
 from ndload.images.record_load import RecordLoad
@@ -33,11 +41,6 @@ if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
     from ndload.images.codec import Image
-
-MAX_PAD = 4096
-# The ranges of the random resized crop in Szegedy et al., "Going Deeper with Convolutions".
-LEAST_AREA = 0.08
-RATIOS = (3 / 4, 4 / 3)
 
 # MXNet's keywords that tune its own machinery, and mean nothing here.
 IGNORED = "verbose", "prefetch_buffer", "shuffle_chunk_size", "shuffle_chunk_seed", "device_id"
@@ -190,21 +193,12 @@ class ImageRecordIter(IndexedIter[DataBatch]):
         options = check_options(
             shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
-        if isinstance(data_shape, int):
-            raise TypeError(f"data_shape is (channels, height, width), not {data_shape}")
-        shape = tuple(whole_number("each size in data_shape", size, 1) for size in data_shape)
-        if len(shape) != 3 or shape[0] not in (1, 3):
-            raise ValueError(
-                f"data_shape must be (3, height, width) or (1, height, width), whatever the "
-                f"layout, not {shape}"
-            )
-        channels, height, width = shape
-        check_size(height, width)
+        channels, height, width = checked_shape(data_shape)
 
         has_area = min_random_area not in (None, 1) or max_random_area != 1
         if (has_area or min_aspect_ratio or max_aspect_ratio) and not random_resized_crop:
             raise ValueError("a random area or aspect ratio needs random_resized_crop=True")
-        areas = (LEAST_AREA if min_random_area is None else min_random_area, max_random_area)
+        areas = (AREAS[0] if min_random_area is None else min_random_area, max_random_area)
         geometry = Geometry(
             height=height,
             width=width,
@@ -224,8 +218,9 @@ class ImageRecordIter(IndexedIter[DataBatch]):
             scale=scale,
             dtype=np.dtype(dtype or np.float32),
         )
+        _check_settings(geometry, values)
         pipeline = Pipeline(
-            geometry, values, layout, shrink_on_load=shrink_on_load, transform=transform
+            geometry, values, layout, shrink_on_load=shrink_on_load, before_crop=transform
         )
 
         self.images = ImageRecords(path_imgrec, path_imgidx or None, label_dtype=label_dtype)
@@ -241,6 +236,26 @@ class ImageRecordIter(IndexedIter[DataBatch]):
             seed_aug=whole_number("seed_aug", seed_aug or 0),
         )
         super().__init__(plan=plan_by_count(len(self.images), batch_size, options), load=load)
+
+
+def _check_settings(geometry: Geometry, values: Values) -> None:
+    method, areas, ratios = geometry.method, geometry.areas, geometry.ratios
+    if method not in (*range(OPENCV_METHODS), BY_DIRECTION, AT_RANDOM):
+        raise ValueError(f"inter_method must be 0 to 4, 9 or 10, not {method!r}")
+    if areas and not 0 < areas[0] <= areas[1] <= 1:
+        raise ValueError(
+            f"min_random_area and max_random_area must be a range in (0, 1], not {areas}"
+        )
+    if areas and not 0 < ratios[0] <= ratios[1] < math.inf:
+        raise ValueError(
+            f"min_aspect_ratio and max_aspect_ratio must be a range above 0, not {ratios}"
+        )
+    if 0 < max(values.means) < 1:  # No photographs are so dark: these are means of pixel / 255.
+        raise ValueError(
+            f"the means {values.means} are on a scale of 0 to 1, but they are subtracted from "
+            "pixels of 0 to 255, before `scale` applies. Multiply each mean and std by 255, and "
+            "leave out scale"
+        )
 
 
 def _without_mxnet_keywords(options: dict[str, object]) -> dict[str, object]:

@@ -10,14 +10,13 @@ import numpy as np
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
+from ndload.images.pipeline import PROBES
 
 if TYPE_CHECKING:
     from ndload._core.datasets.records import IRHeader
     from ndload.images.labels import Labels
     from ndload.images.pipeline import Pipeline
     from ndload.images.records import ImageRecords
-
-PROBES = 8  # How many images are looked at to tell whether threads would gain.
 
 
 class RecordLoad(Load[DataBatch]):
@@ -65,7 +64,8 @@ class RecordLoad(Load[DataBatch]):
         )
         ids = np.array([header.id for header in headers], np.uint64)
         labels = {self._label_name: self._labels.take(headers, ids, positions)}
-        batch = DataBatch([data], labels, provide_data=[self._data_desc(len(index))], ids=ids)
+        desc = self._pipeline.describe(self._data_name, len(index))
+        batch = DataBatch([data], labels, provide_data=[desc], ids=ids)
         if self._labels.pad_value is not None:
             batch.lengths = {self._label_name: self._labels.lengths(headers)}
         return batch
@@ -74,7 +74,7 @@ class RecordLoad(Load[DataBatch]):
         """Return the descriptors of a full batch."""
         shape = (self._batch_size, *self._labels.shape)
         label = DataDesc(self._label_name, shape, self._images.label_dtype)
-        return [self._data_desc(self._batch_size)], [label]
+        return [self._pipeline.describe(self._data_name, self._batch_size)], [label]
 
     def identity(self) -> dict[str, str]:
         return {"samples": "images"}
@@ -82,7 +82,3 @@ class RecordLoad(Load[DataBatch]):
     def close(self) -> None:
         """Free the memory that is kept for later batches."""
         self._pipeline.close()
-
-    def _data_desc(self, rows: int) -> DataDesc:
-        pipeline = self._pipeline
-        return DataDesc(self._data_name, (rows, *pipeline.shape), pipeline.dtype, pipeline.layout)

@@ -1,0 +1,118 @@
+"""Antialiased resizing: a separable filter that widens with the reduction, as Pillow's does.
+
+OpenCV's filters keep their width, so they skip pixels, and Pillow's own code is slower.
+"""
+
+cimport cython
+from libc.math cimport fabs
+from libc.stdint cimport int32_t, uint8_t
+from libc.string cimport memcpy
+
+import numpy as np
+
+cdef enum:
+    LANES = 4  # An RGB pixel is summed with the value after it, which makes one vector.
+
+
+cdef inline double triangle(double x) noexcept nogil:
+    return max(1 - x, 0)
+
+
+cdef inline double catmull_rom(double x) noexcept nogil:
+    """Keys's cubic convolution, with a = -1/2."""
+    if x < 1:
+        return (1.5 * x - 2.5) * x * x + 1
+    if x < 2:
+        return ((-0.5 * x + 2.5) * x - 4) * x + 2
+    return 0
+
+
+@cython.final
+cdef class Filter:
+    """Along one axis, output i is the sum of `weights[i]` times the inputs from `starts[i]` on."""
+
+    cdef Py_ssize_t[::1] starts
+    cdef float[:, ::1] weights
+    cdef Py_ssize_t taps
+
+    def __cinit__(self, Py_ssize_t inputs, Py_ssize_t outputs, bint cubic):
+        cdef double scale = <double>inputs / outputs, stretch = max(scale, 1)
+        cdef double reach = 2 * stretch if cubic else stretch
+        cdef double centre, distance, total
+        cdef Py_ssize_t i, tap, start
+        self.taps = min(<Py_ssize_t>(2 * reach) + 1, inputs)
+        self.starts = np.empty(outputs, np.intp)
+        self.weights = np.empty((outputs, self.taps), np.float32)
+        for i in range(outputs):
+            centre, total = (i + 0.5) * scale, 0
+            start = min(max(<Py_ssize_t>(centre - reach + 0.5), 0), inputs - self.taps)
+            self.starts[i] = start
+            for tap in range(self.taps):
+                distance = fabs(start + tap + 0.5 - centre) / stretch
+                self.weights[i, tap] = catmull_rom(distance) if cubic else triangle(distance)
+                total += self.weights[i, tap]
+            for tap in range(self.taps):
+                self.weights[i, tap] /= total
+
+
+cdef void blend_rows(const uint8_t *row, Py_ssize_t stride, const float *weights, Py_ssize_t taps,
+                     float *out, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t x, tap
+    cdef float weight = weights[0]
+    for x in range(size):
+        out[x] = weight * row[x]
+    for tap in range(1, taps):
+        row += stride
+        weight = weights[tap]
+        if weight != 0:
+            for x in range(size):
+                out[x] += weight * row[x]
+
+
+cdef void blend_pixels(const float *line, Filter across, float *out,
+                       Py_ssize_t channels) noexcept nogil:
+    """Both lines need LANES values to spare. Each sum's surplus is overwritten by the next."""
+    cdef Py_ssize_t x, tap, lane, taps = across.taps
+    cdef const float *pixel
+    cdef const float *weights = &across.weights[0, 0]
+    cdef float[LANES] total
+    for x in range(across.starts.shape[0]):
+        pixel = line + across.starts[x] * channels
+        for lane in range(LANES):
+            total[lane] = 0.5  # So that truncation rounds.
+        for tap in range(taps):
+            for lane in range(LANES):
+                total[lane] += weights[tap] * pixel[lane]
+            pixel += channels
+        weights += taps
+        memcpy(out + x * channels, total, sizeof(total))
+
+
+cdef void to_shades(const float *line, uint8_t *out, Py_ssize_t size) noexcept nogil:
+    cdef Py_ssize_t x
+    cdef short shade  # Any x86-64 can clamp vectors of these, but not of wider integers.
+    for x in range(size):
+        shade = <short><int32_t>line[x]
+        out[x] = min(max(shade, <short>0), <short>255)
+
+
+def resample(const uint8_t[:, :, :] image not None, Py_ssize_t height, Py_ssize_t width,
+             bint cubic):
+    """Return an HWC image, or a box of one, at another size. The filter is linear or `cubic`."""
+    cdef Py_ssize_t y, rows = image.shape[0], columns = image.shape[1], channels = image.shape[2]
+    if min(rows, columns, height, width) < 1 or channels not in (1, 3):
+        raise ValueError(f"cannot resize {rows}x{columns}x{channels} values to {height}x{width}")
+    if (channels > 1 and image.strides[2] != 1) or (columns > 1 and image.strides[1] != channels):
+        raise ValueError("each row of the image must be contiguous")
+    cdef Filter down = Filter(rows, height, cubic), across = Filter(columns, width, cubic)
+    cdef float[::1] blended = np.zeros(columns * channels + LANES, np.float32)
+    cdef float[::1] line = np.empty(width * channels + LANES, np.float32)
+    result = np.empty((height, width, channels), np.uint8)
+    cdef uint8_t[:, :, ::1] out = result
+    with nogil:
+        for y in range(height):
+            blend_rows(&image[down.starts[y], 0, 0], image.strides[0], &down.weights[y, 0],
+                       down.taps, &blended[0], columns * channels)
+            blend_pixels(&blended[0], across, &line[0], channels)
+            to_shades(&line[0], &out[y, 0, 0], width * channels)
+    return result
