@@ -1,7 +1,9 @@
-"""Attributes that are worked out on first use."""
+"""Values that are worked out on first use."""
 
 from __future__ import annotations
 
+import os
+import threading
 from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -28,3 +30,19 @@ class lazy(Generic[Value]):
             return self
         value: Value = vars(instance).setdefault(self._compute.__name__, self._compute(instance))
         return value
+
+
+class Once(Generic[Value]):
+    """Calls a costly function when it is first called, and keeps the result. Other threads wait."""
+
+    def __init__(self, compute: Callable[[], Value]) -> None:
+        self._compute = compute
+        self._value: Value | None = None
+        self._locks: dict[int, threading.Lock] = {}  # A forked child must not wait for its parent.
+
+    def __call__(self) -> Value:
+        if self._value is None:
+            with self._locks.setdefault(os.getpid(), threading.Lock()):
+                if self._value is None:
+                    self._value = self._compute()
+        return self._value

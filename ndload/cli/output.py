@@ -1,10 +1,10 @@
 """What the commands print. Text from a file never reaches the terminal as control codes."""
 
 import json
-import sys
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from typing import Any
+
+from ndload._base.bars import progress as progress
 
 # One very long cell must not widen every row.
 _MAX_WIDTH = 80
@@ -45,29 +45,3 @@ def size(nbytes: int) -> str:
     """Return "24 B" or "1.5 GiB"."""
     power = min(max(nbytes.bit_length() - 1, 0) // 10, 6)
     return f"{nbytes / 1024**power:.1f} {' KMGTPE'[power]}iB" if power else f"{nbytes} B"
-
-
-class NoBar:
-    """Stands in for a bar that would not show, since importing tqdm takes a quarter of a start."""
-
-    n = 0
-
-    def update(self, done: int = 1) -> None:
-        """Do nothing."""
-
-
-def progress(verb: str, total: int, unit: str = "B") -> Any:
-    """Return a bar to use in a `with` and to `update(n)`. It shows only on a terminal."""
-    if not sys.stderr.isatty():
-        return nullcontext(NoBar())
-    from tqdm import tqdm
-
-    divisor = 1024 if unit == "B" else 1000
-    return tqdm(
-        desc=verb,
-        total=total,
-        unit=unit,
-        unit_scale=True,
-        unit_divisor=divisor,
-        leave=False,
-    )

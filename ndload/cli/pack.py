@@ -14,7 +14,6 @@ from ndload._base.atomic import atomic_write
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload.cli import output
-from ndload.cli.unpack import CLASSES
 from ndload.datasets import class_folders
 from ndload.datasets.class_folders import Classes
 from ndload.datasets.recordio.index import default_index_path
@@ -22,19 +21,6 @@ from ndload.datasets.recordio.lists import read_image_list
 from ndload.datasets.recordio.writer import RecordWriter, pack
 from ndload.images import codec
 
-EXTENSIONS = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-)
 IMAGES_PER_TASK = 16
 INTERRUPTS = signal.SIGINT, signal.SIGTERM
 MAX_FILE_BYTES = (1 << 29) - 1024  # A record's limit, less room for its header.
@@ -69,7 +55,7 @@ def _pack(arguments: argparse.Namespace) -> None:
         raise ValueError(f"{target}: the file to write must end in .rec")
     if not 1 <= arguments.quality <= 100 or (arguments.resize is not None and arguments.resize < 1):
         raise ValueError("--quality must be from 1 to 100, and --resize at least 1")
-    classes, classes_path = None, target[: -len(".rec")] + ".classes.json"
+    classes, classes_path = None, class_folders.classes_path(target)
     if os.path.isdir(source):
         classes = _number_classes(source, arguments.classes, classes_path)
         items = _list_folder(source, classes)
@@ -155,9 +141,9 @@ def _number_classes(folder: str, given: str | None, classes_path: str) -> Classe
     """Return class numbers that agree with those of the folder's other splits."""
     if given:
         return class_folders.read_classes(given)
-    if os.path.isfile(unpacked := os.path.join(folder, CLASSES)):
-        return class_folders.read_classes(unpacked)
     classes, splits = class_folders.find_classes(folder)
+    if os.path.isfile(os.path.join(folder, class_folders.CLASSES_FILE)):
+        return classes
     if splits:
         output.say(f"classes are numbered together with those of {', '.join(splits)}")
         return classes
@@ -174,27 +160,7 @@ def _number_classes(folder: str, given: str | None, classes_path: str) -> Classe
 
 def _list_folder(folder: str, classes: Classes) -> list[Item]:
     """Number the images by the name of their class, and then by path."""
-    items: list[Item] = []
-    others = []
-    for entry in class_folders.entries(folder):
-        if not entry.is_dir():
-            if entry.name.lower().endswith(EXTENSIONS):
-                raise ValueError(
-                    f"{entry.path} has no class. Put each image in a folder named for its class, "
-                    "or pack a .lst file."
-                )
-            continue
-        for path in class_folders.files_below(entry.path, frozenset([os.path.realpath(folder)])):
-            if not path.lower().endswith(EXTENSIONS):
-                others.append(path)
-            elif entry.name in classes:
-                items.append(Item(len(items), classes[entry.name], path))
-            else:
-                raise ValueError(
-                    f"{entry.path} is not among the given classes; pass --classes a list with it"
-                )
-    if not items:
-        raise ValueError(f"{folder} has no class folders with images ({', '.join(EXTENSIONS)})")
+    images, others = class_folders.list_images(folder, classes)
     if others:
         output.say(f"left out {output.count(len(others), 'file')} of other types, like {others[0]}")
-    return items
+    return [Item(key, label, path) for key, (path, label) in enumerate(images)]

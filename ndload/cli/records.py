@@ -14,7 +14,8 @@ from ndload._base.atomic import atomic_write
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import NO_HEADER, Reader
-from ndload.cli import output, pack, unpack
+from ndload.cli import output, pack, shards, unpack
+from ndload.datasets.opening import format_of
 from ndload.datasets.recordio.file import RecordFile
 from ndload.datasets.recordio.index import (
     RecordIndex,
@@ -26,6 +27,7 @@ from ndload.datasets.recordio.index import (
 from ndload.datasets.recordio.lists import index_line, read_index
 from ndload.datasets.recordio.lists import is_records as is_records
 from ndload.datasets.recordio.writer import unfinished_mark
+from ndload.datasets.storage import expand
 from ndload.images.codec import Decoder
 from ndload.images.headers import read_header
 from ndload.images.records import ImageRecords
@@ -38,8 +40,8 @@ def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     """Add `pack`, `unpack` and `index`."""
     pack.add_command(add_parser)
     unpack.add_command(add_parser)
-    parser = add_parser("index", help="rebuild the .idx of a .rec file")
-    parser.add_argument("file", metavar="FILE.rec")
+    parser = add_parser("index", help="rebuild the .idx of a .rec file, or index tar shards")
+    parser.add_argument("files", nargs="+", metavar="FILE", help="a .rec file, or tar shards")
     parser.add_argument("-o", "--output", metavar="FILE.idx", help="default: beside the file")
     parser.add_argument("--ids", action="store_true", help="use the records' ids as their keys")
     parser.set_defaults(run=_index)
@@ -95,7 +97,18 @@ def check(path: str) -> None:
 
 
 def _index(arguments: argparse.Namespace) -> None:
-    path = arguments.file
+    paths = expand(arguments.files)
+    if format_of(paths[0]) == "tar":
+        if arguments.output or arguments.ids:
+            raise ValueError("--output and --ids are for a .rec file, not for tar shards")
+        shards.index(paths)
+    elif len(paths) > 1:
+        raise ValueError("give one .rec file at a time")
+    else:
+        _index_records(paths[0], arguments)
+
+
+def _index_records(path: str, arguments: argparse.Namespace) -> None:
     target = arguments.output or find_index(path) or default_index_path(path)
     if is_records(target):
         raise ValueError(f"{target} is a file of records, so it cannot be the index")

@@ -12,11 +12,11 @@ import numpy as np
 
 from ndload._core.base.errors import FormatError
 from ndload.cli import output
-from ndload.datasets.class_folders import Classes, classes_json
+from ndload.datasets.class_folders import CLASSES_FILE, Classes, classes_json
 from ndload.images.headers import read_header
 from ndload.images.records import ImageRecords
 
-UNFINISHED, LIST, CLASSES = "UNFINISHED", "images.lst", "images.classes.json"
+UNFINISHED, LIST = "UNFINISHED", "images.lst"
 
 
 def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
@@ -87,5 +87,5 @@ def _write_images(images: ImageRecords, folder: str) -> None:
             print(number, *labels.tolist(), name, sep="\t", file=listing)
             bar.update()
     if num_classes and len(classes) < num_classes:  # Numbering the folders would close the gaps.
-        with open(os.path.join(folder, CLASSES), "xb") as file:
+        with open(os.path.join(folder, CLASSES_FILE), "xb") as file:
             file.write(classes_json(dict(sorted(classes.items()))))

@@ -3,11 +3,17 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 from ndload._core.base.errors import FormatError
 
 Classes = dict[str, int]  # The number of each class, by its name.
+
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm",
+)  # fmt: skip
+CLASSES_FILE = "images.classes.json"  # In a folder, it numbers the classes.
+MAX_NAMED = 1 << 24  # A record's float32 label holds no higher class number exactly.
 
 # The word by which the names of two splits differ: "train" and "val", or "x_train" and "x_test".
 SPLIT_WORD = re.compile(
@@ -48,7 +54,10 @@ def find_classes(folder: str) -> tuple[Classes, list[str]]:
     """Number by name the classes of a folder and of the splits beside it. Return those too.
 
     A split counts only if shared classes link it to the folder: test/images/ is not a class.
+    A folder that has a CLASSES_FILE is numbered by that alone.
     """
+    if os.path.isfile(listed := os.path.join(folder, CLASSES_FILE)):
+        return read_classes(listed), []
     names, linked = _class_names(folder), []
     splits = {path: _class_names(path) for path in other_splits(folder) if os.path.isdir(path)}
     while path := next((each for each in splits if splits[each] & names), None):
@@ -66,13 +75,60 @@ def read_classes(path: str) -> Classes:
             given = json.load(file)
         except (ValueError, RecursionError) as error:
             raise FormatError(f'{path} is not JSON such as ["cat", "dog"]: {error}') from None
-    if isinstance(given, list) and all(type(name) is str for name in given):
+    return _checked(given, path)
+
+
+def given_classes(given: Sequence[str] | Mapping[str, int] | str | os.PathLike[str]) -> Classes:
+    """Return the numbers that a list or dict gives, or a path for `read_classes`."""
+    if isinstance(given, str | os.PathLike):
+        return read_classes(os.fspath(given))
+    return _checked(dict(given) if isinstance(given, Mapping) else list(given), "classes")
+
+
+def class_names(classes: Classes) -> list[str]:
+    """Return the name of each number, up to the highest. One that no class has gets ""."""
+    if (count := max(classes.values(), default=-1) + 1) > MAX_NAMED:
+        raise ValueError(f"a class has the number {count - 1}, above the limit of {MAX_NAMED - 1}")
+    names = {number: name for name, number in reversed(classes.items())}
+    return [names.get(number, "") for number in range(count)]
+
+
+def classes_path(records: str) -> str:
+    """Return the name of the file that lists the classes of a .rec file."""
+    return os.path.splitext(records)[0] + ".classes.json"
+
+
+def list_images(folder: str, classes: Classes) -> tuple[list[tuple[str, int]], list[str]]:
+    """Return each image's path and class, by the class's name and then by path; and other files."""
+    images, others = [], []
+    for entry in entries(folder):
+        if not entry.is_dir():
+            if entry.name.lower().endswith(IMAGE_SUFFIXES):
+                raise ValueError(
+                    f"{entry.path} has no class. Put each image in a folder named for its class, "
+                    "or pack a .lst file."
+                )
+            continue
+        for path in files_below(entry.path, frozenset([os.path.realpath(folder)])):
+            if not path.lower().endswith(IMAGE_SUFFIXES):
+                others.append(path)
+            elif entry.name in classes:
+                images.append((path, classes[entry.name]))
+            else:
+                raise ValueError(f"{entry.path} is not among the given classes; add it to them")
+    if not images:
+        raise ValueError(f"{folder} has no class folders with images ({', '.join(IMAGE_SUFFIXES)})")
+    return images, others
+
+
+def _checked(given: object, name: str) -> Classes:
+    if isinstance(given, list) and all(isinstance(each, str) for each in given):
         if len(set(given)) == len(given):
-            return {name: number for number, name in enumerate(given)}
+            return {str(each): number for number, each in enumerate(given)}
     elif isinstance(given, dict) and all(type(n) is int and n >= 0 for n in given.values()):
         return given
     raise FormatError(
-        f'{path} must name each class once, as in ["cat", "dog"] or {{"cat": 0, "dog": 1}}'
+        f'{name} must name each class once, as in ["cat", "dog"] or {{"cat": 0, "dog": 1}}'
     )
 
 

@@ -8,16 +8,18 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ndload._base.arguments import one_of
 from ndload._core.base.errors import FormatError
-from ndload.datasets import arrow, parquet
+from ndload.datasets import arrow, folder, parquet, rec_files, tar
 from ndload.datasets.cache import Cache
+from ndload.datasets.class_folders import IMAGE_SUFFIXES
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.request import Classes, Request
 from ndload.datasets.storage import File, expand, files_in
+from ndload.files.detect import RECORDIO
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-FormatName = Literal["arrow", "parquet"]
+FormatName = Literal["arrow", "parquet", "tar", "recordio", "folder"]
 
 
 class Format(NamedTuple):
@@ -33,6 +35,9 @@ class Format(NamedTuple):
 FORMATS: dict[FormatName, Format] = {
     "arrow": Format(arrow.read, arrow.SUFFIXES, arrow.MAGICS, ("fill",)),
     "parquet": Format(parquet.read, parquet.SUFFIXES, parquet.MAGICS, ("fill",)),
+    "tar": Format(tar.read, tar.SUFFIXES, (), ("classes",)),
+    "recordio": Format(rec_files.read, rec_files.SUFFIXES, (RECORDIO,), ("classes",)),
+    "folder": Format(folder.read, IMAGE_SUFFIXES, (), ("classes",)),
 }
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import os
-import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import islice
@@ -13,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from ndload._base.extras import require
-from ndload._base.lazy import lazy
+from ndload._base.lazy import Once, lazy
 from ndload._core.base.pool import Pool
 from ndload._core.datasets.chunks import Chunk
 from ndload.datasets.arrow import MappedTable
@@ -109,20 +107,12 @@ class ParquetTable(Table):
         return MappedTable([copy], [Scan(schema, np.diff(self.bounds)[:, None].tolist())])
 
 
-class _RowGroup:
+class _RowGroup(Once[Chunk]):
     """Decodes one row group of one column when it is first called, and keeps it."""
 
     def __init__(self, decode: Callable[[], Chunk], nbytes: int) -> None:
-        self._decode, self.nbytes = decode, nbytes
-        self._chunk: Chunk | None = None
-        self._locks: dict[int, threading.Lock] = {}  # A forked child must not wait for its parent.
-
-    def __call__(self) -> Chunk:
-        if self._chunk is None:
-            with self._locks.setdefault(os.getpid(), threading.Lock()):
-                if self._chunk is None:
-                    self._chunk = self._decode()
-        return self._chunk
+        super().__init__(decode)
+        self.nbytes = nbytes
 
 
 class _Scattered(Exception):

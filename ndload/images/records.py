@@ -12,6 +12,7 @@ from ndload._base.casts import cast
 from ndload._base.lazy import lazy
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader
+from ndload.datasets.recordio.faces import first_identity_key, image_positions
 from ndload.datasets.recordio.file import RecordFile
 from ndload.images.codec import Decoder
 from ndload.text.chunks import Path
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from ndload.images.codec import Image
 
 LABEL_SCAN_STEP = 1 << 16  # Headers that are in memory at a time.
-MAX_KEY = 2**62  # Leaves room in int64 for float32's rounding.
 
 
 class ImageRecords:
@@ -66,12 +66,11 @@ class ImageRecords:
     ) -> None:
         self.records = RecordFile(path, index)
         self.transform = transform
-        self._first_identity = _first_identity_key(self.records)
+        self._first_identity = first_identity_key(self.records)
         self.is_faces = self._first_identity is not None
         self._positions = None
         if self._first_identity is not None:
-            keys = self.records.keys
-            self._positions = np.flatnonzero((keys > 0) & (keys < self._first_identity))
+            self._positions = image_positions(self.records, self._first_identity)
         if label_dtype is None:
             label_dtype = np.int64 if self.is_faces else np.float32
         self.label_dtype = np.dtype(label_dtype)
@@ -153,24 +152,3 @@ class ImageRecords:
                 return None
             count = max(count, int(labels.max()) + 1)
         return count
-
-
-def _first_identity_key(records: RecordFile) -> int | None:
-    """Return the key after the last image's, or None if the layout is not InsightFace's.
-
-    In that layout key 0 has no body, and the label [A, B]. Keys below A are images, and keys from
-    A on, also with no body, each give the range of one identity's images.
-    """
-    keys = records.keys
-    zeros = np.flatnonzero(keys == 0)
-    if not len(zeros):
-        return None
-    header, body = records.unpack(int(zeros[0]))
-    if len(body) or header.flag < 2 or not 1 <= header.label[0] <= header.label[1] < MAX_KEY:
-        return None
-    stored = int(header.label[0])
-    # float32 rounds A above 2**24. The true A is the first key near it that has no body.
-    error = int(np.spacing(header.label[0])) // 2
-    near = np.flatnonzero((keys >= stored - error) & (keys < stored + error))
-    empty = [keys[each] for each in near.tolist() if not len(records.unpack(each)[1])]
-    return int(min(empty, default=stored + error))

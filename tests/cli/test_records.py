@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from ndload.cli import output
+from ndload._base import bars
 from ndload.cli.main import main
 from ndload.recordio import ImageRecords, RecordFile, pack
 
@@ -142,7 +142,7 @@ def test_an_interrupted_command_leaves_nothing(run, photos, monkeypatch, command
     def interrupt(*arguments):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(output.NoBar, "update", interrupt)
+    monkeypatch.setattr(bars.NoBar, "update", interrupt)
     run(*command.split(), status=130)
     assert sorted(os.listdir()) == before
 

@@ -1,6 +1,7 @@
 """A small, shuffled iterator of every kind, as a function of the shared options."""
 
 import struct
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -59,6 +60,17 @@ def images(**options):
     )
 
 
+def shards(**options):
+    pillow = pytest.importorskip("PIL.Image")
+    if not Path("x.tgz").exists():
+        pillow.new("RGB", (8, 8)).save("x.png")
+        with tarfile.open("x.tgz", "w:gz") as archive:
+            for key in range(ROWS):
+                archive.add("x.png", f"{key}.png")
+    column = ndload.open_dataset("x.tgz")["png"]
+    return ndload.ImageIter(column, None, (3, 6, 6), random_resized_crop=True, **OPTIONS | options)
+
+
 def lengths():
     return tokens().lengths
 
@@ -80,4 +92,5 @@ KINDS = {
     ),
     "links": lambda **o: ndload.LinkIter(graph(), range(ROWS), range(ROWS), [3], **OPTIONS | o),
     "images": images,
+    "shards": shards,
 }

@@ -1,0 +1,88 @@
+"""Rows that are spans of bytes in files: tar members, records, and whole files."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+import numpy as np
+
+from ndload._core.base.errors import FormatError
+from ndload.arrays.array_sources import check_index
+from ndload.arrays.source import Source
+from ndload.datasets.cache import Cache
+from ndload.datasets.storage import File
+from ndload.files.load_save import load, save
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Ints = NDArray[np.int64]
+
+Arrays = Mapping[str, "NDArray[Any]"]
+
+
+class Spans(Source):
+    """Row i is `sizes[i]` bytes at `offsets[i]`. File f has the rows from `bounds[f]` on.
+
+    A file is open only while a batch is read from it, so any number of them can be used, also
+    after a fork. Nothing is mapped, so a file that is cut short raises.
+    """
+
+    thread_safe = True
+
+    def __init__(self, files: Sequence[File], bounds: Ints, offsets: Ints, sizes: Ints) -> None:
+        self.files, self.bounds, self.offsets, self.sizes = files, bounds, offsets, sizes
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def example(self) -> Any:
+        return []
+
+    def take(self, index: Ints) -> Any:
+        check_index(index, "the column", len(self))
+        order = np.argsort(index)
+        rows = np.asarray(index, np.int64)[order]
+        numbers, starts = np.unique(self.file_of(rows), return_index=True)
+        found: list[bytes] = []
+        for number, own in zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True):
+            found += self.read(number, own)
+        return [found[place] for place in np.argsort(order).tolist()]
+
+    def read(self, number: int, rows: Ints) -> list[bytes]:
+        """Return some rows of one file."""
+        with self.files[number].open() as file:
+            return self.read_from(file, rows)
+
+    def read_from(self, file: BinaryIO, rows: Ints) -> list[bytes]:
+        """Return rows from the open file that has them, going forward only."""
+        found = {}
+        spans = list(zip(self.offsets[rows].tolist(), self.sizes[rows].tolist(), strict=True))
+        for offset, size in sorted(set(spans)):
+            file.seek(offset)
+            found[offset, size] = data = file.read(size)
+            if len(data) < size:
+                row = rows[spans.index((offset, size))]
+                raise FormatError(f"{self.place(row)}: the file was cut short while it was open")
+        return [found[span] for span in spans]
+
+    def file_of(self, rows: Any) -> Any:
+        """Return the number of the file that has a row, or each of an array of rows."""
+        return np.searchsorted(self.bounds, rows, "right") - 1
+
+    def place(self, row: int) -> str:
+        return self.files[int(self.file_of(row))].path
+
+
+def cached_arrays(
+    cache: Cache, kind: str, files: Sequence[File], build: Callable[[], Arrays]
+) -> Arrays:
+    """Return what `build` makes of `files`: mapped from the cache, so that all ranks share it."""
+
+    def write(path: str) -> None:
+        with open(path, "wb") as file:
+            save(file, build(), format="safetensors")
+
+    arrays: Arrays = load(cache.entry(kind, files, write), mmap=True)
+    return arrays
