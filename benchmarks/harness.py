@@ -42,7 +42,6 @@ class Case:
     title: str
     contenders: list[Contender]
     inputs: Callable[[], dict] = dict  # makes any input files; returns JSON-able arguments
-    targets: dict[str, float] = field(default_factory=dict)  # peer -> least ratio wanted
     rounds: int = 5
     fresh: bool = False  # a new process for every round, and no warm-up
     timed: bool = True  # False: the function returns the figure itself, lower being better

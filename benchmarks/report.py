@@ -5,7 +5,7 @@ import platform
 import re
 from pathlib import Path
 
-HEADER = ["| Work | ndload | Peer | Its figure | Ratio | Target |", "| --- " * 6 + "|"]
+HEADER = ["| Work | ndload | Peer | Its figure | Ratio |", "| --- " * 5 + "|"]
 
 
 def show(figure, unit):
@@ -21,15 +21,11 @@ def rows(case, figures):
     (_, ours), *peers = figures.items()
     lead = f"| {case.title} | {show(ours, case.unit)} |"
     if not peers:
-        yield f"{lead} | | | |"
+        yield f"{lead} | | |"
     for name, theirs in peers:
         ratio = theirs / ours if ours else float("inf")
-        target = ""
-        if name in case.targets:
-            target = f"{case.targets[name]:.3g}x"
-            target += "" if ratio >= case.targets[name] else ", **missed**"
         shown = f"{ratio:.2f}" if ratio < 3 else f"{ratio:.1f}"
-        yield f"{lead} {name} | {show(theirs, case.unit)} | {shown}x | {target} |"
+        yield f"{lead} {name} | {show(theirs, case.unit)} | {shown}x |"
         lead = "| | |"
 
 

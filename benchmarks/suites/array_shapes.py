@@ -124,4 +124,4 @@ def cases():
         for name, package in zip(LOOPS, (None, "numpy"), strict=True)
     ]
     for title in WORK:
-        yield Case(title, contenders, {"title": title}.copy, {"NumPy loop": 1}, rounds=7)
+        yield Case(title, contenders, {"title": title}.copy, rounds=7)

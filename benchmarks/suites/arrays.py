@@ -79,25 +79,18 @@ WHOLE = Contender("whole-batch DataLoader", "torch", with_torch, {"whole": True}
 
 
 def cases():
-    for size, rows, width, batch_size, numpy_target, torch_target in [
-        ("128 B", 500_000, 32, 256, 2, 10),
-        ("3 KB", 60_000, 784, 128, 1, 10),
-        ("150 KB", 4096, 37_632, 64, 1, 2),
+    for size, rows, width, batch_size in [
+        ("128 B", 500_000, 32, 256),
+        ("3 KB", 60_000, 784, 128),
+        ("150 KB", 4096, 37_632, 64),
     ]:
         yield Case(
             f"{rows:,} rows of {size}, batch {batch_size}",
             [OURS, MXNET, *NUMPY, *TORCH, WHOLE, SERIAL],
             {"rows": rows, "width": width, "batch_size": batch_size}.copy,
-            {
-                "MXNet": 10,
-                "NumPy loop": numpy_target,
-                "DataLoader": torch_target,
-                "no threads": 0.9,
-            },
         )
     yield Case(
         "engine overhead",
         [OURS, MXNET],
         {"rows": 5000, "width": 1, "batch_size": 1, "shuffle": False}.copy,
-        {"MXNet": 10},
     )

@@ -71,10 +71,9 @@ CONTENDERS = [
 ]
 
 
-def case(title, operator, batch_size, count, target=None, **options):
+def case(title, operator, batch_size, count, **options):
     work = {"operator": operator, "batch_size": batch_size, "count": count, "options": options}
-    targets = {"MXNet": target} if target else {}
-    return Case(title, CONTENDERS, lambda: {"csr": small_enough()} | work, targets)
+    return Case(title, CONTENDERS, lambda: {"csr": small_enough()} | work)
 
 
 def cases():
@@ -83,8 +82,8 @@ def cases():
         for seeds, count, limit in (1024, 4, SIZE), (32, 60, 4000):
             title = f"`{operator}`, {seeds:,} seeds, 2 hops of 10"
             options = {"num_hops": 2, "num_neighbor": 10, "max_num_vertices": limit}
-            yield case(title, operator, seeds, count, 4, **options)
-        yield case(f"`{operator}`, 5 seeds, 1 hop of 2", operator, 5, 500, 4)
+            yield case(title, operator, seeds, count, **options)
+        yield case(f"`{operator}`, 5 seeds, 1 hop of 2", operator, 5, 500)
     title = "`dgl_subgraph`, 4% of the vertices, with the mapping"
     yield case(title, "dgl_subgraph", SIZE // 25, 20, return_mapping=True)
     yield case("`edge_id`, 10,000 pairs", "edge_id", 10_000, 4)

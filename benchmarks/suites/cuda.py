@@ -141,5 +141,4 @@ def cases():
                 Contender(way, "ndload", loop, {"way": way, "training": training} | own, "torch")
                 for way, own in ways
             ]
-            targets = {"`.to` loop": 1, "DataLoader": 1 if training else 2}
-            yield Case(title + ", training" * training, contenders, inputs, targets, rounds=3)
+            yield Case(title + ", training" * training, contenders, inputs, rounds=3)

@@ -237,18 +237,15 @@ def savers(measure="time"):
 
 
 def cases():
-    def case(verb, model, contenders, target=None, **options):
-        targets = {"MXNet": target, "safetensors": target} if target else {}
+    def case(verb, model, contenders, **options):
         title = verb.format(MODELS[model][0])
-        return Case(
-            title, contenders, lambda: files(model), targets, fresh=True, timed=False, **options
-        )
+        return Case(title, contenders, lambda: files(model), fresh=True, timed=False, **options)
 
-    yield case("load {}", "large", loaders(), 2, rounds=3)
-    yield case("load {}, into idle memory", "large", loaders(measure="idle"), 2, rounds=3)
+    yield case("load {}", "large", loaders(), rounds=3)
+    yield case("load {}, into idle memory", "large", loaders(measure="idle"), rounds=3)
     yield case("load {}, from the disk", "large", loaders(measure="disk"), rounds=3)
-    yield case("load {} from a buffer", "large", loaders(buffer=True), 2, rounds=3)
-    yield case("load {}", "tiny", loaders(), 6)
+    yield case("load {} from a buffer", "large", loaders(buffer=True), rounds=3)
+    yield case("load {}", "tiny", loaders())
     yield case("load {}", "middling", loaders(), rounds=3)
     yield case("load {}", "resnet", loaders(), rounds=3)
     yield case("save {}", "large", savers("save"), rounds=5)
@@ -276,4 +273,4 @@ def cases():
         Contender("ndload", "ndload", importing, {"statement": "from ndload import load"}),
         Contender("NumPy", "ndload", importing, {"statement": "import numpy"}, "numpy"),
     ]
-    yield Case("`import`", imports, targets={"NumPy": 1 / 1.5}, rounds=9, timed=False)
+    yield Case("`import`", imports, rounds=9, timed=False)

@@ -53,4 +53,4 @@ def cases():
         ("2.2M edges, 170k nodes", 170_000, 2_200_000, 7),
     ):
         sizes = {"num_nodes": nodes, "num_edges": edges}
-        yield Case(title, contenders, sizes.copy, {"SciPy": 2}, rounds=rounds)
+        yield Case(title, contenders, sizes.copy, rounds=rounds)

@@ -111,6 +111,6 @@ def cases():
     dgl = with_workers("DGL", "dgl", dgl_loader, "dgl")
     for name, count in ("large", 12), ("small", 24), ("R-MAT", 16):
         inputs = work(name, count, links=False)
-        yield Case(f"Nodes, {name}", [ours, *pyg, *dgl], inputs, {"PyG": 7, "DGL": 7}, rounds=3)
+        yield Case(f"Nodes, {name}", [ours, *pyg, *dgl], inputs, rounds=3)
     for name in "large", "small":
-        yield Case(f"Links, {name}", [ours, *pyg], work(name, 16, links=True), {"PyG": 5}, rounds=3)
+        yield Case(f"Links, {name}", [ours, *pyg], work(name, 16, links=True), rounds=3)

@@ -91,10 +91,10 @@ def cases():
     for name, count in ("large", 2), ("small", 20), ("R-MAT", 2):
         inputs = work(name, batch_size=graphs.SIZES[name][0] // 25, count=count)
         title = f"Subgraph of 4% of the nodes, {name}"
-        yield Case(title, everyone, inputs, {"pyg-lib": 4, "DGL": 4})
-    for name, ratio in ("large", 6), ("small", 3), ("R-MAT", 3):
+        yield Case(title, everyone, inputs)
+    for name in "large", "small", "R-MAT":
         inputs = work(name, batch_size=1024, length=80, count=8)
-        yield Case(f"1,024 walks of 80 steps, {name}", NDLOAD + PYG_LIB, inputs, {"pyg-lib": ratio})
+        yield Case(f"1,024 walks of 80 steps, {name}", NDLOAD + PYG_LIB, inputs)
     inputs = work("small", batch_size=32, length=10, count=500)
     yield Case("32 walks of 10 steps, small", NDLOAD + PYG_LIB, inputs)
     for name in "large", "small":

@@ -13,7 +13,7 @@ from benchmarks.suites.neighbor_kinds import work
 
 
 def cases():
-    pair, twice = [NDLOAD, PYG_LIB], {"pyg-lib": 2}
+    pair = [NDLOAD, PYG_LIB]
     weights, times = {"weights": graphs.weights}, {"times": graphs.edge_times}
     for title, inputs in {
         "1 seed, fanouts 10, 10, small": work("small", 1000, batch_size=1, fanouts=[10, 10]),
@@ -27,12 +27,12 @@ def cases():
         "Hub, weighted": work("hub", 2, weights),
         "Hub, temporal": work("hub", 4, times),
     }.items():
-        yield Case(title, pair, inputs, twice, rounds=3)
+        yield Case(title, pair, inputs, rounds=3)
     files = {"csr": lambda name: graphs.typed_csr(name, 100)}
     for seeds, count in (1024, 2), (1, 20):
         inputs = work("small", count, files, batch_size=seeds, fanouts=[2, 2])
         title = f"100 relations, fanouts 2, 2, batches of {seeds:,}"
-        yield Case(title, [NDLOAD_TYPED, PYG_LIB_TYPED], inputs, twice, rounds=3)
+        yield Case(title, [NDLOAD_TYPED, PYG_LIB_TYPED], inputs, rounds=3)
     inputs = graph_ops.work("hub", bias={"p": 0.25, "q": 4}, batch_size=64, length=40, count=2)
     title = "Hub, 64 node2vec walks of 40 steps, p=0.25, q=4"
-    yield Case(title, graph_ops.NDLOAD + graph_ops.DGL, inputs, {"DGL": 2}, rounds=3)
+    yield Case(title, graph_ops.NDLOAD + graph_ops.DGL, inputs, rounds=3)

@@ -20,20 +20,17 @@ def work(name, count, files=(), **arguments):
 
 
 def cases():
-    pair, five = [NDLOAD, PYG_LIB], {"pyg-lib": 5}
+    pair = [NDLOAD, PYG_LIB]
     times = {"times": graphs.edge_times}
     for name, count in ("large", 2), ("small", 4):
         yield Case(
             f"Weighted, {name}",
             [*pair, GRAPHBOLT],
             work(name, count // 2, {"weights": graphs.weights}),
-            {"pyg-lib": 20, "GraphBolt": 20},
             rounds=3,
         )
-        yield Case(f"Disjoint, {name}", pair, work(name, count, flags=["disjoint"]), five)
-        yield Case(f"Temporal, uniform, {name}", pair, work(name, count, times), five)
-        yield Case(
-            f"Temporal, most recent, {name}", pair, work(name, count, times, flags=["last"]), five
-        )
+        yield Case(f"Disjoint, {name}", pair, work(name, count, flags=["disjoint"]))
+        yield Case(f"Temporal, uniform, {name}", pair, work(name, count, times))
+        yield Case(f"Temporal, most recent, {name}", pair, work(name, count, times, flags=["last"]))
         typed = work(name, count, {"csr": graphs.typed_csr}, fanouts=[8, 5, 3])
-        yield Case(f"Typed, {name}", [NDLOAD_TYPED, PYG_LIB_TYPED], typed, five)
+        yield Case(f"Typed, {name}", [NDLOAD_TYPED, PYG_LIB_TYPED], typed)

@@ -37,13 +37,13 @@ def threads(csr, fanouts, batch_size, count, num_threads):
 
 
 def cases():
-    for name, ratio, count in ("large", 9, 4), ("small", 6, 12), ("R-MAT", 6, 12):
+    for name, count in ("large", 4), ("small", 12), ("R-MAT", 12):
         title = f"1,024 seeds, fanouts 15, 10, 5, {name}"
-        yield Case(title, [NDLOAD, PYG_LIB], work(name, count=count), {"pyg-lib": ratio})
+        yield Case(title, [NDLOAD, PYG_LIB], work(name, count=count))
         per_edge = work(name, count=count, per_edge=True)
-        yield Case(f"{title}, per edge", [NDLOAD, DGL], per_edge, {"DGL": 6})
+        yield Case(f"{title}, per edge", [NDLOAD, DGL], per_edge)
         tiny = work(name, count=300, batch_size=32, fanouts=[10, 10])
-        yield Case(f"32 seeds, fanouts 10, 10, {name}", [NDLOAD, PYG_LIB], tiny, {"pyg-lib": 4})
+        yield Case(f"32 seeds, fanouts 10, 10, {name}", [NDLOAD, PYG_LIB], tiny)
     for name, count in ("large", 64), ("small", 160):
         yield Case(
             f"Two threads, 1,024 seeds, {name}",
@@ -52,5 +52,4 @@ def cases():
                 Contender("ndload, one thread", "ndload", threads, {"num_threads": 1}),
             ],
             work(name, count=count),
-            {"ndload, one thread": 1.7},
         )

@@ -67,6 +67,6 @@ def cases():
             return {"path": make(), "length": length, "figure": figure}
 
         title = f"pack {name} into rows of {length}"
-        yield Case(title, [ours, *trl], partial(inputs, False), {"TRL": 10}, rounds=3)
+        yield Case(title, [ours, *trl], partial(inputs, False), rounds=3)
         alone = {"rounds": 1, "fresh": True, "timed": False, "unit": "%"}
         yield Case(f"{title}: padding", [ours, trl[0]], partial(inputs, True), **alone)

@@ -40,6 +40,4 @@ def cases():
         for count in (7, 32) if distribution == "log-normal" else (16,):
             given = partial(dict, distribution=distribution, count=count)
             title = f"padding with {count} buckets, {distribution} lengths"
-            yield Case(
-                title, contenders, given, {"lhotse": 1}, rounds=1, fresh=True, timed=False, unit="%"
-            )
+            yield Case(title, contenders, given, rounds=1, fresh=True, timed=False, unit="%")

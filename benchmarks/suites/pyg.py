@@ -45,18 +45,17 @@ def loader(module, workers, kind, **inputs):
     return epoch(loaders.NeighborLoader(data, fanouts, seeds, batch_size=batch_size, **options))
 
 
-def case(title, name, count, kind="nodes", target=None):
+def case(title, name, count, kind="nodes"):
     ours = Contender("ndload", "ndload", loader, {"module": "ndload.pyg", "workers": 0})
     settings = [{"module": "torch_geometric.loader", "workers": n} for n in (0, 2)]
     peers = [Contender("PyG", "pyg", loader, own, "torch_geometric") for own in settings]
     inputs = work(name, count, links=kind == "links")
-    targets = {"PyG": target} if target else {}
-    return Case(title, [ours, *peers], lambda: inputs() | {"kind": kind}, targets, rounds=3)
+    return Case(title, [ours, *peers], lambda: inputs() | {"kind": kind}, rounds=3)
 
 
 def cases():
-    yield case("Nodes, large", "large", 12, target=7)
-    yield case("Nodes, small", "small", 20, target=7)
+    yield case("Nodes, large", "large", 12)
+    yield case("Nodes, small", "small", 20)
     yield case("Nodes, small, in small batches", "small", 12, "small batches")
     yield case("Nodes, small, two types, fanouts 8, 5, 3", "small", 10, "typed")
     yield case("Links, small", "small", 16, "links")

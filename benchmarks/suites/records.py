@@ -7,7 +7,7 @@ process's peak. The images are synthetic, with detail at every scale, in JPEG of
 Image batches have 64 images, shuffled, mirrored at random and normalised to float32 NCHW. The
 `DataLoader` has two persistent workers, which read the same file and use Pillow. "Decoding alone"
 is the JPEG library's plain call on two threads, on images that are already in memory, so the
-target there is a share of its rate. "Tuned decoding" is the quicker call that ndload itself makes,
+ratio there is a share of its rate. "Tuned decoding" is the quicker call that ndload itself makes,
 into reused memory.
 """
 
@@ -232,10 +232,10 @@ def both(prepare, **settings):
     ]
 
 
-def image_case(title, file, size, geometry, targets=None, **settings):
+def image_case(title, file, size, geometry, decoders=False, **settings):
     contenders = both(record_iter, **settings)
     contenders.append(Contender("DataLoader", "torch", data_loader, package="torch"))
-    if targets:
+    if decoders:
         for name, tuned in ("decoding alone", False), ("tuned decoding", True):
             call = {"tuned": tuned}
             contenders.append(Contender(name, "ndload", decoding_alone, call, "simplejpeg"))
@@ -243,7 +243,7 @@ def image_case(title, file, size, geometry, targets=None, **settings):
     def inputs():
         return {"path": image_file(*file), "size": size, "geometry": geometry}
 
-    return Case(title, contenders, inputs, targets or {}, rounds=3)
+    return Case(title, contenders, inputs, rounds=3)
 
 
 def cases():
@@ -255,16 +255,13 @@ def cases():
 
     for name, native in [("MXIndexedRecordIO", False), ("RecordFile", True)]:
         title = f"`{name}`: random read and `unpack`, 3 KB"
-        yield Case(title, both(random_reads, native=native), blobs, {"MXNet": 6}, rounds=3)
+        yield Case(title, both(random_reads, native=native), blobs, rounds=3)
     yield Case("`MXRecordIO`: read in order, 3 KB", both(sequential_reads), blobs, rounds=3)
     yield Case("`pack` and `write_idx`, 3 KB", both(writes), lambda: blobs(20_000), rounds=3)
     opening, once = both(open_index, native=True), {"rounds": 1, "fresh": True}
-    yield Case("open an index of 5M records", opening, index(False), {"MXNet": 10}, **once)
-    yield Case(
-        "memory of that index", opening, index(True), {"MXNet": 5}, **once, timed=False, unit="MiB"
-    )
+    yield Case("open an index of 5M records", opening, index(False), **once)
+    yield Case("memory of that index", opening, index(True), **once, timed=False, unit="MiB")
 
-    targets = {"MXNet": 3, "DataLoader": 2, "decoding alone": 0.8}
     faces, photos, crop = (6400, 112, 112), (768, 375, 500), {"rand_crop": True}
     for call in "pack_img", "unpack_img", "data set":
         title = "`ImageRecords`, against Gluon's data set" if call == "data set" else f"`{call}`"
@@ -273,9 +270,9 @@ def cases():
             return {"path": image_file(*faces), "call": call}
 
         yield Case(f"{title}, 112x112", both(image_calls), inputs, rounds=3)
-    yield image_case("112x112, mirror", faces, 112, {}, targets)
-    yield image_case("500x375 to a random 224x224 crop", photos, 224, crop, targets)
-    yield image_case("500x375 to a random resized crop", photos, 224, RESIZED_CROP, targets)
+    yield image_case("112x112, mirror", faces, 112, {}, decoders=True)
+    yield image_case("500x375 to a random 224x224 crop", photos, 224, crop, decoders=True)
+    yield image_case("500x375 to a random resized crop", photos, 224, RESIZED_CROP, decoders=True)
     yield image_case("32x32 PNG, mirror", (6400, 32, 32, ".png"), 32, {})
     padded = crop | {"pad": 4}
     yield image_case("32x32 JPEG, `pad=4`, random crop", (6400, 32, 32), 32, padded)

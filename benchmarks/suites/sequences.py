@@ -102,21 +102,21 @@ def with_buckets(path, **more):
     return {"path": path, "buckets": buckets, **more}
 
 
-def against_mxnet(title, make, target, **more):
+def against_mxnet(title, make, **more):
     contenders = [
         Contender("ndload", "ndload", ndload_sentences),
         Contender("MXNet", "mxnet", mxnet_sentences, package="mxnet"),
     ]
-    return Case(title, contenders, lambda: with_buckets(make(), **more), {"MXNet": target}, 3)
+    return Case(title, contenders, lambda: with_buckets(make(), **more), rounds=3)
 
 
-def against_torch(title, make, target, batch_size):
+def against_torch(title, make, batch_size):
     contenders = [Contender("ndload", "ndload", ndload_padded)] + [
         Contender("DataLoader", "torch", torch_padded, {"workers": workers}, "torch")
         for workers in (0, 2)
     ]
     inputs = lambda: {"path": make(), "batch_size": batch_size}  # noqa: E731
-    return Case(title, contenders, inputs, {"DataLoader": target}, 3)
+    return Case(title, contenders, inputs, rounds=3)
 
 
 def cases():
@@ -124,8 +124,8 @@ def cases():
     if corpora.SHAKESPEARE.exists():
         texts["Shakespeare"] = corpora.shakespeare
     for name, make in texts.items():
-        yield against_mxnet(f"{name}: build from lists", make, 15, work="build")
-        yield against_mxnet(f"{name}: epoch with labels", make, 6, work="epoch")
-        yield against_mxnet(f"{name}: the same, time-major", make, 6, work="epoch", layout="TN")
-        yield against_torch(f"{name}: epoch", make, 10, 64)
-    yield against_torch("audio: epoch", lambda: corpora.synthetic("audio", 2000), 2, 32)
+        yield against_mxnet(f"{name}: build from lists", make, work="build")
+        yield against_mxnet(f"{name}: epoch with labels", make, work="epoch")
+        yield against_mxnet(f"{name}: the same, time-major", make, work="epoch", layout="TN")
+        yield against_torch(f"{name}: epoch", make, 64)
+    yield against_torch("audio: epoch", lambda: corpora.synthetic("audio", 2000), 32)

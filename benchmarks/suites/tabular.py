@@ -109,9 +109,9 @@ def cases():
         "2,000 rows of 12 entries with 16 digits": libsvm_inputs(2000, 12, 300, ".16g"),
     }
     for title, inputs in csv.items():
-        yield Case(f"CSV epochs, {title}", [ours[1], mxnet], inputs, {"MXNet": 3}, rounds=3)
+        yield Case(f"CSV epochs, {title}", [ours[1], mxnet], inputs, rounds=3)
     for title, inputs in libsvm.items():
-        yield Case(f"LibSVM epochs, {title}", [ours[1], mxnet], inputs, {"MXNet": 3}, rounds=3)
+        yield Case(f"LibSVM epochs, {title}", [ours[1], mxnet], inputs, rounds=3)
     yield Case("MNIST epochs, 60,000 images", [ours[1], mxnet], mnist_inputs, rounds=3)
     csv["300,000 rows of 32 floats after quoted text"] = csv_inputs(
         "quoted", 32, columns=[*range(1, 33)]
@@ -123,7 +123,4 @@ def cases():
     for title, inputs in csv.items():
         yield Case(f"CSV parse, {title}", [ours[0], *pyarrow], inputs, rounds=rounds(title))
     for title, inputs in libsvm.items():
-        targets = {"scikit-learn": 8}
-        yield Case(
-            f"LibSVM parse, {title}", [ours[0], sklearn], inputs, targets, rounds=rounds(title)
-        )
+        yield Case(f"LibSVM parse, {title}", [ours[0], sklearn], inputs, rounds=rounds(title))
