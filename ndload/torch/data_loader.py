@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sized
 from types import GenericAlias
 from typing import TYPE_CHECKING, Any
@@ -19,10 +20,22 @@ from ndload.torch.dataset_iter import DatasetIter
 from ndload.torch.datasets import DatasetLoad, Fetch
 from ndload.torch.samplers import EpochWatch, Order, SamplerPlan, order_of, unknown_sampler
 from ndload.torch.seeds import TorchSeed
-from ndload.torch.trainers import TrainerIter
+from ndload.torch.trainers import Sampler, TrainerIter
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
+
+
+class _SizedSampler(Sampler):
+    """Scripts divide a loss by `len(loader.sampler)`. It rounds up, as PyTorch's does."""
+
+    def __init__(self, loader: DataLoader) -> None:
+        super().__init__(loader)
+        self._inner = loader._inner
+
+    def __len__(self) -> int:
+        self._inner._place()
+        return math.ceil(self._inner.num_samples / self._inner._plan.options.num_parts)
 
 
 class DataLoader(TrainerIter):
@@ -175,12 +188,17 @@ class DataLoader(TrainerIter):
         torch_seed = TorchSeed(generator) if seed is None else None
         super().__init__(DatasetIter(plan, load, torch_seed, workers, watch), ())
         self.batch_size, self.drop_last = batch_size, handle == "discard"
-        self.num_workers, self.pin_memory = num_workers, pin_memory
+        vars(self).update({name: getattr(theirs, name) for name in workers})
 
     @property
     def dataset(self) -> Any:
         """The dataset."""
         return self._inner._step_load.dataset
+
+    @property
+    def sampler(self) -> Sampler:
+        """Has the loader's `set_epoch`, and as its length a rank's number of samples."""
+        return _SizedSampler(self)
 
     @property
     def collate_fn(self) -> Callable[[Any], Any]:

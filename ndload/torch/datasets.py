@@ -42,12 +42,16 @@ class DatasetLoad(Load[Loaded]):
 
     def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], fetch: Fetch) -> None:
         self.dataset, self.collate_fn, self.fetch = dataset, collate_fn, fetch
-        #: Whether anything else draws from this process's generators. In a worker, nothing does.
-        self.shares_generators = True
-        self._spare = np.random.MT19937(0)
+        self._shares_generators = True
+        self._spare = np.random.MT19937(0)  # stands in for NumPy's global bit generator
         # Saving the generators takes as long as a quick batch, so such batches share that in
         # groups. The default copies its samples, but another function might reuse its output.
         self.step_bytes = 0 if collate_fn is default_collate else None
+
+    def take_over_generators(self) -> None:
+        """Stop putting the generators back. In a worker, nothing else draws from them."""
+        self._shares_generators = False
+        set_bit_generator(self._spare)
 
     def batch(self, step: Step) -> Loaded:
         return self.batches([step])[0]
@@ -56,7 +60,7 @@ class DatasetLoad(Load[Loaded]):
         is_stacked = self.collate_fn is default_collate and self.fetch == "list"
         if is_stacked and _is_tensors(self.dataset):  # Nothing draws, so nothing is seeded.
             return [Loaded(_rows(self.dataset, step.index), step) for step in steps]
-        if not self.shares_generators:
+        if not self._shares_generators:
             return [self._seeded_batch(step) for step in steps]
         with _borrowed_generators(self._spare):
             return [self._seeded_batch(step) for step in steps]

@@ -99,13 +99,13 @@ class _Worker:
     worker_init_fn: Callable[[int], Any] | None
 
     def start(self, number: int) -> None:
-        self.load.shares_generators = False
         if self.skipper is not None:
             self.skipper = _ReportingSkipper(self.skipper.samples)
         # Users' code looks for its own dataset there. The record is frozen.
         object.__setattr__(torch.utils.data.get_worker_info(), "dataset", self.load.dataset)
         if self.worker_init_fn is not None:
             self.worker_init_fn(number)
+        self.load.take_over_generators()
 
     def __getitem__(self, step: Step) -> Any:
         began = perf_counter()

@@ -78,6 +78,17 @@ def test_the_loop_keeps_its_own_generators(num_workers):
     assert draws(DataLoader(Noisy(), 4, True, num_workers=num_workers, seed=0)) == draws(range(6))
 
 
+def test_batches_do_not_depend_on_the_kind_of_numpys_generator():
+    expected, usual = rows(DataLoader(Noisy(), 4, seed=0)), np.random.get_bit_generator()
+    np.random.set_bit_generator(other := np.random.PCG64())
+    try:
+        for num_workers in (0, 1):
+            assert rows(DataLoader(Noisy(), 4, seed=0, num_workers=num_workers)) == expected
+        assert np.random.get_bit_generator() is other
+    finally:
+        np.random.set_bit_generator(usual)
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_state_counts_delivered_batches_and_repeats_the_augmentation(persistent):
     loader = DataLoader(Noisy(), 4, True, num_workers=2, persistent_workers=persistent)
@@ -109,10 +120,12 @@ def test_a_resume_on_more_ranks_serves_each_sample_once():
 
 def test_the_promises_of_an_iterator():
     def collate(samples):
-        return ndload.DataBatch(np.array(samples))
+        return ndload.DataBatch(np.array(samples), index=np.array(samples)[:, 0].astype(int))
 
     def make(num_threads=None, **options):
-        return DataLoader(Noisy(11), 3, True, collate_fn=collate, seed=2, **options)
+        workers = 1 if num_threads == 1 else 0
+        options |= {"collate_fn": collate, "seed": 2, "num_workers": workers}
+        return DataLoader(Noisy(11), 3, True, **options)
 
     check_iterator(make, exactly_once=False)
 
@@ -157,6 +170,7 @@ def test_batches_equal_those_of_pytorch(case, num_workers):
     ours = DataLoader(*arguments, **keywords, num_workers=num_workers)
     theirs = data.DataLoader(*arguments, **keywords)
     assert plain(list(ours)) == plain(list(theirs)) and len(ours) == len(theirs)
+    assert (ours.num_workers, ours.persistent_workers) == (num_workers, False)
 
 
 def test_a_distributed_sampler_shards_and_sets_the_epoch():
@@ -168,6 +182,7 @@ def test_a_distributed_sampler_shards_and_sets_the_epoch():
             sampler.set_epoch(epoch)
             epochs.append(numbers(loader))
             assert loader.epoch == epoch
+        assert len(loader.sampler) == len(sampler)
         assert epochs[0] != epochs[1] == epochs[2]
         return epochs
 
