@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
+from ndload._base.arguments import one_of
 from ndload._core.engine.grouping import group_by_length
 from ndload._core.sequences.packing import best_fit, drawn_fit, shuffle_runs
 from ndload.engine.plans.length import histogram, too_long_error
@@ -15,11 +16,19 @@ if TYPE_CHECKING:
 
     Ints = NDArray[np.int64]
 
-TOO_LONG = ("split", "truncate", "drop", "error")
+TooLong = Literal["split", "truncate", "drop", "error"]
 # Lengths with fewer pieces than RARE are joined into classes of about CLASS_SIZE.
 RARE, CLASS_SIZE = 4, 8
 # Rows that are this full, in percent, are good enough to look no further.
 FULL_PERCENT = 99
+
+
+class Pieces(NamedTuple):
+    """Whole sequences, or parts of them."""
+
+    sequences: Ints  # the number of each one's sequence
+    begins: Ints  # where it begins in the values of all sequences
+    lengths: Ints
 
 
 class Packing:
@@ -29,20 +38,21 @@ class Packing:
     of a class takes which of its places. A class is one length, or a few close ones that are rare.
     """
 
-    def __init__(self, offsets: Ints, capacity: int, too_long: str) -> None:
-        if too_long not in TOO_LONG:
-            raise ValueError(f"too_long must be one of {TOO_LONG}, not {too_long!r}")
-        begins, lengths = offsets[:-1], np.diff(offsets)
+    def __init__(self, offsets: Ints, capacity: int, too_long: TooLong) -> None:
+        one_of("too_long", too_long, TooLong)
+        sequences, begins, lengths = np.arange(len(offsets) - 1), offsets[:-1], np.diff(offsets)
         self.num_too_long = int(np.count_nonzero(lengths > capacity))
         if self.num_too_long:
-            begins, lengths = _shorten(begins, lengths, capacity, too_long)
+            whole = Pieces(sequences, begins, lengths)
+            sequences, begins, lengths = _shorten(whole, capacity, too_long)
         distinct, _ = histogram(lengths)
         distinct = distinct[distinct > 0]
         # The first group has the empty sequences, and the last, of longer ones, has none.
         members, starts = group_by_length(lengths, np.append(0, distinct))
         num_empty = starts[1]
-        self._begins = begins[members[num_empty:]]
-        del members, lengths  # Each is as long as the data set, and the fit needs more such.
+        members = members[num_empty:]
+        self._sequences, self._begins = sequences[members], begins[members]
+        del members, sequences, lengths  # Each is as long as the data set, and the fit needs more.
         starts = starts[1:-1] - num_empty
         self._distinct, self._counts = distinct, np.diff(starts)
         self.num_tokens = int(distinct @ self._counts)
@@ -51,14 +61,14 @@ class Packing:
         self._places, row_starts = group_by_length(rows, np.arange(self.num_rows, dtype=np.int64))
         self.row_starts = row_starts[:-1]
 
-    def pieces(self, seed: int | None) -> tuple[Ints, Ints]:
-        """Return where each place's piece begins in the values, and its length."""
+    def pieces(self, seed: int | None) -> Pieces:
+        """Return the piece in each place."""
         order = np.arange(len(self._places), dtype=np.int64)
         if seed is not None:
             shuffle_runs(order, self._classes, seed)
         order = order[self._places]
         lengths = np.repeat(self._distinct, self._counts)[order]
-        return self._begins[order], lengths
+        return Pieces(self._sequences[order], self._begins[order], lengths)
 
 
 def _fit(lengths: Ints, starts: Ints, capacity: int) -> Ints:
@@ -107,18 +117,20 @@ def _count(rows: Ints) -> int:
     return int(rows.max(initial=-1)) + 1
 
 
-def _shorten(begins: Ints, lengths: Ints, capacity: int, too_long: str) -> tuple[Ints, Ints]:
-    """Return the begins and lengths of pieces of which none is longer than a row."""
+def _shorten(whole: Pieces, capacity: int, too_long: TooLong) -> Pieces:
+    """Return pieces of which none is longer than a row."""
+    lengths = whole.lengths
     if too_long == "error":
         raise too_long_error(
             lengths, capacity, f"length={capacity}", "'split', 'truncate' or 'drop'"
         )
     if too_long == "drop":
-        return begins, np.where(lengths > capacity, 0, lengths)
+        return whole._replace(lengths=np.where(lengths > capacity, 0, lengths))
     if too_long == "truncate":
-        return begins, np.minimum(lengths, capacity)
+        return whole._replace(lengths=np.minimum(lengths, capacity))
     pieces = (lengths + capacity - 1) // capacity  # of each sequence
     first_piece = np.repeat(np.cumsum(pieces) - pieces, pieces)
     skipped = (np.arange(pieces.sum()) - first_piece) * capacity  # tokens before each piece
     rest = np.repeat(lengths, pieces) - skipped
-    return np.repeat(begins, pieces) + skipped, np.minimum(rest, capacity)
+    begins = np.repeat(whole.begins, pieces) + skipped
+    return Pieces(np.repeat(whole.sequences, pieces), begins, np.minimum(rest, capacity))

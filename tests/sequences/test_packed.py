@@ -4,7 +4,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from ndload import PackedIter, Ragged
+from ndload import PackedIter, Ragged, Source
 from ndload.testing import check_iterator
 
 
@@ -64,7 +64,54 @@ def test_every_token_once_across_ranks(dtype, length):
         assert all_segments(batch for it in ranks for batch in it) == pieces
     assert ranks[0].num_split == (data.lengths > length).sum()
     data, label = ranks[0].load([0], 0)
-    assert (data.dtype, label.dtype) == (dtype, np.int64 if dtype == np.uint16 else dtype)
+    assert (data.dtype, label.dtype) == (np.int64, np.int64)
+
+
+class Lists(Source):
+    """Sequences that are read batch by batch."""
+
+    def __init__(self, rows):
+        self.rows = list(rows)
+
+    def __len__(self):
+        return len(self.rows)
+
+    def take(self, index):
+        return [self.rows[at] for at in index]
+
+
+@pytest.mark.parametrize("form", [list, Lists])
+@pytest.mark.parametrize("dtype", [None, np.uint16, np.int32, np.float32])
+@pytest.mark.parametrize("given", ["loss_mask", "labels", "loss_mask labels"])
+def test_targets_follow_their_tokens(form, dtype, given):
+    data, rng = numbered(random_lengths(50, 30), np.int32), np.random.default_rng(0)
+    masks = [(rng.random(len(each)) < 0.7).astype(dtype or bool) for each in data]
+    labels = [np.where(rng.random(len(each)) < 0.7, 2 * each, -100) for each in data]
+    fields = {"loss_mask": form(masks), "labels": form(labels)}
+    options = {name: fields[name] for name in given.split()}
+    options |= {"too_long": "split", "last_batch_handle": "pad", "ignore_label": -1}
+    seen = 0
+    for batch in PackedIter(form(data), 16, 7, dtype=dtype, **options):
+        assert batch["data"].dtype == (dtype or np.int64)
+        tokens, label = (array.ravel() for array in batch)
+        for number, (a, b) in zip(batch.sequence_index, pairwise(batch.cu_seqlens), strict=True):
+            if number < 0:
+                assert not tokens[a:b].any() and (label[a:b] == -1).all()
+                continue
+            start = data[number].tolist().index(tokens[a])
+            targets = labels[number] if "labels" in given else data[number]
+            is_target = (targets != -100) & (masks[number] > 0 if "loss_mask" in given else True)
+            expected = np.where(is_target, targets, -1)[start + 1 : start + b - a]
+            assert tokens[a:b].tolist() == data[number][start : start + b - a].tolist()
+            assert label[a:b].tolist() == [*expected, -1]
+            seen += b - a
+    assert seen == len(data.values)
+
+
+def test_promises_with_a_mask():
+    data = numbered(random_lengths(80, 16))
+    mask = [(each % 3 > 0).tolist() for each in data]
+    check_iterator(lambda **o: PackedIter(data, 16, 4, loss_mask=mask, **o))
 
 
 def test_too_long():
@@ -170,7 +217,13 @@ def test_nothing_to_pack():
         ({"length": 0}, "length must be at least 1"),
         ({"data": [np.ones((2, 3))]}, "only tokens"),
         ({"too_long": "wrap"}, "too_long must be one of"),
-        ({"data": [np.ones(2, np.uint8)], "pad_value": 256}, "uint8 cannot hold"),
+        ({"dtype": np.uint8, "pad_value": 256}, "uint8 cannot hold"),
+        ({"data": [[1], [256]], "dtype": np.uint8}, "sample 1 of 'data' is 256"),
+        ({"loss_mask": [[1], [0]]}, "loss_mask has 2 sequences, but the data has 1"),
+        ({"labels": [[1, 2]]}, "sequence 0 has 1 tokens, but 2 values in labels"),
+        ({"loss_mask": [[-100]]}, "sample 0 of 'loss_mask' is -100"),
+        ({"data": [[1] * 5], "loss_mask": [[1] * 5]}, "sample 0 has length 5"),
+        ({"data": [[1] * 5], "labels": [[1] * 5]}, "sample 0 has length 5"),
     ],
 )
 def test_bad_arguments(arguments, message):

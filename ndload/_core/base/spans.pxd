@@ -1,5 +1,6 @@
 # Copying and filling runs of items of any size, for the kernels that pad and pack sequences.
 from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport int32_t, int64_t, uint16_t
 from libc.string cimport memcpy
 
 from ndload._core.base.intrinsics cimport prefetch
@@ -25,6 +26,18 @@ cdef inline void fill(char *out, Py_ssize_t size, const char *repeated,
         memcpy(out, repeated, min(size, repeated_size))
         out += repeated_size
         size -= repeated_size
+
+
+cdef inline void widen(int64_t *out, int64_t stride, const char *source, int64_t count,
+                       int64_t size) noexcept nogil:
+    """Copy `count` items as int64. They are uint16 if their `size` is 2, and otherwise int32."""
+    cdef int64_t i
+    if size == 2:
+        for i in range(count):
+            out[i * stride] = (<const uint16_t *>source)[i]
+    else:
+        for i in range(count):
+            out[i * stride] = (<const int32_t *>source)[i]
 
 
 cdef inline void prefetch_start(const char *start, Py_ssize_t size) noexcept nogil:

@@ -8,18 +8,22 @@ from ndload._core.base.pool import Pool
 @final
 class PackedRows:
     def __new__(
-        cls,
-        values: NDArray[Any],
-        row_starts: NDArray[np.int64],
-        begins: NDArray[np.int64],
-        lengths: NDArray[np.int64],
-        width: int,
-        pad_value: NDArray[Any],
-        ignore_label: NDArray[Any],
-        pool: Pool,
+        cls, counts: NDArray[np.int64], lengths: NDArray[np.int64], width: int, pool: Pool
     ) -> PackedRows: ...
-    def take(
-        self, index: NDArray[np.int64], pad: int
-    ) -> tuple[
-        NDArray[Any], NDArray[Any], NDArray[np.int64], NDArray[np.int32], NDArray[np.int32], int
-    ]: ...
+    def segments(
+        self, sequences: NDArray[np.int64]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int32], NDArray[np.int64]]: ...
+    def write(
+        self,
+        values: NDArray[Any],
+        begins: NDArray[np.int64],
+        pad_value: NDArray[Any],
+        shifted: bool,
+    ) -> NDArray[Any]: ...
+    def hide(
+        self,
+        label: NDArray[Any],
+        mask: NDArray[np.uint8],
+        begins: NDArray[np.int64],
+        ignore_label: NDArray[Any],
+    ) -> None: ...

@@ -3,12 +3,12 @@
 cimport cython
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int32_t, int64_t, uint16_t
+from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from ndload._core.base.intrinsics cimport prefetch
 from ndload._core.base.pool cimport Pool
-from ndload._core.base.spans cimport address, fill, pattern, prefetch_start
+from ndload._core.base.spans cimport address, fill, pattern, prefetch_start, widen
 
 import numpy as np
 
@@ -39,19 +39,8 @@ cdef inline void _scatter(char *out, int64_t stride, const char *source, int64_t
         memcpy(out + i * stride, source + i * size, size)
 
 
-cdef inline void _widen(int64_t *out, int64_t stride, const char *source, int64_t count,
-                        int64_t size) noexcept nogil:
-    cdef int64_t i
-    if size == 2:
-        for i in range(count):
-            out[i * stride] = (<const uint16_t *>source)[i]
-    else:
-        for i in range(count):
-            out[i * stride] = (<const int32_t *>source)[i]
-
-
 def can_widen(values, dtype):
-    """Whether a Padder can turn these values into `dtype` as it copies them."""
+    """Whether the kernels can turn these values into `dtype` as they copy them."""
     narrow = values.dtype in (np.uint16, np.int32)
     return narrow and dtype == INT64 and values.ndim == 1 and values.flags.aligned
 
@@ -189,7 +178,7 @@ cdef class Padder:
     cdef inline void write_row(self, const Job *job, int64_t i, const char *source) noexcept nogil:
         cdef int64_t size = job.lengths[i] * self.step_size, whole = job.width * self.step_size
         if self.widens:
-            _widen(<int64_t *>(job.out + i * whole), 1, source, job.lengths[i], self.source_size)
+            widen(<int64_t *>(job.out + i * whole), 1, source, job.lengths[i], self.source_size)
         else:
             memcpy(job.out + i * whole, source, size)
         if not job.filled:
@@ -202,7 +191,7 @@ cdef class Padder:
         cdef char *out = job.out + i * size
         cdef char *mask = job.mask + i
         if self.widens:
-            _widen(<int64_t *>out, rows, source, length, self.source_size)
+            widen(<int64_t *>out, rows, source, length, self.source_size)
         elif size == 8:  # A constant size compiles to a single move.
             _scatter(out, rows * size, source, length, 8)
         elif size == 4:
