@@ -52,19 +52,23 @@ clean:
 	find ndload -name '*.so' -delete
 
 $(VENV)/.base: pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(PIP) 'pip>=26.3'
-	$(PIP) --group build
-	$(PIP) --no-build-isolation --editable .
-	touch $@ $(VENV)/.built
+	@$(PYTHON) .ci/check-tools.py
+	@echo "Setting up $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) 'pip>=26.3'
+	@$(PIP) --group build
+	@echo "Compiling the kernels. This takes a minute or two, once."
+	@$(PIP) --no-build-isolation --editable . --config-settings editable_mode=compat
+	@touch $@ $(VENV)/.built
 
 $(VENV)/.built: setup.py $(KERNELS)
+	@echo "Compiling the kernels that have changed"
 	$(BIN)/python setup.py --quiet build_ext --inplace
 	touch $@
 
 $(VENV)/.test: $(VENV)/.base
 	$(PIP) --group test
-	$(PIP) --no-build-isolation --only-deps '.[arrow,images,plot,url]'
+	$(BIN)/python .ci/install-optional.py
 	touch $@
 
 $(VENV)/.lint $(VENV)/.integration $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base

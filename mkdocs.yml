@@ -1,5 +1,13 @@
 site_name: ndload
-theme: readthedocs
+theme:
+  name: material
+  font: false  # The site fetches nothing from elsewhere.
+  features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: {permalink: true}
 
 plugins:
   - search

@@ -1,4 +1,6 @@
+import importlib.util
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,25 @@ def _own_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("NDLOAD_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return _skip_for_want_of_a_library((yield), collector)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _skip_for_want_of_a_library((yield), item)
+
+
+def _skip_for_want_of_a_library(report, node):
+    """Some optional libraries have no wheel for some Pythons. That is no failure, except in CI."""
+    if report.failed and not os.environ.get("CI"):
+        found = re.search(r"No module named \W+(\w+)", report.longreprtext)
+        if found and importlib.util.find_spec(found[1]) is None:
+            report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {found[1]}")
+    return report
 
 
 def pytest_addoption(parser):

@@ -42,7 +42,7 @@ def counted(**inputs):
 
 def cases():
     def case(title, prepare, inputs=dict, rounds=3, **keywords):
-        return Case(title, [Contender("ndload", "ndload", prepare)], inputs, {}, rounds, **keywords)
+        return Case(title, [Contender("ndload", "ndload", prepare)], inputs, rounds, **keywords)
 
     def on_large(with_features):
         return lambda: work("large", 12, links=False)() | {"with_features": with_features}
