@@ -16,6 +16,7 @@ ENVIRONMENTS = {
         "mxnet==1.9.1 numpy==1.23.5 scipy pillow opencv-python-headless<4.9",
     ),
     "pyg": ("python=3.11 pyg-lib pytorch_geometric pytorch=*=cpu* scipy", ""),
+    "datasets": ("python=3.11 pip", "datasets"),
     "dgl": ("python=3.10 pip dgl=2.2.1 pytorch=*=cpu*", "--no-deps torchdata==0.7.1"),
     "torch": (
         "python=3.11 pip",

@@ -176,12 +176,16 @@ def _in_memory(source: Source) -> Any:
 
 def example_of(source: Source, name: str) -> Any:
     """Return rows that show a source's kind, shape and dtype: if need be, the first that loads."""
-    if (rows := source.example()) is not None:
-        return rows
-    if len(source) == 0:
+    rows = source.example()
+    return first_to_load(source, name, range(len(source))) if rows is None else rows
+
+
+def first_to_load(source: Source, name: str, rows: range | NDArray[np.int64]) -> Any:
+    """Take the first of `rows` or, if that fails, a later one."""
+    if len(rows) == 0:
         return take_checked(source, name, np.empty(0, np.int64))
     errors = []
-    for row in np.unique(np.linspace(0, len(source) - 1, TRIES).astype(np.int64)):
+    for row in rows[:: max(len(rows) // TRIES, 1)]:
         try:
             return take_checked(source, name, np.array([row]))
         except Exception as error:  # The batch that has this row will raise, or skip it.

@@ -11,7 +11,7 @@ import numpy as np
 from ndload._base.casts import cast_scalar
 from ndload._base.lazy import lazy
 from ndload._core.base.pool import Pool
-from ndload.arrays.field import Field, take_checked
+from ndload.arrays.field import Field, example_of
 from ndload.arrays.naming import by_name, common_length, joined
 from ndload.arrays.nested import is_arrow, is_arrow_list
 from ndload.arrays.ragged import Ragged
@@ -188,7 +188,7 @@ def _holds_sequences(source: Any, name: str) -> bool:
     if isinstance(source, Source) and not isinstance(source, Ragged):
         if source.lengths is not None:
             return True
-        source = take_checked(source, name, np.arange(min(len(source), 1)))
+        source = example_of(source, name)
     if isinstance(source, Ragged):
         return True
     if is_arrow(source):

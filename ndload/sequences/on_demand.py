@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload.arrays.conversion import Conversion
-from ndload.arrays.field import take_checked
+from ndload.arrays.field import first_to_load, take_checked
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.engine.plans.length import check_lengths
@@ -26,7 +26,7 @@ class OnDemand(Source):
 
     def __init__(self, source: Source, name: str, dtype: np.dtype[Any] | None = None) -> None:
         self._source, self._name = source, name
-        self.thread_safe = bool(source.thread_safe)
+        self.thread_safe, self.identity = bool(source.thread_safe), source.identity
         given = source.lengths
         try:
             lengths = check_lengths(self._measure() if given is None else given, len(source))
@@ -35,7 +35,7 @@ class OnDemand(Source):
             raise
         self.lengths = lengths.copy()  # Plans are made by them, so they must not change.
         # An empty list has neither a dtype nor trailing dimensions.
-        first = self._read(np.flatnonzero(lengths)[:1])
+        first = Ragged.from_list(first_to_load(source, name, np.flatnonzero(lengths)))
         self.dtype = first.dtype if dtype is None else dtype
         self.step_shape = first.step_shape
         self._convert = Conversion(name, self.dtype, 0)

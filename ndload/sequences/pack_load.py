@@ -96,6 +96,7 @@ class PackLoad(Load[PackedBatch]):
         self._data_descs = [DataDesc(DATA_NAME, (batch_size, length), pad_value.dtype, "NT")]
         self._label_descs = [DataDesc(LABEL_NAME, (batch_size, length), ignore_label.dtype, "NT")]
         self._pool = Pool()
+        self.sources = [field for field in fields if field is not None]
         self.thread_safe = all(field.thread_safe for field in fields if field is not None)
         self._latest: tuple[int | None, Pieces] | None = None  # an epoch's seed, and its pieces
 

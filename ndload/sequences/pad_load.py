@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ndload._core.base.pool import Pool
+from ndload.arrays.field import Field
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.engine.batch import DataBatch
@@ -56,6 +57,7 @@ class PadLoad(Load[BucketBatch]):
         self, fields: list[PaddedRows | PlainField], num_inputs: int, plan: LengthPlan, pool: Pool
     ) -> None:
         self.fields, self.num_inputs, self.pool = fields, num_inputs, pool
+        self.sources = [field.source for field in fields if isinstance(field, PaddedRows | Field)]
         width = int(plan.buckets[0]) if len(plan.buckets) == 1 else None
         self._descs = self.describe_batch(plan.settings.batch_size, width)
         if all(field.thread_safe for field in fields):
@@ -70,7 +72,7 @@ class PadLoad(Load[BucketBatch]):
     def batches(self, steps: Sequence[Step]) -> list[BucketBatch]:
         jobs = [(step.index, step.pad, step.bucket_key or 0) for step in steps]
         columns, lengths, masks = [], {}, {}
-        read: dict[Source, list[Ragged]] = {}
+        read: dict[Source, Ragged] = {}
         for field in self.fields:
             if isinstance(field, PaddedRows):
                 column, lengths[field.name], masks[field.name] = field.take(jobs, read)

@@ -78,7 +78,7 @@ class PaddedRows:
         layout = self._axes + _TRAILING_LETTERS.get(rank, "C" * rank)
         return DataDesc(self.name, sizes + self.source.step_shape, self.dtype, layout)
 
-    def take(self, steps: list[PaddedStep], read: dict[Source, list[Ragged]]) -> Padded:
+    def take(self, steps: list[PaddedStep], read: dict[Source, Ragged]) -> Padded:
         """Return lists of rows, of lengths and of masks, one for each `(index, pad, width)`.
 
         `read` keeps what was read on demand for these steps, for other fields of the same source.
@@ -86,25 +86,21 @@ class PaddedRows:
         if isinstance(self.source, Ragged):
             arrays, lengths, masks = self._padder.take(steps)
         else:
-            if self.source not in read:
-                read[self.source] = [self.source.take(index) for index, _, _ in steps]
-            arrays, lengths, masks = self._pad_each(read[self.source], steps)
+            if self.source not in read:  # One read for all steps is quicker.
+                read[self.source] = self.source.take(np.concatenate([step[0] for step in steps]))
+            arrays, lengths, masks = self._pad_in_order(read[self.source], steps)
         if self._converts:
             arrays = [array.astype(self.dtype) for array in arrays]
             for array, mask in zip(arrays, masks, strict=True):
                 array[~mask] = self._pad_value
         return arrays, lengths, masks
 
-    def _pad_each(self, batches: list[Ragged], steps: list[PaddedStep]) -> Padded:
-        arrays, lengths, masks = [], [], []
-        for rows, (_, pad, width) in zip(batches, steps, strict=True):
-            (array,), (length,), (mask,) = self._padder_of(rows).take(
-                [(np.arange(len(rows)), pad, width)]
-            )
-            arrays.append(array)
-            lengths.append(length)
-            masks.append(mask)
-        return arrays, lengths, masks
+    def _pad_in_order(self, rows: Ragged, steps: list[PaddedStep]) -> Padded:
+        renumbered, start = [], 0
+        for index, pad, width in steps:
+            renumbered.append((np.arange(start, start + len(index)), pad, width))
+            start += len(index)
+        return self._padder_of(rows).take(renumbered)
 
     def _padder_of(self, rows: Ragged) -> Padder:
         # Rows that are converted afterwards get their padding then.
