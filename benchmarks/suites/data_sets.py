@@ -5,7 +5,7 @@ The token lists are 200,000 with log-normal lengths (24 tokens on average) and a
 masks; `datasets` reads each shuffled batch as Arrow, and pads it in NumPy with no loop over rows.
 
 The table has 1,200,000 rows of 48 floats and a label, in 4 Parquet files with row groups of 20,000
-rows. Batches have 256. Each round opens the files anew. `datasets` is quickest if it first
+rows and otherwise PyArrow's defaults. Batches have 256. Each round opens the files anew. `datasets` is quickest if it first
 converts them to Arrow, as here; its streaming mode is several times slower. PyArrow only decodes
 the files, on all cores, and makes no batches: it is the limit, not a peer.
 
@@ -61,7 +61,7 @@ def write_table(path):
     path.mkdir(exist_ok=True)
     for part in range(4):
         rows = table.slice(part * len(y) // 4, len(y) // 4)
-        pq.write_table(rows, path / f"{part}.parquet", 20_000, use_dictionary=False)
+        pq.write_table(rows, path / f"{part}.parquet", 20_000)
 
 
 def ndload_iterator(path, job):

@@ -13,6 +13,7 @@ from ndload._base.lazy import lazy
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.datasets.chunks import BadRow, Chunk, Rows
+from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.arrow_tables import Table, reading
@@ -79,7 +80,7 @@ class Column(Source):
     ) -> list[Any]:
         """Return the rows of each index, from the chunks that `chunk` gives."""
         try:
-            return [self._batch(rows) for rows in Rows.find(self.table.bounds, indices, chunk)]
+            return self._batches(Rows(self.table.bounds, indices, chunk))
         except BadRow as error:
             row, problem = error.args
         if problem == "is null":
@@ -91,18 +92,19 @@ class Column(Source):
                 problem += ". If it names an image by its path, save_to_disk() stores the bytes"
         raise FormatError(f"{self.table.where(row, self.name)} {problem}")
 
-    def _batch(self, rows: Rows) -> Any:
+    def _batches(self, rows: Rows) -> list[Any]:
         kind, _, dtype, shape = self.form
         if kind == "array":
             return rows.join(dtype, shape, self.pool)
         if kind == "objects":
-            return [self.fill if each is None else each for each in rows.objects()]
+            return rows.by_batch([self.fill if each is None else each for each in rows.objects()])
         if kind != "ragged":
-            return rows.strings(kind == "text")
-        values, offsets = rows.join(dtype, shape, self.pool), rows.offsets()
+            return rows.by_batch(rows.strings(kind == "text"))
+        offsets = map(offsets_of, rows.by_batch(rows.lengths()))
+        pairs = zip(rows.join(dtype, shape, self.pool), offsets, strict=True)
         if dtype.kind in "mM":  # A Ragged holds only numbers.
-            return np.split(values, offsets[1:])[:-1]
-        return Ragged(values, offsets)
+            return [np.split(values, bounds[1:])[:-1] for values, bounds in pairs]
+        return [Ragged(values, bounds) for values, bounds in pairs]
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: each for key, each in vars(self).items() if key != "lengths"} | {"_chunks": {}}

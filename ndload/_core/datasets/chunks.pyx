@@ -11,6 +11,7 @@ from ndload._core.base.pool cimport Pool
 from ndload._core.base.spans cimport address, prefetch_start
 
 import math
+from itertools import pairwise
 
 import numpy as np
 
@@ -69,36 +70,27 @@ cdef struct Span:
 
 @cython.final
 cdef class Rows:
-    """Where the rows of one batch lie. It keeps their chunks alive."""
+    """Where the rows of some batches lie. `get_chunk(n)` has those from `bounds[n]` to the next."""
 
     cdef Span *spans
     cdef Py_ssize_t count
-    cdef object owners
+    cdef int64_t[::1] cuts  # Where each batch's spans start, and where the last one's end.
+    cdef object memory, chunks  # What the spans are in, and what they point to.
 
-    @staticmethod
-    def find(const int64_t[::1] bounds not None, indices, get_chunk):
-        """Return the Rows of each index. `get_chunk(n)` has those from `bounds[n]` to the next."""
-        joined = np.concatenate(indices, dtype=np.int64, casting="same_kind")
-        cdef const int64_t[::1] index = joined
-        cdef Py_ssize_t i, total = index.shape[0]
-        memory = np.empty(total * sizeof(Span), np.uint8)
-        cdef Span *spans = <Span *>address(memory)
+    def __cinit__(self, const int64_t[::1] bounds not None, indices, get_chunk):
+        cdef const int64_t[::1] index = np.concatenate(indices, dtype=np.int64)
+        cdef Py_ssize_t i
+        self.cuts, self.count = np.cumsum([0, *map(len, indices)], dtype=np.int64), index.shape[0]
+        if self.cuts[self.cuts.shape[0] - 1] != self.count:
+            raise ValueError("an index changed while it was read")
+        self.memory = np.empty(self.count * sizeof(Span), np.uint8)
+        self.spans = <Span *>address(self.memory)
         with nogil:
-            for i in range(total):
-                spans[i].row = index[i]
-                spans[i].start = _chunk_of(index[i], &bounds[0], bounds.shape[0] - 1)
-        owners = memory, _attach(spans, total, bounds, get_chunk)
-        cdef Rows rows
-        found = []
-        for each in indices:
-            rows = Rows.__new__(Rows)
-            rows.spans, rows.count, rows.owners = spans, len(each), owners
-            if not 0 <= rows.count <= total:
-                raise ValueError("an index changed while it was read")
-            rows.measure()
-            spans, total = spans + rows.count, total - rows.count
-            found.append(rows)
-        return found
+            for i in range(self.count):
+                self.spans[i].row = index[i]
+                self.spans[i].start = _chunk_of(index[i], &bounds[0], bounds.shape[0] - 1)
+        self.chunks = _attach(self.spans, self.count, bounds, get_chunk)
+        self.measure()
 
     cdef measure(self):
         """Turn each row's number in its chunk into a span of values, which must lie there."""
@@ -119,37 +111,46 @@ cdef class Rows:
                 if span.start + span.count > (<Chunk>span.chunk).num_values:
                     raise BadRow(span.row, "is damaged: it ends past its chunk")
 
-    def offsets(self):
-        """Return where each row starts in what `join` returns, and where the last ends."""
-        result = np.zeros(self.count + 1, np.int64)
-        cdef int64_t *offsets = <int64_t *>address(result)
+    def lengths(self):
+        """Return each row's number of values."""
+        result = np.empty(self.count, np.int64)
+        cdef int64_t *lengths = <int64_t *>address(result)
         cdef Py_ssize_t i
         for i in range(self.count):
-            offsets[i + 1] = offsets[i] + self.spans[i].count
+            lengths[i] = self.spans[i].count
         return result
 
     def join(self, dtype, tuple shape not None, Pool pool not None):
-        """Return the rows' values end to end. Each value has `dtype` and `shape`."""
-        cdef int64_t size = dtype.itemsize * math.prod(shape), total = 0
-        cdef Py_ssize_t i
+        """Return for each batch its rows' values, end to end. A value has `dtype` and `shape`."""
+        cdef int64_t size = dtype.itemsize * math.prod(shape), total
+        cdef Py_ssize_t i, batch, num_batches = self.cuts.shape[0] - 1
         cdef Span *spans = self.spans
-        for i in range(self.count):
-            if (<Chunk>spans[i].chunk).value_size != size:
-                raise BadRow(spans[i].row, "has another type than the column")
-            total += spans[i].count
-        result = pool.empty((total, *shape), dtype)
-        if total * size == 0:
-            return result
-        # The buffer protocol has no code for times.
-        cdef char *out = address(result.view(np.int64) if dtype.kind in "mM" else result)
-        with nogil:
-            for i in range(-AHEAD, self.count):
-                if i + AHEAD < self.count:
-                    prefetch_start(_values(&spans[i + AHEAD]), spans[i + AHEAD].count * size)
-                if i >= 0:
+        cdef size_t[::1] targets = np.empty(num_batches, np.uintp)
+        cdef bint is_time = dtype.kind in "mM"  # The buffer protocol has no code for these.
+        cdef char *out
+        results = []
+        for batch in range(num_batches):
+            total = 0
+            for i in range(self.cuts[batch], self.cuts[batch + 1]):
+                if (<Chunk>spans[i].chunk).value_size != size:
+                    raise BadRow(spans[i].row, "has another type than the column")
+                total += spans[i].count
+            result = pool.empty((total, *shape), dtype)
+            targets[batch] = <size_t>address(result.view(np.int64) if is_time else result)
+            results.append(result)
+        with nogil:  # Once for all batches, since taking the GIL back can take longer than one.
+            for batch in range(num_batches):
+                out = <char *>targets[batch]
+                for i in range(self.cuts[batch], self.cuts[batch + 1]):
+                    if i + AHEAD < self.count:
+                        prefetch_start(_values(&spans[i + AHEAD]), spans[i + AHEAD].count * size)
                     memcpy(out, _values(&spans[i]), spans[i].count * size)
                     out += spans[i].count * size
-        return result
+        return results
+
+    def by_batch(self, rows):
+        """Cut a list or vector that has something for each row into one for each batch."""
+        return [rows[start:stop] for start, stop in pairwise(np.asarray(self.cuts).tolist())]
 
     def strings(self, bint decode):
         """Return each row's bytes, or with `decode`, its text."""
