@@ -34,7 +34,7 @@ not_in_nav: benchmarks/*
 nav:
   - index.md
   - Files: [files.md, large.md, cli.md]
-  - Iterators: [iterators.md, subclassing.md, tabular.md, sequences.md, records.md]
+  - Iterators: [iterators.md, datasets.md, subclassing.md, tabular.md, sequences.md, records.md]
   - Graphs: [graphs.md, graph-operators.md, edge-lists.md]
   - Frameworks: [frameworks.md, scale.md]
   - Reference: [mxnet.md, benchmarks.md, limits.md, api.md, contributing.md]

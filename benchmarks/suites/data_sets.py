@@ -5,9 +5,9 @@ The token lists are 200,000 with log-normal lengths (24 tokens on average) and a
 masks; `datasets` reads each shuffled batch as Arrow, and pads it in NumPy with no loop over rows.
 
 The table has 1,200,000 rows of 48 floats and a label, in 4 Parquet files with row groups of 20,000
-rows and otherwise PyArrow's defaults. Batches have 256. Each round opens the files anew. `datasets` is quickest if it first
-converts them to Arrow, as here; its streaming mode is several times slower. PyArrow only decodes
-the files, on all cores, and makes no batches: it is the limit, not a peer.
+rows and otherwise PyArrow's defaults. Batches have 256. Each round opens the files anew. `datasets`
+converts them to Arrow first, and then reads whole batches. PyArrow only decodes the files, on all
+cores, and makes no batches: it is the limit, not a peer.
 
 LitData, Mosaic Streaming and Grain read the first 50,000 rows from their own formats, which are
 written and opened beforehand, with the better of 0 and 2 workers or threads. Those rows are by

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import ndload
-from ndload.cli import arrays, records
+from ndload.cli import arrays, datasets, records
 from ndload.cli.output import harmless
 
 
@@ -45,8 +45,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"ndload {ndload.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    inspect = commands.add_parser("inspect", help="list what a file holds")
-    inspect.add_argument("file", metavar="FILE", help="a path or a URL")
+    inspect = commands.add_parser("inspect", help="list what a file or a data set holds")
+    inspect.add_argument("file", metavar="FILE", help="a path, a URL, a folder or a pattern")
     inspect.add_argument("--json", action="store_true", help="print JSON in place of a table")
     inspect.set_defaults(run=_inspect)
 
@@ -61,8 +61,12 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    kind = records if records.is_records(arguments.file) else arrays
-    kind.inspect(arguments.file, arguments.json)
+    if records.is_records(arguments.file):
+        records.inspect(arguments.file, arguments.json)
+    elif datasets.is_data_set(arguments.file):
+        datasets.inspect(arguments.file, arguments.json)
+    else:
+        arrays.inspect(arguments.file, arguments.json)
 
 
 def _check(arguments: argparse.Namespace) -> None:

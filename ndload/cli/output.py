@@ -28,11 +28,14 @@ def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Print aligned columns. The last is for figures, and is aligned on the right."""
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[object]], figures: bool = True
+) -> None:
+    """Print aligned columns. If the last is for `figures`, it is aligned on the right."""
     cells = [[harmless(cell) for cell in row] for row in (header, *rows)]
     widths = [min(max(map(len, column)), _MAX_WIDTH) for column in zip(*cells, strict=True)]
-    line = "".join(f"{{:{width}}}  " for width in widths[:-1]) + f"{{:>{widths[-1]}}}"
+    line = "".join(f"{{:{width}}}  " for width in widths[:-1])
+    line += f"{{:>{widths[-1]}}}" if figures else "{}"
     print("\n".join(line.format(*row) for row in cells))
 
 

@@ -16,6 +16,7 @@ from ndload._core.base.errors import FormatError
 from ndload.cli import output
 from ndload.datasets import class_folders
 from ndload.datasets.class_folders import Classes
+from ndload.datasets.opening import format_of
 from ndload.datasets.recordio.index import default_index_path
 from ndload.datasets.recordio.lists import read_image_list
 from ndload.datasets.recordio.writer import RecordWriter, pack
@@ -49,12 +50,28 @@ def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
     parser.set_defaults(run=_pack)
 
 
+def _refuse_data_set(source: str) -> None:
+    """Raise if `source` is stored in a way that needs no packing."""
+    if os.path.isdir(source):  # A folder of images may have a table or an archive among them.
+        names = class_folders.files_below(source, frozenset())
+        if any(name.lower().endswith(class_folders.IMAGE_SUFFIXES) for name in names):
+            return
+    elif not os.path.isfile(source):
+        return
+    if format := format_of(source):
+        raise ValueError(
+            f"{source} is a data set in the format {format!r}, which needs no packing: "
+            "ndload.open_dataset reads it where it is"
+        )
+
+
 def _pack(arguments: argparse.Namespace) -> None:
     source, target = arguments.source, arguments.target
     if not target.lower().endswith(".rec"):
         raise ValueError(f"{target}: the file to write must end in .rec")
     if not 1 <= arguments.quality <= 100 or (arguments.resize is not None and arguments.resize < 1):
         raise ValueError("--quality must be from 1 to 100, and --resize at least 1")
+    _refuse_data_set(source)
     classes, classes_path = None, class_folders.classes_path(target)
     if os.path.isdir(source):
         classes = _number_classes(source, arguments.classes, classes_path)

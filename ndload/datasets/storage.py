@@ -85,7 +85,9 @@ def _matches(pattern: str) -> list[str]:
         if not matches:
             problem = os.strerror(errno.ENOENT) if glob.escape(each) == each else "Nothing matches"
             raise FileNotFoundError(errno.ENOENT, problem, each)
-        found += _in_order(matches)
+        # "**" matches a folder and also what is in it, which must not be read twice.
+        named = set(map(os.path.normpath, matches))
+        found += _in_order(m for m in matches if os.path.dirname(os.path.normpath(m)) not in named)
     return found
 
 

@@ -182,7 +182,11 @@ def open_input(
             file = stack.enter_context(Remote(source, storage_options).open(whole))
         elif isinstance(source, str | os.PathLike):
             name = os.fsdecode(source)
-            file = stack.enter_context(open(name, "rb", buffering=0))
+            try:
+                file = stack.enter_context(open(name, "rb", buffering=0))
+            except IsADirectoryError as error:
+                error.strerror = "Is a directory; ndload.open_dataset reads data sets in folders"
+                raise
         elif hasattr(source, "read") and not isinstance(source, MemoryMap):
             name = source.name if isinstance(getattr(source, "name", 0), str) else "<file>"
             file, name = source, public_name(name)

@@ -71,6 +71,13 @@ def shards(**options):
     return ndload.ImageIter(column, None, (3, 6, 6), random_resized_crop=True, **OPTIONS | options)
 
 
+def parquet(**options):
+    pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    if not Path("x.parquet").exists():
+        pq.write_table(pa.table({"x": range(ROWS)}), "x.parquet", 5)
+    return ndload.NDArrayIter(ndload.open_dataset("x.parquet")["x"], **OPTIONS | options)
+
+
 def lengths():
     return tokens().lengths
 
@@ -93,4 +100,5 @@ KINDS = {
     "links": lambda **o: ndload.LinkIter(graph(), range(ROWS), range(ROWS), [3], **OPTIONS | o),
     "images": images,
     "shards": shards,
+    "parquet": parquet,
 }
