@@ -10,6 +10,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from ndload._base.bars import progress
 from ndload._base.extras import require
 from ndload._base.lazy import Once, lazy
 from ndload._core.base.pool import Pool
@@ -97,11 +98,13 @@ class ParquetTable(Table):
         schema = pa.schema([self.schema.field(column)])
 
         def write(path: str) -> None:
-            with pa.ipc.new_stream(path, schema) as writer:
+            bar = progress("copying a Parquet column", len(self.bounds) - 1, " row groups")
+            with pa.ipc.new_stream(path, schema) as writer, bar as shown:
                 for number, first_row in enumerate(self.bounds[:-1]):
                     with reading(f"{self.where(first_row, column)} or one after it"):
                         array = self.chunk(number, column).cast(schema.types[0])
                     writer.write_batch(pa.record_batch([array], schema=schema))
+                    shown.update()
 
         copy = File.at(self.cache.entry(f"parquet copy 1 of {column}", self.files, write))
         return MappedTable([copy], [Scan(schema, np.diff(self.bounds)[:, None].tolist())])
