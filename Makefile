@@ -58,7 +58,8 @@ $(VENV)/.base: pyproject.toml
 	@$(PIP) 'pip>=26.3'
 	@$(PIP) --group build
 	@echo "Compiling the kernels. This takes a minute or two, once."
-	@$(PIP) --no-build-isolation --editable . --config-settings editable_mode=compat
+	@# setuptools warns of every editable install.
+	@PYTHONWARNINGS=ignore $(PIP) --no-build-isolation --editable .
 	@touch $@ $(VENV)/.built
 
 $(VENV)/.built: setup.py $(KERNELS)
