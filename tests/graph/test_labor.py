@@ -98,3 +98,17 @@ def test_it_reaches_fewer_nodes_and_keeps_the_promises():
 def test_what_it_cannot_honour_is_refused(built, options, cause):
     with pytest.raises(ValueError, match=cause):
         Graph.from_edges([0], [1], **built).sample_neighbors([1], [1], strategy="labor", **options)
+
+
+@pytest.mark.parametrize("step", [1, 64, 1 << 12])
+def test_the_count_is_binomial_for_evenly_spaced_ids(step):
+    graph = Graph.from_edges(np.arange(200) * step, [0] * 200)
+    counts = [
+        graph.sample_neighbors([0], [20], rng=seed, strategy="labor").num_edges
+        for seed in range(10_000)
+    ]
+    chances = dict(enumerate(binom.pmf(range(201), 200, 0.1)))
+    chances = {10: binom.cdf(10, 200, 0.1), 30: binom.sf(29, 200, 0.1)} | {
+        count: chances[count] for count in range(11, 30)
+    }
+    assert_follows(np.clip(counts, 10, 30).tolist(), chances)

@@ -124,6 +124,9 @@ cdef inline int find_rows(const Rows *rows, const int64_t *nodes, int64_t count,
         for i in range(count):
             prefetch_id(own.directory, nodes[i] >> own.shift)
         for i in range(count):
+            if <uint64_t>nodes[i] < <uint64_t>own.num_rows:
+                prefetch_id(own.listed, id_at(own.directory, nodes[i] >> own.shift))
+        for i in range(count):
             row_span(&own, nodes[i], &spans[i])
         return 0
     for i in range(count):

@@ -13,7 +13,7 @@ from ndload._core.arrays.csr cimport (
     weight_at,
 )
 from ndload._core.graph.idmap cimport find, label
-from ndload._core.base.intrinsics cimport multiply_high
+from ndload._core.base.intrinsics cimport multiply_high, trailing_zeros
 from ndload._core.base.rng cimport below, next_bits, unit
 from ndload._core.base.vectors cimport append, reserve
 
@@ -156,18 +156,32 @@ cdef inline int64_t choose_all(Span span, int64_t *out) noexcept nogil:
 
 
 cdef inline uint64_t number_of(int64_t node, uint64_t stream) noexcept nogil:
-    """Word `node` of a SplitMix64 stream, which can be had without those before it."""
-    stream += <uint64_t>node * 0x9E3779B97F4A7C15ULL
-    return next_bits(&stream)
+    """A node's random number: a multiply-xorshift hash, with two of SplitMix64's constants.
+
+    Every edge of a row is hashed, and only the high bits matter, so this is half of `mix`.
+    """
+    cdef uint64_t bits = (stream + <uint64_t>node) * 0xBF58476D1CE4E5B9ULL
+    return (bits ^ (bits >> 32)) * 0x94D049BB133111EBULL
 
 
 cdef inline int64_t choose_below(Ids neighbors, Span span, uint64_t stream, uint64_t limit,
                                  int64_t *out) noexcept nogil:
-    """The edges from neighbours whose random number is at most `limit`."""
+    """The edges from neighbours whose random number is at most `limit`.
+
+    Choices are collected as bits. A branch on each would be mispredicted, and a store to a place
+    that depends on them would hold up the next load.
+    """
     cdef int64_t position, count = 0
-    for position in range(span.start, span.end):
-        out[count] = position  # It stays only if it is chosen, which saves a branch.
-        count += number_of(id_at(neighbors, position), stream) <= limit
+    cdef uint64_t chosen
+    while span.start < span.end:
+        chosen = 0
+        for position in range(min(span.start + 64, span.end) - 1, span.start - 1, -1):
+            chosen = 2 * chosen + (number_of(id_at(neighbors, position), stream) <= limit)
+        while chosen:
+            out[count] = span.start + trailing_zeros(chosen)
+            count += 1
+            chosen &= chosen - 1  # Clears the lowest bit.
+        span.start += 64
     return count
 
 
