@@ -52,7 +52,8 @@ def _as_rows(value: object, name: str) -> NDArray[Any]:
     if is_dataset(value):
         raise TypeError(
             f"{name!r} is a {type(value).__name__}, which gives one sample at a time and is not an "
-            "array. Subclass ndload.Source to read it a batch at a time, or pass its arrays"
+            "array. Subclass ndload.Source to read it a batch at a time, or pass its arrays, or "
+            "the columns that ndload.open_dataset gives, as in data['x']"
         )
     try:
         array = as_array(value, repr(name))

@@ -70,7 +70,7 @@ class Column(Source):
         return self.take(np.empty(0, np.int64))
 
     def take(self, index: NDArray[np.int64]) -> Any:
-        return self.take_many([index])[0]
+        return self.take_many([index if len(index) else np.empty(0, np.int64)])[0]
 
     def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
         return self.gather(indices, self.chunk)

@@ -19,6 +19,7 @@ from ndload.datasets.arrow_values import class_names, form_of
 from ndload.datasets.cache import Cache
 from ndload.datasets.storage import File
 
+LFS_POINTER = b"version https://git-lfs"  # A clone has these in place of its large files.
 MANY_FILES = 64  # Fewer are scanned in a moment, with no need for the cache.
 
 
@@ -64,8 +65,13 @@ def reading(place: File | str) -> Iterator[None]:
     except (require("pyarrow", "arrow").ArrowException, OSError, UnicodeError) as error:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
-        name = place.path if isinstance(place, File) else place
-        raise FormatError(f"{name} is damaged or cut short: {error}") from None
+        if isinstance(place, File):
+            with place.open() as file:
+                if file.read(len(LFS_POINTER)) == LFS_POINTER:
+                    advice = "is a Git LFS pointer; fetch the file with `git lfs pull`"
+                    raise FormatError(f"{place.path} {advice}") from None
+            place = place.path
+        raise FormatError(f"{place} is damaged or cut short: {error}") from None
 
 
 def scan_files(

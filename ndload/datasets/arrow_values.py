@@ -131,7 +131,14 @@ def as_chunk(array: Any, form: Form, fill: Any) -> Chunk:
 
 def _decoded(array: Any) -> Any:
     array = getattr(array, "storage", array)
-    return array.dictionary_decode() if hasattr(array, "dictionary") else array
+    if not hasattr(array, "dictionary"):
+        return array
+    pa, values = require("pyarrow", "arrow"), array.dictionary
+    if values.type in (pa.string_view(), pa.binary_view()):  # PyArrow cannot take from these.
+        values = values.cast(
+            pa.large_string() if values.type == pa.string_view() else "large_binary"
+        )
+    return values.take(array.indices)
 
 
 def _nulls(array: Any) -> NDArray[np.bool_] | None:

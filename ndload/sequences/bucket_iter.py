@@ -11,7 +11,7 @@ import numpy as np
 from ndload._base.casts import cast_scalar
 from ndload._base.lazy import lazy
 from ndload._core.base.pool import Pool
-from ndload.arrays.field import Field, example_of
+from ndload.arrays.field import Field, example_of, first_to_load
 from ndload.arrays.naming import by_name, common_length, joined
 from ndload.arrays.nested import is_arrow, is_arrow_list
 from ndload.arrays.ragged import Ragged
@@ -188,7 +188,10 @@ def _holds_sequences(source: Any, name: str) -> bool:
     if isinstance(source, Source) and not isinstance(source, Ragged):
         if source.lengths is not None:
             return True
-        source = example_of(source, name)
+        rows = example_of(source, name)
+        if isinstance(rows, list) and not rows:  # Only its items show what a list holds.
+            rows = first_to_load(source, name, range(len(source)))
+        source = rows
     if isinstance(source, Ragged):
         return True
     if is_arrow(source):

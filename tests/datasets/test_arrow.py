@@ -51,6 +51,9 @@ COLUMNS = {
     "text/large": pa.array(WORDS, pa.large_string()),
     "text/view": pa.array(WORDS, pa.string_view()),
     "text/dictionary": pa.array(WORDS).dictionary_encode(),
+    "text/polars' categories": pa.DictionaryArray.from_arrays(
+        pa.array([i % 3 for i in range(N)], pa.uint32()), pa.array(WORDS[:3], pa.string_view())
+    ),
     "int64/dictionary": pa.array([7, 9] * 5 + [1]).dictionary_encode(),
     "bytes": pa.array([word.encode() + b"\0" for word in WORDS]),
     "list<item: string>": pa.array([WORDS[:i] for i in range(N)]),
@@ -127,6 +130,12 @@ def test_a_source_whose_first_row_fails_can_be_skipped():
         assert (found, list(it.skipped)) == (list(range(1, 9)), [0])
     with pytest.raises(OSError, match="unreadable"):
         list(ndload.NDArrayIter(Flawed(), batch_size=3))
+
+
+def test_text_goes_beside_sequences_unpadded():
+    data = open_dataset(pa.table({"ids": [[1], [2, 3]], "name": ["a", "b"]}))
+    it = ndload.BucketIter(data["ids"], data["name"], 2, buckets=1, shuffle=False)
+    assert it.peek().label == [["a", "b"]] and data["name"].take([]) == []
 
 
 def test_tensors_keep_their_shape():

@@ -137,6 +137,9 @@ def test_damage_names_its_file(tmp_path):
         data["y"].take([0])
     with pytest.raises(FormatError, match=r"a\.parquet is damaged or cut short"):
         open_dataset(path)
+    path.write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(FormatError, match="git lfs pull"):
+        open_dataset(path)
     whole[2000] ^= 1
     path.write_bytes(whole)
     with pytest.raises(FormatError, match=r"a\.parquet: column 'y', row 300 or one after it"):
