@@ -42,7 +42,7 @@ class Ragged(Source):
         ([3, 4, 5], [2, 3])
     """
 
-    thread_safe = True
+    thread_safe, may_wait = True, False
 
     def __init__(self, values: ArrayLike, offsets: ArrayLike) -> None:
         values, offsets = as_array(values, "values"), as_array(offsets, "offsets")

@@ -25,6 +25,8 @@ class Source(ABC):
     Attributes:
         thread_safe: Whether several threads may call `take` at once. If so, iterators read ahead
             on threads, which pays when `take` waits for a disk or works outside the GIL.
+        may_wait: Whether `take` may wait for a disk or a network, unlike a copy from memory or
+            from a mapped file. If not, small padded batches are made without threads.
         lengths: If the rows are sequences, the length of each. Iterators can then plan by length
             without reading the sequences.
         blocks: If the rows are stored in blocks that are costly to open, which rows each has.
@@ -45,6 +47,7 @@ class Source(ABC):
     """
 
     thread_safe: bool = False
+    may_wait: bool = True
     lengths: NDArray[np.int64] | None = None
     blocks: Blocks | None = None
     identity: str | None = None

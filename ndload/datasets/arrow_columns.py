@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 class Column(Source):
     """One column of a table, whose rows are gathered from the chunks where they lie."""
 
-    thread_safe = True
+    thread_safe, may_wait = True, False
 
     def __init__(self, table: Table, name: str, fill: object, pool: Pool) -> None:
         self.table, self.name, self.pool = table, name, pool

@@ -149,7 +149,7 @@ class Selection(Source):
 
     def __init__(self, source: Source, rows: NDArray[np.int64]) -> None:
         self.source, self.rows = source, rows
-        self.thread_safe = source.thread_safe
+        self.thread_safe, self.may_wait = source.thread_safe, source.may_wait
         self.identity = f"{source.identity}, selected by {checksum(rows)}"
 
     def __len__(self) -> int:

@@ -26,7 +26,8 @@ class OnDemand(Source):
 
     def __init__(self, source: Source, name: str, dtype: np.dtype[Any] | None = None) -> None:
         self._source, self._name = source, name
-        self.thread_safe, self.identity = bool(source.thread_safe), source.identity
+        self.thread_safe, self.may_wait = bool(source.thread_safe), source.may_wait
+        self.identity = source.identity
         given = source.lengths
         try:
             lengths = check_lengths(self._measure() if given is None else given, len(source))

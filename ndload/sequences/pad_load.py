@@ -13,7 +13,6 @@ from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.plans.length import LengthPlan
-from ndload.sequences.on_demand import OnDemand
 from ndload.sequences.padded import PaddedRows
 
 if TYPE_CHECKING:
@@ -63,7 +62,7 @@ class PadLoad(Load[BucketBatch]):
         if all(field.thread_safe for field in fields):
             self.step_bytes = sum(map(_size, fields)) // max(int(plan.steps.batches.sum()), 1)
             sources = [field.source for field in fields if isinstance(field, PaddedRows)]
-            may_wait = any(isinstance(source, OnDemand) for source in sources)  # as for a disk
+            may_wait = any(source.may_wait for source in sources)
             self.thread_safe = may_wait or self.step_bytes > SMALL_BATCH_BYTES
 
     def batch(self, step: Step) -> BucketBatch:
