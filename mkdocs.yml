@@ -33,6 +33,7 @@ not_in_nav: benchmarks/*
 
 nav:
   - index.md
+  - Guides: [tutorial.md, validation.md, slow-loading.md]
   - Files: [files.md, large.md, cli.md]
   - Iterators: [iterators.md, datasets.md, subclassing.md, tabular.md, sequences.md, records.md]
   - Graphs: [graphs.md, graph-operators.md, edge-lists.md]

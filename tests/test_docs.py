@@ -15,44 +15,74 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-# .ci/run, test_install.py and test_torchrun.py cover these.
+# .ci/run, test_install.py and test_torchrun.py cover these. They run if their output is shown.
 NOT_RUN = ("make ", "pip install ", "torchrun ")
-SHELL = """
-def shell(command, expected):
+HELPERS = """
+def _compare(expected, printed):
+    import doctest
+
+    same = doctest.OutputChecker().check_output(expected, printed, doctest.ELLIPSIS)
+    assert same, f"the manual shows:\\n{expected}but this was printed:\\n{printed}"
+
+
+def _shell(command, expected):
     import subprocess
 
     printed = subprocess.check_output(command, shell=True, text=True)
-    assert not expected or printed == expected, printed
+    if expected:
+        _compare(expected, printed)
+
+
+def _start_output():
+    import io, sys
+
+    sys.stdout = io.StringIO()
+
+
+def _check_output(expected):
+    import sys
+
+    _compare(expected, sys.stdout.getvalue())
 """
 
 
 def blocks_of(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+    return re.findall(
+        r'^```(\w*)(?: title="(.*?)")?\n(.*?)^```', page.read_text("utf-8"), re.M | re.S
+    )
 
 
 def code_of(page):
-    """Return one script for a page's Python, its commands, and the output that it shows of them."""
+    """Return one script for a page's Python, its commands, and the output that it shows of them.
+
+    A block with the title "Output" is what the block before it prints, where "..." stands for any
+    text. Python with another title is saved under that name.
+    """
     parts = []
-    for language, block in blocks_of(page):
-        commands = []
-        if language == "python":
-            parts.append(block)
+    for language, title, block in blocks_of(page):
+        if title == "Output":
+            parts.append(f"_check_output({block!r})")
+        elif language == "python" and title:
+            parts.append(f"with open({title!r}, 'w') as _file: _file.write({block!r})")
+        elif language == "python":
+            parts += ["_start_output()", block]
         elif language == "console":
             commands = re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.M)
+            parts += [f"_shell{each!r}" for each in commands]
         elif language == "sh":
-            commands = [(line, "") for line in block.splitlines()]
-        parts += [f"shell{each!r}" for each in commands if not each[0].startswith(NOT_RUN)]
+            lines = [line for line in block.splitlines() if not line.startswith(NOT_RUN)]
+            parts += [f"_shell({line!r}, '')" for line in lines]
     return "\n".join(parts)
 
 
 def needs_a_framework(page):
     pattern = r"^(import|from) (ndload\.)?(torch|pyg|jax|lightning)"
-    return bool(re.search(pattern, code_of(page), re.M))
+    return bool(re.search(pattern, page.read_text("utf-8"), re.M))
 
 
 def run_page(page, folder):
     script = folder / "page.py"
-    script.write_text(SHELL + code_of(page), "utf-8")
+    script.write_text(HELPERS + code_of(page), "utf-8")
     shutil.copytree(ROOT / "examples", folder / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     result = subprocess.run(
