@@ -19,9 +19,11 @@ from ndload.engine.stats import Stats
 from ndload.engine.wrappers.prefetching import PrefetchingIter
 from ndload.engine.wrappers.resize import ResizeIter
 from ndload.files.load_save import inspect, load, load_frombuffer, load_params, save, save_tobuffer
-from ndload.graph.batches import LinkBatch, NeighborBatch
+from ndload.graph.batches import GraphBatch, LinkBatch, NeighborBatch
 from ndload.graph.edge_list import read_edge_list
 from ndload.graph.graph import Graph
+from ndload.graph.graph_iter import GraphIter
+from ndload.graph.graph_set import GraphSet
 from ndload.graph.hetero import HeteroGraph
 from ndload.graph.link_iter import LinkIter
 from ndload.graph.neighbor_iter import NeighborIter
@@ -53,6 +55,9 @@ __all__ = [
     "Dataset",
     "FormatError",
     "Graph",
+    "GraphBatch",
+    "GraphIter",
+    "GraphSet",
     "HeteroGraph",
     "HeteroSubgraph",
     "ImageIter",

@@ -1,10 +1,11 @@
-"""The batches of the iterators over sampled subgraphs."""
+"""The batches of the iterators over graphs."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 from ndload.engine.batch import DataBatch
+from ndload.graph.pytrees import Pytree
 
 if TYPE_CHECKING:
     import numpy as np
@@ -13,7 +14,29 @@ if TYPE_CHECKING:
     from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 
 
-class NeighborBatch(DataBatch):
+class GraphBatch(DataBatch, Pytree):
+    """A batch of `GraphIter`. `data` holds the node fields and then the edge fields.
+
+    Attributes:
+        edge_index: Shape (2, edges): sources and targets, as positions among the batch's nodes.
+        batch: For each node, the position of its graph in the batch.
+        ptr: Graph i has the nodes from `ptr[i]` up to `ptr[i + 1]`.
+        num_graphs: The number of graphs, filler included. `valid` marks the real ones.
+        node_mask: With `num_shapes`, True for each real node and False for padding; else None.
+        edge_mask: The same for the edges.
+        graph_mask: The same for the graphs: `valid` as an array, which `torch.compile` needs.
+    """
+
+    edge_index: NDArray[np.int64]
+    batch: NDArray[np.int64]
+    ptr: NDArray[np.int64]
+    num_graphs: int
+    node_mask: NDArray[np.bool_] | None
+    edge_mask: NDArray[np.bool_] | None
+    graph_mask: NDArray[np.bool_] | None
+
+
+class NeighborBatch(DataBatch, Pytree):
     """A batch of `NeighborIter`. `data` holds the features of its nodes, then of its edges.
 
     Attributes:

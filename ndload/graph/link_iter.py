@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Never
 from ndload._base.arguments import whole_number
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
-from ndload.engine.plans.count import plan_by_count
 from ndload.graph.batches import LinkBatch
 from ndload.graph.link_load import LinkLoad, NegativeRule
 from ndload.graph.sampled import check_graph
@@ -60,6 +59,8 @@ class LinkIter(IndexedIter[LinkBatch]):
         relation: For a `HeteroGraph`, the relation that the pairs belong to.
         reverse_relations: Those in which the reverses of pairs are hidden. By default, those with
             the same edges reversed or with PyG's `rev_` name, and within one type `relation` too.
+        num_shapes: Pad batches to at most this many shapes, for `jax.jit` and `torch.compile`.
+            `shapes` then lists their sizes, and a short last batch is padded too.
         shuffle: Whether each epoch has a new order.
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -107,6 +108,7 @@ class LinkIter(IndexedIter[LinkBatch]):
         strategy: Strategy = "uniform",
         relation: Relation | str | None = None,
         reverse_relations: Relations | None = None,
+        num_shapes: int | None = None,
         shuffle: bool = False,
         seed: int = 0,
         last_batch_handle: LastBatch = "keep",
@@ -145,4 +147,5 @@ class LinkIter(IndexedIter[LinkBatch]):
         )
         self.graph, self.relation = graph, load.relation
         self.num_negatives = int(load.amount)
-        super().__init__(plan=plan_by_count(load.num_samples, batch_size, options), load=load)
+        super().__init__(plan=load.plan(options, num_shapes), load=load)
+        self.shapes = None if load.padding is None else load.padding.shapes

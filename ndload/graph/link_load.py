@@ -104,6 +104,9 @@ class LinkLoad(SampledLoad[LinkBatch]):
 
         num_pairs = self.batch_size + math.ceil(self.batch_size * self.amount)
         self.num_seeds = 2 * num_pairs
+        self.seeds_by_type = {relation[0]: num_pairs, relation[2]: num_pairs}
+        if relation[0] == relation[2]:
+            self.seeds_by_type = {relation[0]: self.num_seeds}
         self.step_bytes = self.estimate_bytes(self.num_seeds)
         if is_sparse(labels):
             raise TypeError("the labels of pairs must be dense; see toarray()")

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Never, cast
 
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
-from ndload.engine.plans.count import plan_by_count
 from ndload.graph.batches import NeighborBatch
 from ndload.graph.checks import as_nodes
 from ndload.graph.hetero import HeteroGraph
@@ -49,6 +48,8 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             them, and they imply `disjoint`. `batch.times` has those of the batch.
         strategy: "uniform" draws among the visible edges; "last" takes the most recent.
             "labor" takes the fanout on average, and makes nodes share neighbours.
+        num_shapes: Pad batches to at most this many shapes, for `jax.jit` and `torch.compile`.
+            `shapes` then lists their sizes, and a short last batch is padded too.
         shuffle: Whether each epoch has a new order.
         seed: The seed of every order and random choice, the same on every rank.
         last_batch_handle: What to do with a short last batch: "keep", "pad" or "discard" it,
@@ -86,6 +87,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
         disjoint: bool = False,
         times: ArrayLike | None = None,
         strategy: Strategy = "uniform",
+        num_shapes: int | None = None,
         shuffle: bool = False,
         seed: int = 0,
         last_batch_handle: LastBatch = "keep",
@@ -125,7 +127,8 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             times=times,
             dtype=dtype,
         )
-        super().__init__(plan=plan_by_count(load.num_samples, batch_size, options), load=load)
+        super().__init__(plan=load.plan(options, num_shapes), load=load)
+        self.shapes = None if load.padding is None else load.padding.shapes
 
 
 def _for_type(values: Mapping[str, Any], kind: str, name: str) -> Any:

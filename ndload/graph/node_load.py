@@ -45,6 +45,7 @@ class NodeLoad(SampledLoad[NeighborBatch]):
         )
         self.kind, self.seeds = kind, seeds
         self.num_seeds = self.batch_size
+        self.seeds_by_type = {kind: self.batch_size}
         self.step_bytes = self.estimate_bytes(self.num_seeds)
         self._limits = graph._last_visible(times, len(seeds))
         advice = "Labels with a row for each seed go in seed_labels. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -9,19 +10,26 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from ndload._base.arguments import whole_number
+from ndload._base.arrays import is_sparse
 from ndload._core.base.pool import Pool
+from ndload._core.engine.shuffle import Permutation
 from ndload.arrays.field import Field
 from ndload.arrays.naming import by_name, named
 from ndload.engine.batch import DATA_NAME
-from ndload.engine.load import Load
+from ndload.engine.load import Load, Step
+from ndload.engine.options import Options
+from ndload.engine.plans.base import Plan
+from ndload.engine.plans.count import plan_by_count
+from ndload.engine.plans.shapes import check_num_shapes
 from ndload.graph.base import BaseGraph
 from ndload.graph.batches import NeighborBatch
 from ndload.graph.names import PLAIN, UNTYPED, as_mapping, by_relation, find_type
+from ndload.graph.padding import Padding, clear_padding
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.graph.times import as_times
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Iterator, Sequence
 
     from numpy.typing import ArrayLike, DTypeLike
 
@@ -37,6 +45,7 @@ Batch = TypeVar("Batch", bound=NeighborBatch)
 
 EDGE_DATA_NAME = "edge_data"
 ID_BYTES_PER_EDGE = 32  # Its two ends, its id, and the id of the node that it reaches.
+TRIAL_BATCHES = 32  # Shapes are chosen from so many.
 
 
 def check_graph(graph: object) -> None:
@@ -49,6 +58,10 @@ def check_graph(graph: object) -> None:
 
 class SampledLoad(Load[Batch]):
     """Holds a graph, how to sample it, its features, and a time for each of `num_samples`."""
+
+    #: The most seeds of each type in one batch.
+    seeds_by_type: Mapping[str, int]
+    padding: Padding | None = None
 
     def __init__(
         self,
@@ -91,6 +104,29 @@ class SampledLoad(Load[Batch]):
         self._features = [rows for _, rows in (*self._node_fields, *self._edge_fields)]
         self._data_descs = [rows.describe(None) for rows in self._features]
         self._label_descs: list[DataDesc] = []
+
+    def plan(self, options: Options, num_shapes: int | None) -> Plan:
+        """Return the plan of the samples. With `num_shapes`, pad all batches from now on."""
+        if (num_shapes := check_num_shapes(num_shapes)) is not None:
+            nothing = np.empty(0, np.int64)
+            for rows in self._features:
+                if rows.row_bytes is None or is_sparse(rows.take(nothing)):
+                    raise TypeError(f"num_shapes needs dense arrays, and {rows.name!r} is not one")
+            trials = self._trials(options.shuffle)
+            self.padding = Padding(self.graph, self.rules, self.seeds_by_type, trials, num_shapes)
+            if options.last_batch_handle == "keep":  # A short batch would be one more shape.
+                options = options._replace(last_batch_handle="pad")
+        return plan_by_count(self.num_samples, self.batch_size, options)
+
+    def _trials(self, shuffle: bool) -> Iterator[Subgraph | HeteroSubgraph]:
+        """Yield the samples of some typical batches, which no seed or rank bears on."""
+        bare = copy.copy(self)
+        bare._node_fields, bare._edge_fields = [], []
+        count, size = self.num_samples, self.batch_size
+        for trial in range(TRIAL_BATCHES if count else 0):
+            start = max(count - size, 0) * trial // (TRIAL_BATCHES - 1)
+            index = Permutation(count, trial if shuffle else None).take(start, min(size, count))
+            yield bare.batch(Step(np.resize(index, size), trial)).subgraph
 
     def describe(self) -> Descriptors:
         return list(self._data_descs), list(self._label_descs)
@@ -151,14 +187,20 @@ class SampledLoad(Load[Batch]):
         self, kind: type[Batch], subgraph: Subgraph | HeteroSubgraph, labels: list[Any], index: Ids
     ) -> Batch:
         """Return a batch of the subgraph and its features."""
+        shape = None
+        if self.padding is not None:
+            shape = self.padding.pad(subgraph)
         if isinstance(subgraph, Subgraph):
             data = [rows.take(subgraph.nodes) for _, rows in self._node_fields]
             data += [rows.take(subgraph.edge_ids) for _, rows in self._edge_fields]
         else:
             data = [rows.take(subgraph.nodes[key]) for key, rows in self._node_fields]
             data += [rows.take(subgraph.edge_ids[key]) for key, rows in self._edge_fields]
+        if self.padding is not None:
+            keys: list[Any] = [key for key, _ in (*self._node_fields, *self._edge_fields)]
+            clear_padding(subgraph, zip(keys, data, strict=True))
         batch = kind(data, labels, provide_data=self._data_descs, provide_label=self._label_descs)
-        batch.subgraph = subgraph
+        batch.subgraph, batch.bucket_key = subgraph, shape
         batch.times = None if self.times is None else np.take(self.times, index)
         return batch
 

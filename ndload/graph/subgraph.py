@@ -8,6 +8,7 @@ import numpy as np
 
 from ndload._core.graph.csr_build import group_edges
 from ndload.graph.checks import as_ids
+from ndload.graph.pytrees import Pytree
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -24,8 +25,11 @@ NodeCounts = TypeVar("NodeCounts")
 EdgeCounts = TypeVar("EdgeCounts")
 
 
-class BaseSubgraph(Generic[NodeIds, EdgeIds, NodeCounts, EdgeCounts]):
+class BaseSubgraph(Pytree, Generic[NodeIds, EdgeIds, NodeCounts, EdgeCounts]):
     """The attributes of `Subgraph` and `HeteroSubgraph`."""
+
+    node_mask: Any = None
+    edge_mask: Any = None
 
     def __init__(
         self,
@@ -57,7 +61,7 @@ class BaseSubgraph(Generic[NodeIds, EdgeIds, NodeCounts, EdgeCounts]):
 
 
 class Subgraph(BaseSubgraph["Ids", "Ids", list[int], list[int]]):
-    """Part of a graph, with its nodes numbered from 0. All arrays are int64.
+    """Part of a graph, with its nodes numbered from 0. All ids are int64.
 
     Attributes:
         nodes: The graph's id of each node: the seeds as given, then the rest by first appearance.
@@ -67,6 +71,8 @@ class Subgraph(BaseSubgraph["Ids", "Ids", list[int], list[int]]):
         nodes_per_hop: The number of seeds, then how many nodes each hop added.
         edges_per_hop: How many edges each hop added.
         batch: For disjoint samples, the number of the seed that each node belongs to; else None.
+        node_mask: With `num_shapes`, True for each real node and False for padding; else None.
+        edge_mask: The same for the edges.
 
     Example:
         >>> from ndload import Graph
@@ -126,6 +132,8 @@ class HeteroSubgraph(
         edges_per_hop: By relation, how many edges each hop added.
         batch: For disjoint samples, by type, the number of the seed that each node belongs to; else
             None. The seeds of all types are numbered together, in the order given.
+        node_mask: With `num_shapes`, by type, True for each real node; else None.
+        edge_mask: The same, by relation, for the edges.
 
     Example:
         >>> from ndload import HeteroGraph

@@ -27,6 +27,9 @@ def small_files(tmp_path_factory):
         ndload.Ragged.from_list([range(1 + i % 7) for i in range(ROWS)]).save("tokens.nd")
         edges = rng.integers(ROWS, size=(2, 200))
         ndload.Graph.from_edges(*edges, weights=rng.random(200)).save("graph.nd")
+        nodes = np.arange(ROWS) % 5 + 1
+        loops, rows = np.zeros((2, 2 * ROWS), int), {"x": np.ones((nodes.sum(), 4096), "f4")}
+        ndload.GraphSet(nodes, [2] * ROWS, loops, node_fields=rows).save("graphs.nd")
         np.savetxt("edges.txt", edges.T, "%d")
         Path("x.csv").write_text("1.5,2\n" * ROWS)
         Path("x.svm").write_text("1 0:2 3:1.5\n" * ROWS)
@@ -46,6 +49,10 @@ def tokens():
 
 def graph():
     return ndload.Graph.load("graph.nd", mmap=True)
+
+
+def graphs():
+    return ndload.GraphSet.load("graphs.nd", mmap=True)
 
 
 def images(**options):
@@ -98,6 +105,8 @@ KINDS = {
         graph(), range(ROWS), [3, 3], features=mapped(), **OPTIONS | o
     ),
     "links": lambda **o: ndload.LinkIter(graph(), range(ROWS), range(ROWS), [3], **OPTIONS | o),
+    "small graphs": lambda **o: ndload.GraphIter(graphs(), **OPTIONS | o),
+    "budgets": lambda **o: ndload.GraphIter(graphs(), max_nodes=11, num_shapes=2, **OPTIONS | o),
     "images": images,
     "shards": shards,
     "parquet": parquet,
