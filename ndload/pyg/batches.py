@@ -105,7 +105,7 @@ class Attributes:
             for name, value in store.items():
                 if name != "edge_index" and _belongs(name, store, to_nodes=isinstance(key, str)):
                     axis = data.__cat_dim__(name, value, store)
-                    if _is_plain_tensor(value) or isinstance(value, np.ndarray):
+                    if is_plain_tensor(value) or isinstance(value, np.ndarray):
                         rows = Field(value, name, pool, axis % value.ndim, dtypes.get(name))
                         self._in_memory[key, name] = rows
                     else:
@@ -175,7 +175,7 @@ def _is_wanted(own: dict[str, Any], name: str) -> bool:
     return name not in own or name in ("n_id", "e_id")
 
 
-def _is_plain_tensor(value: Any) -> bool:
+def is_plain_tensor(value: Any) -> bool:
     """Whether it is a tensor whose memory NumPy can view."""
     if type(value) is not torch.Tensor or value.layout != torch.strided:
         return False
@@ -185,7 +185,7 @@ def _is_plain_tensor(value: Any) -> bool:
 def _fingerprint(data: Data | HeteroData) -> list[tuple[str, int, int | None]]:
     # `share_memory_()` and assigning `.data` move a tensor's values away from our view of them.
     return [
-        (name, id(value), value.data_ptr() if _is_plain_tensor(value) else None)
+        (name, id(value), value.data_ptr() if is_plain_tensor(value) else None)
         for store in data.stores
         for name, value in store.to_dict().items()
     ]

@@ -184,11 +184,14 @@ class DataLoader(TrainerIter):
             plan = SamplerPlan(order.chooser, batch_size or 1, options)
         else:
             plan = plan_by_count(len(dataset), batch_size or 1, options)
-        load = DatasetLoad(dataset, theirs.collate_fn, fetch)
+        load = self._new_load(dataset, theirs.collate_fn, fetch)
         torch_seed = TorchSeed(generator) if seed is None else None
         super().__init__(DatasetIter(plan, load, torch_seed, workers, watch), ())
         self.batch_size, self.drop_last = batch_size, handle == "discard"
         vars(self).update({name: getattr(theirs, name) for name in workers})
+
+    def _new_load(self, dataset: Any, collate: Callable[[Any], Any], fetch: Fetch) -> DatasetLoad:
+        return DatasetLoad(dataset, collate, fetch)
 
     @property
     def dataset(self) -> Any:

@@ -41,7 +41,7 @@ class DatasetIter(SeededIter[Any]):
         self._watch, self._size = watch, len(load.dataset)
         self._pins = workers["pin_memory"]
         self._attributes: list[Any] = []  # the dataset's, when the waiting batches were loaded
-        if workers["num_workers"]:
+        if workers["num_workers"] and load.needs_workers:
             self._runner = WorkerRunner(workers)
         if isinstance(plan, SamplerPlan) and plan.options.on_error == "skip":
             self._skipper = Skipper(plan.draw(0).tolist())  # The others may be held out.

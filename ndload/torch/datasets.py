@@ -40,6 +40,9 @@ def _pinned(value: Any) -> Any:
 class DatasetLoad(Load[Loaded]):
     """Fetches and collates. The process's own generators are left as they were."""
 
+    #: False if making a batch takes less time than passing it between processes.
+    needs_workers = True
+
     def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], fetch: Fetch) -> None:
         self.dataset, self.collate_fn, self.fetch = dataset, collate_fn, fetch
         self._shares_generators = True
