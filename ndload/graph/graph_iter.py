@@ -17,8 +17,7 @@ from ndload.engine.plans.count import plan_by_count
 from ndload.engine.plans.shapes import check_num_shapes
 from ndload.engine.plans.size import SizePlan
 from ndload.graph.batches import GraphBatch
-from ndload.graph.graph_set import EDGES, GRAPHS, NODES, GraphSet
-from ndload.graph.padding import first_rows
+from ndload.graph.graph_set import NODES, GraphSet
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -132,17 +131,14 @@ class JoinLoad(Load[GraphBatch]):
             joined = self._joiner.join(real, [self.shapes[step.bucket_key or 0] for step in steps])
         return [self._batch_of(arrays) for arrays in joined]
 
-    def _batch_of(self, arrays: list[NDArray[Any]]) -> GraphBatch:
-        *fields, edge_index, owners, ptr = arrays
-        data, labels = fields[: len(self._data_descs)], fields[len(self._data_descs) :]
-        batch = GraphBatch(data, labels, 0, None, None, self._data_descs, self._label_descs)
-        batch.edge_index, batch.batch, batch.ptr = edge_index, owners, ptr[NODES]
-        batch.num_graphs = ptr.shape[1] - 1
-        batch.graph_mask = batch.node_mask = batch.edge_mask = None
-        if self.shapes is not None:  # Padding starts where the dummy graph does.
-            batch.graph_mask = first_rows(ptr.item(GRAPHS, -2), batch.num_graphs)
-            batch.node_mask = first_rows(ptr.item(NODES, -2), len(owners))
-            batch.edge_mask = first_rows(ptr.item(EDGES, -2), edge_index.shape[1])
+    def _batch_of(self, arrays: list[Any]) -> GraphBatch:
+        data_descs, label_descs = self._data_descs, self._label_descs
+        middle, end = len(data_descs), len(data_descs) + len(label_descs)
+        data, labels = arrays[:middle], arrays[middle:end]
+        batch = GraphBatch(data, labels, 0, None, None, data_descs, label_descs)
+        batch.edge_index, batch.batch, *masks, ptr = arrays[end:]
+        batch.graph_mask, batch.node_mask, batch.edge_mask = masks or (None, None, None)
+        batch.ptr, batch.num_graphs = ptr[NODES], ptr.shape[1] - 1
         return batch
 
     def describe(self) -> Descriptors:

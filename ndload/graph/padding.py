@@ -27,13 +27,6 @@ if TYPE_CHECKING:
 MAX_SIZE = 2**31 - 1  # JAX's indices are int32.
 
 
-def first_rows(count: int, rows: int) -> NDArray[np.bool_]:
-    """Return a mask of the first `count` of `rows`."""
-    mask = np.zeros(rows, bool)
-    mask[:count] = True
-    return mask
-
-
 class Padding:
     """The shapes for samples like `trials`, around at most `seeds` nodes of each type."""
 
@@ -76,9 +69,9 @@ class Padding:
         nodes, edge_ids = _by_type(sample.nodes), _by_relation(sample.edge_ids)
         parts: dict[str, dict[Any, Any]] = {
             "nodes": {kind: _extended(ids, shape[kind], 0) for kind, ids in nodes.items()},
-            "node_mask": {kind: first_rows(len(ids), shape[kind]) for kind, ids in nodes.items()},
+            "node_mask": {kind: _first_rows(len(ids), shape[kind]) for kind, ids in nodes.items()},
             "_edge_ids": {key: _extended(ids, shape[key], 0) for key, ids in edge_ids.items()},
-            "edge_mask": {key: first_rows(len(ids), shape[key]) for key, ids in edge_ids.items()},
+            "edge_mask": {key: _first_rows(len(ids), shape[key]) for key, ids in edge_ids.items()},
             "edge_index": {
                 key: _extended(ends, shape[key], [[shape[key[0]] - 1], [shape[key[2]] - 1]])
                 for key, ends in _by_relation(sample.edge_index).items()
@@ -106,6 +99,13 @@ def _by_type(value: Any) -> dict[Any, Any]:
 
 def _by_relation(value: Any) -> dict[Any, Any]:
     return value if isinstance(value, dict) else {PLAIN: value}
+
+
+def _first_rows(count: int, rows: int) -> NDArray[np.bool_]:
+    """Return a mask of the first `count` of `rows`."""
+    mask = np.zeros(rows, bool)
+    mask[:count] = True
+    return mask
 
 
 def _extended(ids: Ids, size: int, filler: Any) -> Ids:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -159,10 +160,11 @@ class Contents:
         """Return all graphs' attributes, and what changes when one is written to or moved."""
         # `to_dict` would take as long as all the rest of an epoch.
         values = [v for data in self._graphs for own in data.stores for v in own._mapping.values()]
-        tensors = [value for value in values if type(value) is torch.Tensor]
-        marks = [tensor._version for tensor in tensors if not tensor.is_inference()]
+        marks = []
+        with suppress(RuntimeError):  # Tensors made in inference mode do not count their writes.
+            marks = [getattr(value, "_version", None) for value in values]
         if self._in_memory:  # Sharing a tensor with another process frees the memory that we view.
-            marks += [tensor.data_ptr() for tensor in tensors if is_plain_tensor(tensor)]
+            marks += [value.data_ptr() for value in values if is_plain_tensor(value)]
         return values, marks
 
     def is_stale(self) -> bool:

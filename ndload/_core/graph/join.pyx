@@ -4,6 +4,7 @@ A *level* is something that each graph has some of, such as nodes. Level 0 is th
 """
 
 cimport cython
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
@@ -15,6 +16,8 @@ import math
 
 import numpy as np
 
+cdef object INT64 = np.dtype(np.int64), BOOL = np.dtype(bool)
+
 cdef enum:
     AHEAD = 6  # Shuffled graphs miss the cache, so each is asked for this many graphs early.
 
@@ -25,11 +28,22 @@ cdef enum:
 
 
 @cython.final
+@cython.no_gc
 cdef class _Batch:
+    """Arrays that wait to be filled. Memoryviews would take longer to make than a small batch."""
+
     cdef list arrays
-    cdef int64_t[:, ::1] starts  # [level, graph]: where its rows are stored
-    cdef int64_t[:, ::1] ptr  # [level, graph]: where they go
-    cdef size_t[::1] targets  # the address of each of `arrays`
+    cdef Py_ssize_t count, slots  # the graphs, without and with padding
+    cdef int64_t *starts  # for each level, where each of `count` graphs' rows are stored
+    cdef int64_t *ptr  # for each level, `slots + 1` offsets of those rows in the batch
+    cdef char **targets  # the memory of each of `arrays`
+
+    cdef inline int64_t *offsets(self, Py_ssize_t level) noexcept nogil:
+        return self.ptr + level * (self.slots + 1)
+
+    def __dealloc__(self):
+        PyMem_Free(self.starts)
+        PyMem_Free(self.targets)
 
 
 @cython.final
@@ -47,6 +61,7 @@ cdef class Joiner:
     cdef const int64_t[:, ::1] strips
     cdef const int64_t[::1] owned
     cdef list forms, sources
+    cdef Py_ssize_t num_columns
     cdef Pool pool
 
     def __cinit__(self, offsets, columns, owned, Pool pool not None):
@@ -54,7 +69,7 @@ cdef class Joiner:
         self.offsets, self.pool = offsets, pool
         levels = range(offsets.shape[1])
         self.owned = np.array([levels[level] for level in owned], np.int64)
-        self.forms, self.sources = [], []
+        self.forms, self.sources, self.num_columns = [], [], len(columns)
         cdef const unsigned char[::1] memory
         strips = []
         for number, (array, axis, level, shifts) in enumerate(columns):
@@ -83,6 +98,7 @@ cdef class Joiner:
 
         `ptr[level]` holds the offsets of the batch's graphs. A shape is None, or each level's rows
         with padding. Padding is zeros; it belongs to the last graph, and points to the last row.
+        A mask of each level's real rows then comes before `ptr`.
         """
         cdef list batches = [self._prepare(*each) for each in zip(indices, shapes, strict=True)]
         cdef _Batch batch
@@ -97,15 +113,39 @@ cdef class Joiner:
         return [batch.arrays for batch in batches]
 
     def _prepare(self, const int64_t[::1] index not None, shape):
-        cdef Py_ssize_t count = index.shape[0], levels = self.offsets.shape[1]
-        cdef Py_ssize_t slots = count if shape is None else shape[0]
-        cdef Py_ssize_t i, level
-        cdef int64_t graph, total
-        if slots < count or (shape is not None and slots == count):
-            raise ValueError(f"{count} graphs and a dummy do not fit the shape {shape}")
+        cdef Py_ssize_t i, level, levels = self.offsets.shape[1]
         cdef _Batch batch = _Batch.__new__(_Batch)
-        ptr_array = np.zeros((levels, slots + 1), np.int64)
-        batch.ptr, batch.starts = ptr_array, np.empty((levels, count), np.int64)
+        batch.count = index.shape[0]
+        batch.slots = batch.count if shape is None else shape[0]
+        if shape is not None and batch.slots <= batch.count:
+            raise ValueError(f"{batch.count} graphs and a dummy do not fit the shape {shape}")
+        ptr = self.pool.empty((levels, batch.slots + 1), INT64)
+        batch.ptr = <int64_t *>address(ptr)
+        batch.starts = <int64_t *>_allocate(levels * batch.count * sizeof(int64_t))
+        self._measure(batch, index, shape)
+
+        batch.arrays = [
+            self.pool.empty(before + (batch.offsets(level)[batch.slots],) + after, dtype)
+            for before, after, dtype, level in self.forms
+        ]
+        for i in range(self.owned.shape[0]):
+            rows = batch.offsets(self.owned[i])[batch.slots]
+            batch.arrays.append(self.pool.empty((rows,), INT64))
+        if shape is not None:
+            batch.arrays += [self.pool.empty((shape[level],), BOOL) for level in range(levels)]
+        batch.targets = <char **>_allocate(len(batch.arrays) * sizeof(char *))
+        for i, array in enumerate(batch.arrays):
+            batch.targets[i] = address(array)
+        batch.arrays.append(ptr)
+        return batch
+
+    cdef _measure(self, _Batch batch, const int64_t[::1] index, shape):
+        """Set `starts` and `ptr`."""
+        cdef Py_ssize_t i, level, levels = self.offsets.shape[1], count = batch.count
+        cdef int64_t graph, start
+        cdef int64_t *ptr
+        for level in range(levels):
+            batch.offsets(level)[0] = 0
         for i in range(count):
             if i + 2 * AHEAD < count:
                 prefetch(&self.offsets[0, 0] + index[i + 2 * AHEAD] * levels)
@@ -113,68 +153,71 @@ cdef class Joiner:
             if not 0 <= graph < self.offsets.shape[0] - 1:
                 raise IndexError(f"there is no graph {graph} among {self.offsets.shape[0] - 1}")
             for level in range(levels):
-                batch.starts[level, i] = self.offsets[graph, level]
-                total = batch.ptr[level, i] + self.offsets[graph + 1, level]
-                batch.ptr[level, i + 1] = total - self.offsets[graph, level]
+                ptr, start = batch.offsets(level), self.offsets[graph, level]
+                batch.starts[level * count + i] = start
+                ptr[i + 1] = ptr[i] + self.offsets[graph + 1, level] - start
         if shape is not None:
             for level in range(levels):
-                total = batch.ptr[level, count]
-                if shape[level] < total:
-                    raise ValueError(f"{total} rows do not fit the shape {shape}")
-                batch.ptr[level, count:slots] = total
-                batch.ptr[level, slots] = shape[level]
-
-        batch.arrays = [
-            self.pool.empty(before + (batch.ptr[level, slots],) + after, dtype)
-            for before, after, dtype, level in self.forms
-        ]
-        for i in range(self.owned.shape[0]):
-            batch.arrays.append(self.pool.empty((batch.ptr[self.owned[i], slots],), np.int64))
-        batch.targets = np.empty(len(batch.arrays), np.uintp)
-        for i, array in enumerate(batch.arrays):
-            batch.targets[i] = <size_t>address(array.view(np.uint8))
-        batch.arrays.append(ptr_array)
-        return batch
+                ptr = batch.offsets(level)
+                for i in range(count + 1, batch.slots):
+                    ptr[i] = ptr[count]
+                ptr[batch.slots] = shape[level]
+                if ptr[batch.slots] < ptr[count]:
+                    raise ValueError(f"{ptr[count]} rows do not fit the shape {shape}")
 
     cdef void _fill(self, _Batch batch) noexcept nogil:
-        cdef Py_ssize_t i, graph, row, slots = batch.ptr.shape[1] - 1
-        cdef Py_ssize_t first = batch.targets.shape[0] - self.owned.shape[0]
+        cdef Py_ssize_t i, graph, row, end
+        cdef char **targets = batch.targets + self.num_columns
         cdef const int64_t *ptr
         cdef int64_t *owners
         for i in range(self.strips.shape[0]):
             _fill_strip(batch, &self.strips[i, 0])
         for i in range(self.owned.shape[0]):
-            ptr, owners = &batch.ptr[self.owned[i], 0], <int64_t *>batch.targets[first + i]
-            for graph in range(slots):
-                for row in range(ptr[graph], ptr[graph + 1]):
+            ptr, owners = batch.offsets(self.owned[i]), <int64_t *>targets[i]
+            for graph in range(batch.slots):
+                end = ptr[graph + 1]
+                for row in range(ptr[graph], end):
                     owners[row] = graph
+        targets += self.owned.shape[0]
+        if batch.slots > batch.count:
+            for i in range(self.offsets.shape[1]):
+                ptr = batch.offsets(i)
+                memset(targets[i], True, ptr[batch.count])
+                memset(targets[i] + ptr[batch.count], False, ptr[batch.slots] - ptr[batch.count])
+
+
+cdef void *_allocate(size_t size) except NULL:
+    cdef void *memory = PyMem_Malloc(size)
+    if memory == NULL:
+        raise MemoryError
+    return memory
 
 
 cdef void _fill_strip(_Batch batch, const int64_t *strip) noexcept nogil:
-    cdef Py_ssize_t count = batch.starts.shape[1], slots = batch.ptr.shape[1] - 1
-    cdef Py_ssize_t row_bytes = strip[ROW_BYTES], level = strip[LEVEL], shift = strip[SHIFT]
+    cdef Py_ssize_t count = batch.count, slots = batch.slots, row_bytes = strip[ROW_BYTES]
     cdef Py_ssize_t graph, size, j
-    cdef const int64_t *ptr = &batch.ptr[level, 0]
+    cdef const int64_t *ptr = batch.offsets(strip[LEVEL])
+    cdef const int64_t *starts = batch.starts + strip[LEVEL] * count
+    cdef const int64_t *shifts = batch.offsets(strip[SHIFT]) if strip[SHIFT] >= 0 else NULL
     cdef const char *source = <const char *><size_t>strip[SOURCE]
     cdef const char *rows
-    cdef char *out = <char *>batch.targets[strip[ARRAY]] + strip[PLACE] * ptr[slots] * row_bytes
+    cdef char *out = batch.targets[strip[ARRAY]] + strip[PLACE] * ptr[slots] * row_bytes
     cdef int64_t added
     for graph in range(count):
         if graph + AHEAD < count:
             size = (ptr[graph + AHEAD + 1] - ptr[graph + AHEAD]) * row_bytes
-            prefetch_start(source + batch.starts[level, graph + AHEAD] * row_bytes, size)
-        rows = source + batch.starts[level, graph] * row_bytes
-        size = (ptr[graph + 1] - ptr[graph]) * row_bytes
-        if shift >= 0:
-            added = batch.ptr[shift, graph]
+            prefetch_start(source + starts[graph + AHEAD] * row_bytes, size)
+        rows, size = source + starts[graph] * row_bytes, (ptr[graph + 1] - ptr[graph]) * row_bytes
+        if shifts:
+            added = shifts[graph]
             for j in range(size // 8):
                 (<int64_t *>out)[j] = (<const unaligned_int64 *>rows)[j] + added
         elif size:
             memcpy(out, rows, size)
         out += size
     size = (ptr[slots] - ptr[count]) * row_bytes
-    if shift >= 0:
+    if shifts:
         for j in range(size // 8):
-            (<int64_t *>out)[j] = batch.ptr[shift, slots] - 1
-    elif size:
+            (<int64_t *>out)[j] = shifts[slots] - 1
+    else:
         memset(out, 0, size)
