@@ -28,3 +28,17 @@ def test_pyg_learns_a_generated_graph():
 
 def test_pyg_learns_cora_as_well_as_with_its_own_loader(real_data):
     assert abs(accuracy(run("pyg_sage.py", real_data / "graphs")) - PYG_ON_CORA) < 2
+
+
+def explained(printed):
+    return float(re.findall(r"(\S+)% explained", printed)[-1])
+
+
+def test_pyg_learns_a_property_of_molecules():
+    assert explained(run("pyg_molecules.py")) > 90
+
+
+def test_jax_learns_it_in_at_most_three_compilations():
+    printed = run("jax_molecules.py")
+    assert explained(printed) > 90
+    assert int(re.search(r"(\d+) compilations", printed)[1]) <= 3
