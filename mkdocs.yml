@@ -36,6 +36,6 @@ nav:
   - Guides: [tutorial.md, validation.md, slow-loading.md]
   - Files: [files.md, large.md, cli.md]
   - Iterators: [iterators.md, datasets.md, subclassing.md, tabular.md, sequences.md, records.md]
-  - Graphs: [graphs.md, graph-operators.md, edge-lists.md]
+  - Graphs: [graphs.md, small-graphs.md, graph-operators.md, edge-lists.md]
   - Frameworks: [frameworks.md, scale.md]
   - Reference: [mxnet.md, benchmarks.md, limits.md, api.md, contributing.md]

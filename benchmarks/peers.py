@@ -18,6 +18,7 @@ ENVIRONMENTS = {
     "pyg": ("python=3.11 pyg-lib pytorch_geometric pytorch=*=cpu* scipy", ""),
     "datasets": ("python=3.11 pip", "datasets"),
     "dgl": ("python=3.10 pip dgl=2.2.1 pytorch=*=cpu*", "--no-deps torchdata==0.7.1"),
+    "jraph": ("python=3.11 pip", "jraph jax==0.10.2"),
     "shards": (
         "python=3.11 pip pytorch=*=cpu* torchvision=*=cpu* numpy<2.2",
         "webdataset litdata mosaicml-streaming grain",
