@@ -4,25 +4,38 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
+import numpy as np
+
+from ndload._base.arguments import whole_number
+from ndload._base.casts import cast
+from ndload._base.lazy import lazy
 from ndload._base.mapped import by_path
 from ndload._core.base.pool import Pool
 from ndload._core.graph.neighbors import NeighborSampler
 from ndload.graph import storage
-from ndload.graph.edges import Edges, snapshot
+from ndload.graph.edges import Edges, reorder, snapshot
 from ndload.graph.hop_rules import HopRules, check_labor, check_latest
-from ndload.graph.names import naming
+from ndload.graph.names import PLAIN, UNTYPED, find_relation, find_type, naming
+from ndload.graph.node_ids import find_nodes, line_up, unpack
+from ndload.graph.table_build import MIN_MEMORY_LIMIT, TableBuilder
+from ndload.graph.table_columns import id_column, read_pieces
+from ndload.graph.table_text import TextOptions
 from ndload.graph.times import as_times, common_clock, exact_ticks, last_visible
 from ndload.graph.workspaces import Workspaces
+from ndload.text.chunks import check_path, show
+from ndload.text.spill import default_memory_limit
 
 if TYPE_CHECKING:
     import os
     from collections.abc import Mapping, Sequence
 
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from ndload.graph.checks import Ids
     from ndload.graph.hop_rules import Strategy
     from ndload.graph.names import Relation
+    from ndload.graph.table_build import EdgeRules, EdgeTable
+    from ndload.graph.table_text import Column
 
 # A graph outlives its loops, so it keeps only enough spare memory for a few large samples.
 MAX_IDLE_BYTES = 1 << 28
@@ -38,6 +51,16 @@ class HiddenEdges(NamedTuple):
     since: Ids | None  # Earlier edges between the same nodes stay. None hides them all.
 
 
+class EdgeList(NamedTuple):
+    """A graph's edges, in order of id."""
+
+    src: Ids
+    dst: Ids
+    ids: Ids
+    weights: NDArray[Any] | None
+    times: NDArray[Any] | None
+
+
 class BaseGraph:
     """Node types, relations between them, and the sampler that reads them."""
 
@@ -51,6 +74,7 @@ class BaseGraph:
     ) -> None:
         self._sizes = sizes
         self._relations = relations
+        self._stored_ids: dict[str, NDArray[Any]] = {}  # As `IdNumbers` made them, if it did.
         self._node_times: dict[str, NDArray[Any]] = {}
         for kind, times in node_times.items():
             with naming(kind):
@@ -72,6 +96,141 @@ class BaseGraph:
         self._pool = Pool(MAX_IDLE_BYTES, min_idle_blocks=0)
         links = [(numbers[key[0]], numbers[key[2]], edges.csr) for key, edges in relations.items()]
         self._samplers = Workspaces(NeighborSampler, (*sizes.values(),), (*links,), self._pool)
+
+    @classmethod
+    def _from_tables(
+        cls,
+        tables: Mapping[Relation, EdgeTable],
+        rules: EdgeRules,
+        text: TextOptions,
+        path: str | os.PathLike[str] | None,
+        memory_limit: int | None,
+    ) -> Self:
+        if path is not None:
+            check_path(path)
+        elif memory_limit is not None:
+            raise ValueError("memory_limit needs path, the file to build the graph in")
+        limit = default_memory_limit() if memory_limit is None else memory_limit
+        limit = whole_number("memory_limit", limit, MIN_MEMORY_LIMIT)
+        with TableBuilder(rules, path, limit) as builder:
+            parts = builder.build(tables, text, cls._is_typed())
+            if path is not None:
+                storage.write(path, parts, cls._is_typed())
+                return cls.load(path, mmap=True)
+        graph = cls.__new__(cls)
+        graph._restore(parts, prepared=False)
+        return graph
+
+    @lazy
+    def _node_ids(self) -> dict[str, NDArray[Any]]:
+        return {kind: unpack(ids, self._sizes[kind]) for kind, ids in self._stored_ids.items()}
+
+    def _ids_of(self, node_type: str | None) -> NDArray[Any]:
+        if not self._stored_ids:
+            raise ValueError("the graph has no node_ids, since it was not built from a table")
+        if node_type is None and self._is_typed():
+            raise ValueError(f"pass node_type, one of {list(self._sizes)}")
+        return self._node_ids[UNTYPED if node_type is None else find_type(node_type, self._sizes)]
+
+    def find_nodes(self, ids: ArrayLike, node_type: str | None = None) -> Ids:
+        """Return the numbers of the nodes that had these ids in the graph's table.
+
+        Args:
+            ids: A list or an array of ids.
+            node_type: For a `HeteroGraph`, the type of the nodes.
+
+        Returns:
+            A node's number for each id.
+
+        Raises:
+            ValueError: No node has one of the ids, or the graph was not built from a table.
+        """
+        node_ids, found = self._ids_of(node_type), [np.empty(0, np.int64)]
+        for piece in read_pieces({"ids": ids}, ["ids"], TextOptions(None, None)):
+            found.append(nodes := find_nodes(node_ids, own := id_column(piece, 0)))
+            if nodes.min() < 0:
+                raise ValueError(f"no node has the id {show(str(own[nodes.argmin()]))}")
+        return np.concatenate(found)
+
+    def read_features(
+        self,
+        table: object,
+        id_column: Column,
+        columns: Column | Sequence[Column],
+        *,
+        node_type: str | None = None,
+        fill: object = None,
+        dtype: DTypeLike | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+    ) -> NDArray[Any]:
+        """Read a table that has a row for each id, and line it up with the graph's nodes.
+
+        Args:
+            table: Any table that `Graph.from_table` takes. Rows of other ids are left out.
+            id_column: The column with the ids, by name or by position from 0.
+            columns: A list of columns of numbers, which gives a matrix. Or one column, which gives
+                a vector of numbers, dates or text, or a matrix if it holds lists.
+            node_type: For a `HeteroGraph`, the type of the nodes.
+            fill: The value for a node that has no row, and for an empty cell.
+            dtype: By default float32 for a list of columns, and one column's own.
+            delimiter: For text files, one character; " " stands for any run of blanks.
+            header: For text files, whether the first row names the columns.
+
+        Returns:
+            An array whose row i belongs to node i.
+
+        Raises:
+            FormatError: A column is not there, or a value is not a number.
+            ValueError: A node has several rows, or lacks a value and there is no `fill`.
+
+        Example:
+            >>> from ndload import Graph
+            >>> graph = Graph.from_table({"a": ["bob"], "b": ["ann"]}, "a", "b")
+            >>> people = {"name": ["cy", "bob", "ann"], "age": [50, 40, 30]}
+            >>> graph.read_features(people, "name", ["age"]).tolist()
+            [[30.0], [40.0]]
+        """
+        node_ids, text = self._ids_of(node_type), TextOptions(delimiter, header)
+        if isinstance(columns, str | int | np.integer):
+            chosen = [id_column, columns]
+            (values,) = line_up(node_ids, table, chosen, fill, text, keeps_text=dtype is None)
+            return values if dtype is None else cast(values, dtype, repr(columns))
+        arrays = line_up(node_ids, table, [id_column, *columns], fill, text, keeps_text=False)
+        dtype = np.float32 if dtype is None else dtype
+        named = zip(arrays, columns, strict=True)
+        return np.column_stack([cast(values, dtype, repr(name)) for values, name in named])
+
+    def edge_list(self, relation: Relation | str | None = None) -> EdgeList:
+        """Return the edges as lists, such as `LinkIter` takes. All are read into memory.
+
+        Args:
+            relation: For a `HeteroGraph`, the relation whose edges are wanted.
+
+        Returns:
+            A named tuple of `src`, `dst`, `ids`, `weights` and `times`, in order of id. The last
+            two may be None. An undirected edge is there in both directions.
+
+        Raises:
+            ValueError: The graph has no such relation.
+
+        Example:
+            >>> from ndload import Graph
+            >>> Graph.from_edges([2, 0], [1, 0]).edge_list().src.tolist()
+            [2, 0]
+        """
+        is_plain = relation is None and not self._is_typed()
+        edges = self._relations[PLAIN if is_plain else find_relation(relation, self._relations)]
+        ids = edges.lazy_ids(np.arange(len(edges.indices)))()
+        order = np.argsort(ids, kind="stable")
+        columns = (
+            edges.indices.astype(np.int64),
+            edges.targets(),
+            ids,
+            edges.weights,
+            edges.edge_times,
+        )
+        return EdgeList(*(reorder(values, order) for values in columns))
 
     def _free_buffers(self) -> None:
         """Free the samplers' scratch and the recycled memory. Further use makes them again."""
@@ -166,12 +325,13 @@ class BaseGraph:
 
     def _parts(self) -> storage.Parts:
         arrays = {relation: edges.arrays() for relation, edges in self._relations.items()}
-        return storage.Parts(self._sizes, arrays, self._node_times)
+        return storage.Parts(self._sizes, arrays, self._node_times, self._stored_ids)
 
     def _restore(self, parts: storage.Parts, *, prepared: bool) -> None:
-        sizes, arrays, node_times = parts
+        sizes, arrays, node_times, node_ids = parts
         relations = {relation: Edges(**own) for relation, own in arrays.items()}
         self._build(sizes, relations, node_times, prepared=prepared)
+        self._stored_ids = node_ids
 
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         # Public attributes are ones that a user or a subclass added.

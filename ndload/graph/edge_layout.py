@@ -120,15 +120,19 @@ def check_edges(
             raise two_kinds(path, what, (layout.source, layout.target))
 
 
-def two_kinds(path: Path, what: str, columns: tuple[int, int]) -> FormatError:
+def two_kinds(
+    path: Path, what: str, columns: tuple[int, int], *, is_matrix: bool = False
+) -> FormatError:
     """The error for two columns in which one id may stand for two things."""
+    reading, table = "", f"(path, {columns[0]}, {columns[1]})"
+    if is_matrix:  # Its file is not a table.
+        reading = f"    src, dst, ids = ndload.read_edge_list(path, columns={columns})\n"
+        table = '({"row": ids[src], "column": ids[dst]}, 0, 1)'
     return FormatError(
         f"{path}: {what} may be two kinds of node, such as users and films, and then equal ids "
         f"are different nodes. If they are one kind, pass columns={columns}. If they are two, "
-        "number them apart:\n"
-        f"    src, dst, ids = ndload.read_edge_list(path, columns={columns})\n"
-        "    src_ids, src = np.unique(ids[src], return_inverse=True)\n"
-        "    dst_ids, dst = np.unique(ids[dst], return_inverse=True)"
+        f"read a typed graph:\n{reading}"
+        f'    graph = ndload.HeteroGraph.from_tables({{("user", "rates", "film"): {table}}})'
     )
 
 

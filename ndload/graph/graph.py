@@ -19,9 +19,12 @@ from ndload.graph.edges import Edges, count_nodes, read_only, snapshot
 from ndload.graph.hop_rules import as_fanouts
 from ndload.graph.names import PLAIN, UNTYPED
 from ndload.graph.subgraph import Subgraph
+from ndload.graph.table_build import EdgeRules, EdgeTable
+from ndload.graph.table_text import Column, TextOptions
 from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
+    import os
     from collections.abc import Sequence
 
     from numpy.typing import ArrayLike, NDArray
@@ -36,8 +39,8 @@ MAX_WALK_LENGTH = (1 << 31) - 1
 class Graph(BaseGraph):
     """A directed graph in CSR form, which any number of threads can sample at once.
 
-    Most programs build one with `from_edges`, `from_scipy` or `load`. In the arrays that this
-    constructor takes, row v is `indices[indptr[v]:indptr[v + 1]]`, and lists the nodes that v
+    Most programs build one with `from_edges`, `from_table`, `from_scipy` or `load`. In the arrays
+    given here, row v is `indices[indptr[v]:indptr[v + 1]]`, and lists the nodes that v
     samples and aggregates from. int32 and int64 ids are used without a copy, unless rows have to be
     sorted by time. Weights and times are copied, unless they are mapped from a file.
 
@@ -130,6 +133,61 @@ class Graph(BaseGraph):
         return graph
 
     @classmethod
+    def from_table(
+        cls,
+        table: object,
+        source: Column,
+        target: Column,
+        *,
+        weights: Column | None = None,
+        times: Column | None = None,
+        undirected: bool = False,
+        drop_duplicates: bool = False,
+        drop_self_loops: bool = False,
+        path: str | os.PathLike[str] | None = None,
+        memory_limit: int | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+    ) -> Self:
+        """Build a graph from a table with an edge in each row. It needs the `arrow` extra.
+
+        Ids may be of any kind, and `node_ids` has each node's. An edge's id is its row's number.
+
+        Args:
+            table: CSV or Parquet files, as a path, a folder, a pattern or a list. Or a frame, a
+                dict of columns, or anything else that `open_dataset` takes.
+            source: The column of the ids that edges come from, by name or by position from 0.
+            target: The column of the ids that they lead to.
+            weights: A column of weights. Edges are then sampled by weight.
+            times: A column of numbers or dates, which say when each edge appears.
+            undirected: Add the reverse of each edge, as `from_edges` does.
+            drop_duplicates: Of rows with the same source, target and time, keep only the first.
+            drop_self_loops: Leave out edges from a node to itself. The node stays.
+            path: Build straight into this file, as `save` writes it, and return the graph mapped.
+            memory_limit: With `path`, the bytes to work in. By default a quarter of the memory.
+            delimiter: For text files, one character; " " stands for any run of blanks.
+            header: For text files, whether the first row names the columns.
+
+        Returns:
+            A graph whose nodes are numbered in ascending order of id.
+
+        Raises:
+            FormatError: A column is not there, an id is missing, or a weight or a time is not
+                allowed. The message names the file and the line.
+            ValueError: The edges of one node do not fit in `memory_limit`.
+
+        Example:
+            >>> import pathlib, ndload
+            >>> _ = pathlib.Path("mail.csv").write_text("from,to\\nbob,ann\\ncy,bob\\n")
+            >>> graph = ndload.Graph.from_table("mail.csv", "from", "to")
+            >>> graph, graph.node_ids.tolist()
+            (Graph(3 nodes, 2 edges), ['ann', 'bob', 'cy'])
+        """
+        tables = {PLAIN: EdgeTable(table, source, target, weights, times)}
+        rules = EdgeRules(undirected, drop_duplicates, drop_self_loops)
+        return cls._from_tables(tables, rules, TextOptions(delimiter, header), path, memory_limit)
+
+    @classmethod
     def from_scipy(
         cls, matrix: sparray[Any, Any] | spmatrix[Any], *, weighted: bool = False
     ) -> Self:
@@ -178,6 +236,11 @@ class Graph(BaseGraph):
     @lazy
     def _inducers(self) -> Workspaces:
         return Workspaces(EdgeInducer, self._edges.csr, self._pool)
+
+    @lazy
+    def node_ids(self) -> NDArray[Any] | None:
+        """Each node's id in the graph's table, as int64 or `str` objects; None if it had none."""
+        return self._node_ids.get(UNTYPED)
 
     @property
     def num_nodes(self) -> int:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
+from ndload._base.lazy import lazy
 from ndload._core.graph.induced import EdgeInducer
 from ndload.graph.base import BaseGraph
 from ndload.graph.checks import as_ids, as_nodes, as_seed
@@ -14,12 +16,14 @@ from ndload.graph.edges import Edges, count_nodes
 from ndload.graph.hop_rules import as_fanouts
 from ndload.graph.names import are_names, as_mapping, by_relation, find_type, naming
 from ndload.graph.subgraph import HeteroSubgraph
+from ndload.graph.table_build import EdgeRules, EdgeTable
+from ndload.graph.table_text import Column, TextOptions
 from ndload.graph.times import as_times
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from collections.abc import Collection, Sequence
 
-    from numpy.typing import ArrayLike
+    from numpy.typing import ArrayLike, NDArray
 
     from ndload.graph.checks import Ids, Rng, StoredIds
     from ndload.graph.hop_rules import Strategy
@@ -32,7 +36,7 @@ Key = TypeVar("Key")
 
 
 class HeteroGraph(BaseGraph):
-    """A graph of typed nodes and edges. Build one with `from_edges` or `load`.
+    """A graph of typed nodes and edges. Build one with `from_edges`, `from_tables` or `load`.
 
     Each node type has its own ids, from 0. A relation is a triple of strings, `(source type, name,
     target type)`; wherever one is asked for, its name alone will do if no other has that name.
@@ -111,6 +115,76 @@ class HeteroGraph(BaseGraph):
         graph = cls.__new__(cls)
         graph._build(sizes, relations, node_times)
         return graph
+
+    @classmethod
+    def from_tables(
+        cls,
+        tables: Mapping[Relation, tuple[object, Column, Column]],
+        *,
+        weights: Mapping[Any, Column] | None = None,
+        times: Mapping[Any, Column] | None = None,
+        reverses: Mapping[Any, str] | bool = False,
+        drop_duplicates: bool = False,
+        drop_self_loops: bool = False,
+        path: str | os.PathLike[str] | None = None,
+        memory_limit: int | None = None,
+        delimiter: str | None = None,
+        header: bool | None = None,
+    ) -> Self:
+        """Build a graph from a table of edges for each relation. It needs the `arrow` extra.
+
+        Each node type's ids are numbered apart, over all tables, and kept in `node_ids`. An edge's
+        id is its row's number.
+
+        Args:
+            tables: For each relation, `(table, source, target)`, as `Graph.from_table` takes them.
+            weights: By relation, a column of weights.
+            times: By relation, a column of numbers or dates, which say when each edge appears.
+            reverses: By relation, the name of another to add, with the same edges reversed and
+                their ids, weights and times. True adds one for each, as "rev_rates" for "rates".
+            drop_duplicates: Of rows with the same source, target and time, keep only the first.
+            drop_self_loops: Leave out edges from a node to itself. The node stays.
+            path: Build straight into this file, as `save` writes it, and return the graph mapped.
+            memory_limit: With `path`, the bytes to work in. By default a quarter of the memory.
+            delimiter: For text files, one character; " " stands for any run of blanks.
+            header: For text files, whether the first row names the columns.
+
+        Returns:
+            A graph whose nodes are numbered in ascending order of id.
+
+        Raises:
+            FormatError: A column is not there, an id is missing, or a weight or a time is not
+                allowed. The message names the file and the line.
+            ValueError: A name is unknown or taken, or one node's edges exceed `memory_limit`.
+
+        Example:
+            >>> from ndload import HeteroGraph
+            >>> ratings = {"userId": [1, 1, 2], "movieId": [1, 30, 1]}
+            >>> tables = {("user", "rates", "film"): (ratings, "userId", "movieId")}
+            >>> graph = HeteroGraph.from_tables(tables, reverses=True)
+            >>> graph.edge_types[1], graph.node_ids["film"].tolist()
+            (('film', 'rev_rates', 'user'), [1, 30])
+        """
+        for key, given in as_mapping(tables, "tables").items():
+            _check_relation(key)
+            if not isinstance(given, tuple | list) or len(given) != 3:
+                raise TypeError(f"{key!r} needs three items, (table, source column, target column)")
+        weights = by_relation(weights, "weights", tables)
+        times = by_relation(times, "times", tables)
+        mirrors = _reverse_relations(reverses, tables)
+        edge_tables = {
+            key: EdgeTable(*given, weights.get(key), times.get(key), mirrors.get(key))
+            for key, given in tables.items()
+        }
+        _refuse_untimed_reverses(edge_tables)
+        rules = EdgeRules(False, drop_duplicates, drop_self_loops)
+        text = TextOptions(delimiter, header)
+        return cls._from_tables(edge_tables, rules, text, path, memory_limit)
+
+    @lazy
+    def node_ids(self) -> dict[str, NDArray[Any]]:
+        """By type, each node's id in the graph's tables, if it had any: int64 or `str` objects."""
+        return dict(self._node_ids)
 
     @property
     def node_types(self) -> list[str]:
@@ -275,9 +349,45 @@ def _keyed(keys: list[Key], values: list[Any]) -> dict[Key, Any]:
     return dict(zip(keys, values, strict=True))
 
 
-def _as_lists(relation: object, pair: Any) -> Ends:
+def _check_relation(relation: object) -> None:
     if not (isinstance(relation, tuple) and len(relation) == 3 and are_names(relation)):
         raise TypeError(f"a relation is three strings, (source, name, target), not {relation!r}")
+
+
+def _reverse_relations(
+    reverses: object, relations: Collection[Relation]
+) -> dict[Relation, Relation]:
+    """Return the reverse of each relation that is to have one."""
+    if isinstance(reverses, bool):
+        reverses = {key: f"rev_{key[1]}" for key in relations if reverses}
+    found, taken = {}, set(relations)
+    for key, name in by_relation(reverses, "reverses", relations).items():
+        found[key] = key[2], name, key[0]
+        _check_relation(found[key])
+        if found[key] in taken:
+            raise ValueError(f"the reverse of {key!r} needs another name: {name!r} is taken")
+        taken.add(found[key])
+    return found
+
+
+def _refuse_untimed_reverses(tables: Mapping[Relation, EdgeTable]) -> None:
+    """Raise if a timed table is also given backwards without times, which would show the future."""
+
+    def ends(own: EdgeTable) -> tuple[object, frozenset[Column]]:
+        table = os.fspath(own.table) if isinstance(own.table, str | os.PathLike) else id(own.table)
+        return table, frozenset((own.source, own.target))
+
+    timed = {ends(own) for own in tables.values() if own.times is not None}
+    for key, own in tables.items():
+        if own.times is None and ends(own) in timed:
+            raise ValueError(
+                f"{key!r} has the edges of a relation with times, so it would show the future. "
+                "Give it the times too, or make it with reverses."
+            )
+
+
+def _as_lists(relation: Relation, pair: Any) -> Ends:
+    _check_relation(relation)
     with naming(relation):
         if len(pair) != 2:
             raise ValueError(f"edges must be a pair (src, dst), not {len(pair)} items")

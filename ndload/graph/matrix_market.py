@@ -43,7 +43,7 @@ def find_matrix(chunk: Chunk, columns: Sequence[int | str] | None) -> Matrix | N
     num_rows, num_columns, num_entries = map(int, size.groups())
     if num_rows != num_columns and columns is None:
         what = f"the {num_rows} rows and {num_columns} columns of the matrix"
-        raise two_kinds(chunk.path, what, (0, 1))
+        raise two_kinds(chunk.path, what, (0, 1), is_matrix=True)
     source, target = (0, 1) if columns is None else columns
     if {source, target} != {0, 1}:
         raise ValueError(f"columns must be (0, 1) or (1, 0) for Matrix Market, not {columns!r}")

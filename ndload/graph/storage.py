@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ndload._base.arrays import is_sparse
+from ndload._base.arrays import ArrayInfo, is_sparse
 from ndload._base.remote import public_name
 from ndload._core.base.errors import FormatError
 from ndload.files import load_save
+from ndload.files.outputs import write_arrays
 from ndload.files.sparse import csr_structure
 from ndload.graph.edges import Edges
 from ndload.graph.names import PLAIN, UNTYPED
@@ -37,18 +38,20 @@ class Parts(NamedTuple):
     sizes: dict[str, int]  # The number of nodes of each type.
     relations: dict[Relation, Arrays]  # The arguments of each relation's `Edges`.
     node_times: Arrays  # By type, for those that have times.
+    node_ids: Arrays  # By type, for those that came from tables.
 
 
 def write(path: str | os.PathLike[str], parts: Parts, typed: bool) -> None:
-    """Save a graph."""
+    """Save a graph. A `Spool` may stand for any of its arrays."""
     arrays = {}
     for number, own in enumerate(parts.relations.values()):
         for name, array in own.items():
             if name != "ticks" or array is not own.get("edge_times"):  # Integer times are ticks.
                 arrays[_key(number, name, typed)] = array
     for number, kind in enumerate(parts.sizes):
-        if kind in parts.node_times:
-            arrays[_key(number, "node_times", typed)] = parts.node_times[kind]
+        for name, by_type in ("node_times", parts.node_times), ("node_ids", parts.node_ids):
+            if kind in by_type:
+                arrays[_key(number, name, typed)] = by_type[kind]
     # The format has no dates, so they go as int64 and the header keeps their type.
     dates = {name: str(array.dtype) for name, array in arrays.items() if array.dtype.kind in "Mm"}
     arrays |= {name: arrays[name].view(np.int64) for name in dates}
@@ -58,8 +61,13 @@ def write(path: str | os.PathLike[str], parts: Parts, typed: bool) -> None:
         header |= {"node_types": list(parts.sizes.items()), "relations": list(parts.relations)}
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     # With the widest type first, every array of a mapped file is aligned.
-    arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))
-    load_save.save(path, arrays, format="ndarray")
+    names = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)
+    values = [arrays[name] for name in names]
+    infos = [
+        ArrayInfo(name, array.shape, array.dtype, "default", array.size * array.dtype.itemsize)
+        for name, array in zip(names, values, strict=True)
+    ]
+    write_arrays(path, "ndarray", infos, values.__getitem__, {}, None)
 
 
 @contextlib.contextmanager
@@ -93,10 +101,12 @@ def _split(content: Any, typed: bool, mmap: bool) -> Parts:
     for name, dtype in header.get("dates", {}).items():
         arrays[name] = arrays[name].view(dtype)
     sizes = dict(header["node_types"]) if typed else {UNTYPED: len(arrays["indptr"]) - 1}
-    node_times = {}
+    node_times: Arrays = {}
+    node_ids: Arrays = {}
     for number, kind in enumerate(sizes):
-        if (key := _key(number, "node_times", typed)) in arrays:
-            node_times[kind] = arrays[key]
+        for name, by_type in ("node_times", node_times), ("node_ids", node_ids):
+            if (key := _key(number, name, typed)) in arrays:
+                by_type[kind] = arrays[key]
     # What is derived is computed again where the whole graph is read anyway.
     wanted = Edges.GIVEN + Edges.DERIVED if mmap else Edges.GIVEN
     relations = {}
@@ -106,7 +116,7 @@ def _split(content: Any, typed: bool, mmap: bool) -> Parts:
         if mmap and HEADER in arrays and "edge_times" in own:  # `write` left the copy out.
             own.setdefault("ticks", own["edge_times"])
         relations[source, name, target] = own
-    return Parts(sizes, relations, node_times)
+    return Parts(sizes, relations, node_times, node_ids)
 
 
 def _key(number: int, name: str, typed: bool) -> str:

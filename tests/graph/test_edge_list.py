@@ -288,10 +288,11 @@ def test_the_advice_for_two_kinds_of_node_numbers_them_apart(tmp_path, heading):
     path.write_text(heading + (rows if "," in heading else rows.replace(",", " ")))
     with pytest.raises(FormatError, match="two kinds of node") as caught:
         read_edge_list(path)
-    names = {"ndload": ndload, "np": np, "path": path}
+    names = {"ndload": ndload, "path": path}
     exec(textwrap.dedent(str(caught.value).split("\n", 1)[1]), names)
-    assert (names["src"].tolist(), names["src_ids"].tolist()) == ([0, 0, 1], [1, 2])
-    assert (names["dst"].tolist(), names["dst_ids"].tolist()) == ([0, 1, 0], [1, 3])
+    edges, ids = names["graph"].edge_list("rates"), names["graph"].node_ids
+    assert (edges.src.tolist(), ids["user"].tolist()) == ([0, 0, 1], [1, 2])
+    assert (edges.dst.tolist(), ids["film"].tolist()) == ([0, 1, 0], [1, 3])
 
 
 def test_two_kinds_of_node_without_a_common_id(read):

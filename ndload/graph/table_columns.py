@@ -1,0 +1,179 @@
+"""The columns of any table, a piece at a time, as ids or as numbers."""
+
+from __future__ import annotations
+
+import bisect
+import os
+import uuid
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ndload._base.extras import require
+from ndload.datasets.arrow_tables import reading
+from ndload.datasets.opening import format_of, open_dataset
+from ndload.datasets.storage import expand, files_in
+from ndload.graph.table_text import Piece, positions_of, read_text
+from ndload.text.chunks import show
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable, Iterator, Sequence
+
+    from numpy.typing import NDArray
+
+    from ndload.graph.table_text import Column, TextOptions
+
+PIECE_ROWS = 1 << 16
+READ_BYTES = 1 << 20  # Without a buffer size, PyArrow reads a row group's column whole.
+
+
+def read_pieces(table: Any, chosen: Sequence[Column], options: TextOptions) -> Iterator[Piece]:
+    """Yield the chosen columns of files, of a frame, or of what `open_dataset` takes."""
+    if wrong := [each for each in chosen if not isinstance(each, str | int | np.integer)]:
+        raise TypeError(f"a column is given by its name or position, not as {wrong[0]!r:.60}")
+    if isinstance(table, Mapping) or hasattr(table, "__arrow_c_stream__"):
+        yield from _from_frame(table, chosen)
+        return
+    paths = expand(table) if isinstance(table, str | os.PathLike | list | tuple) else []
+    format = format_of(paths[0]) if paths else "other"
+    if format not in (None, "parquet"):
+        yield from _from_dataset(open_dataset(table), chosen)
+        return
+    files = []
+    for path in paths:  # A folder of Parquet files may hold others too.
+        is_folder = os.path.isdir(path)
+        files += [f for f in files_in(path) if format_of(f) == format] if is_folder else [path]
+    for done, file in enumerate(files):
+        pieces = (
+            _from_parquet(file, chosen) if format_of(file) else read_text(file, chosen, options)
+        )
+        for piece in pieces:
+            yield piece._replace(progress=(done + piece.progress) / len(files))
+
+
+def _from_frame(frame: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
+    pa = require("pyarrow", "arrow")
+    # Other columns are left alone, since Arrow may have no type for them.
+    names = list(
+        frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns)
+    )
+    columns = [frame[names[i]] for i in positions_of("the table", chosen, [*map(str, names)])]
+    columns = [each.to_arrow() if hasattr(each, "to_arrow") else each for each in columns]
+    table = pa.table(columns, names=[*map(str, chosen)])
+    batches = (batch.columns for batch in table.to_batches(PIECE_ROWS))
+    return _numbered("the table", batches, len(table), chosen)
+
+
+def _from_parquet(path: str, chosen: Sequence[Column]) -> Iterator[Piece]:
+    parquet = require("pyarrow.parquet", "arrow")
+    with reading(path), parquet.ParquetFile(path, buffer_size=READ_BYTES, pre_buffer=False) as file:
+        names = file.schema_arrow.names
+        taken = [names[position] for position in positions_of(path, chosen, names)]
+        read = file.iter_batches(PIECE_ROWS, columns=list(dict.fromkeys(taken)), use_threads=False)
+        batches = ([batch[name] for name in taken] for batch in read)
+        yield from _numbered(path, batches, file.metadata.num_rows, chosen)
+
+
+def _from_dataset(data: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
+    pa = require("pyarrow", "arrow")
+    sources = [data[data.columns[i]] for i in positions_of("the data set", chosen, data.columns)]
+
+    def batches() -> Iterator[list[Any]]:
+        for start in range(0, len(data), PIECE_ROWS):
+            index = np.arange(start, min(start + PIECE_ROWS, len(data)))
+            taken = (source.take(index) for source in sources)
+            yield [pa.array(r if getattr(r, "ndim", 2) == 1 else list(r)) for r in taken]
+
+    return _numbered("the data set", batches(), len(data), chosen)
+
+
+def _numbered(
+    name: str, batches: Iterable[list[Any]], total: int, chosen: Sequence[Column]
+) -> Iterator[Piece]:
+    start = 0
+    for columns in batches:
+        columns = [c.dictionary_decode() if hasattr(c, "dictionary") else c for c in columns]
+        if count := len(columns[0]):
+
+            def place(row: int, start: int = start) -> str:
+                return f"{name}, row {start + row}"
+
+            start += count
+            yield Piece(columns, chosen, place, start / total)
+
+
+def is_text(values: Any) -> bool:
+    """Whether an Arrow array holds text."""
+    return str(values.type) in ("string", "large_string", "string_view")
+
+
+def find_gaps(values: Any) -> NDArray[np.bool_]:
+    """Return a mask of nulls, NaN, and the marks that files have for them, such as NA."""
+    pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
+    gaps = values.is_null(nan_is_null=True)
+    if is_text(values):
+        marks = pa.array(require("pyarrow.csv", "arrow").ConvertOptions().null_values)
+        gaps = compute.or_(gaps, compute.is_in(values.cast(pa.large_string()), marks))
+    return np.asarray(gaps)
+
+
+def id_column(piece: Piece, column: int) -> Any:
+    """Return a column as an Arrow array of int64 or, failing that, of large strings."""
+    pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
+    values = piece.columns[column]
+    gaps = values.is_null(nan_is_null=True)
+    if is_text(values):
+        values = values.cast(pa.large_string())
+        gaps = compute.or_kleene(gaps, compute.equal(values, ""))
+    if gaps.true_count:
+        raise piece.error(gaps.index(True).as_py(), column, "the id is missing")
+    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+        with suppress(pa.ArrowInvalid):
+            return values.cast(pa.int64())
+    first = values[0].as_py()
+    if isinstance(first, list | dict):
+        raise piece.error(0, column, f"an id must be one value, not {values.type}")
+    if isinstance(first, bytes | uuid.UUID):
+        values = pa.array([v.hex() if isinstance(v, bytes) else str(v) for v in values.to_pylist()])
+    return values.cast(pa.large_string())
+
+
+def value_column(piece: Piece, column: int, *, keeps_text: bool = False) -> NDArray[Any]:
+    """Return a column as numbers or dates. Lists of one length become the rows of a matrix."""
+    pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
+    values = piece.columns[column]
+    if (gaps := find_gaps(values)).any():
+        raise piece.error(int(gaps.argmax()), column, "the value is missing")
+    if is_text(values):
+        parsed, count = _parse(values.cast(pa.large_string()))
+        if parsed is None and not keeps_text:
+            problem = "is not a number such as 4.5, or a date such as 2024-01-31, like any above it"
+            raise piece.error(count, column, f"{show(values[count].as_py())} {problem}")
+        values = values if parsed is None else parsed
+    if pa.types.is_decimal(values.type):
+        values = values.cast(pa.float64())
+    if not hasattr(values, "value_lengths") or is_text(values):
+        return np.asarray(values)
+    lengths = np.asarray(compute.list_value_length(values))
+    if (uneven := lengths != lengths[:1]).any():
+        raise piece.error(int(uneven.argmax()), column, "the lists differ in length")
+    return np.asarray(values.flatten()).reshape(len(values), lengths.max(initial=0))
+
+
+def _parse(texts: Any) -> tuple[Any, int]:
+    """Return numbers or dates, and their count; or None, and how many of the first are alike."""
+    pa = require("pyarrow", "arrow")
+    dates = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
+
+    def parsed(count: int) -> Any:
+        for kind in pa.int64(), pa.float64(), pa.bool_(), *dates:
+            with suppress(pa.ArrowInvalid):
+                texts[: min(count, 8)].cast(kind)  # A cast that fails is slow, so try a few first.
+                return texts[:count].cast(kind)
+        return None
+
+    if (values := parsed(len(texts))) is not None:
+        return values, len(texts)
+    return None, bisect.bisect(range(len(texts)), False, key=lambda i: parsed(i + 1) is None)
