@@ -9,7 +9,7 @@ import numpy as np
 
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
-from ndload.arrays.array_sources import as_source
+from ndload.arrays.array_sources import ObjectSource, as_source
 from ndload.arrays.field import Field, take_checked
 from ndload.arrays.naming import common_length
 from ndload.engine.batch import DataBatch
@@ -46,9 +46,10 @@ class ColumnLoad(Load[DataBatch]):
         self._label_descs = [field.describe(batch_size) for field in self._labels]
         common_length([Field(self._images, name, self._pool), *self._labels])
         self.sources = [self._images, *(field.source for field in self._labels)]
-        self.thread_safe = all(source.thread_safe for source in self.sources) and (
-            pipeline.suits_threads(self._read(np.arange(min(PROBES, len(self._images)))))
-        )
+        # Lists ask for no threads because they gain nothing from them, but decoding does.
+        safe = all(each.thread_safe or isinstance(each, ObjectSource) for each in self.sources)
+        probes = self._read(np.arange(min(PROBES, len(self._images))))
+        self.thread_safe = safe and pipeline.suits_threads(probes)
 
     def batch(self, step: Step) -> DataBatch:
         index = np.asarray(step.index)

@@ -4,9 +4,9 @@ OpenCV's filters keep their width, so they skip pixels, and Pillow's own code is
 """
 
 cimport cython
-from libc.math cimport fabs
+from libc.math cimport ceil, fabs
 from libc.stdint cimport int32_t, uint8_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
 import numpy as np
 
@@ -40,7 +40,7 @@ cdef class Filter:
         cdef double reach = 2 * stretch if cubic else stretch
         cdef double centre, distance, total
         cdef Py_ssize_t i, tap, start
-        self.taps = min(<Py_ssize_t>(2 * reach) + 1, inputs)
+        self.taps = min(<Py_ssize_t>ceil(2 * reach), inputs)
         self.starts = np.empty(outputs, np.intp)
         self.weights = np.empty((outputs, self.taps), np.float32)
         for i in range(outputs):
@@ -57,27 +57,33 @@ cdef class Filter:
 
 cdef void blend_rows(const uint8_t *row, Py_ssize_t stride, const float *weights, Py_ssize_t taps,
                      float *out, Py_ssize_t size) noexcept nogil:
-    cdef Py_ssize_t x, tap
-    cdef float weight = weights[0]
-    for x in range(size):
-        out[x] = weight * row[x]
-    for tap in range(1, taps):
-        row += stride
-        weight = weights[tap]
-        if weight != 0:
-            for x in range(size):
-                out[x] += weight * row[x]
+    """Rows are summed two at a time, which halves the passes over `out`."""
+    cdef Py_ssize_t x, pair
+    cdef float first, second
+    if taps % 2:
+        first = weights[0]
+        for x in range(size):
+            out[x] = first * row[x]
+        row, weights = row + stride, weights + 1
+    else:
+        memset(out, 0, size * sizeof(float))
+    for pair in range(taps // 2):
+        first, second = weights[2 * pair], weights[2 * pair + 1]
+        for x in range(size):
+            out[x] += first * row[x] + second * row[x + stride]
+        row += 2 * stride
 
 
-cdef void blend_pixels(const float *line, Filter across, float *out,
-                       Py_ssize_t channels) noexcept nogil:
+cdef inline void blend_pixels(const float *line, Filter across, Py_ssize_t taps, float *out,
+                              Py_ssize_t channels) noexcept nogil:
     """Both lines need LANES values to spare. Each sum's surplus is overwritten by the next."""
-    cdef Py_ssize_t x, tap, lane, taps = across.taps
+    cdef Py_ssize_t x, tap, lane
     cdef const float *pixel
     cdef const float *weights = &across.weights[0, 0]
+    cdef const Py_ssize_t *starts = &across.starts[0]
     cdef float[LANES] total
     for x in range(across.starts.shape[0]):
-        pixel = line + across.starts[x] * channels
+        pixel = line + starts[x] * channels
         for lane in range(LANES):
             total[lane] = 0.5  # So that truncation rounds.
         for tap in range(taps):
@@ -113,6 +119,14 @@ def resample(const uint8_t[:, :, :] image not None, Py_ssize_t height, Py_ssize_
         for y in range(height):
             blend_rows(&image[down.starts[y], 0, 0], image.strides[0], &down.weights[y, 0],
                        down.taps, &blended[0], columns * channels)
-            blend_pixels(&blended[0], across, &line[0], channels)
+            # The usual widths are constants here, so that the compiler unrolls their loops.
+            if across.taps == 2:
+                blend_pixels(&blended[0], across, 2, &line[0], channels)
+            elif across.taps == 3:
+                blend_pixels(&blended[0], across, 3, &line[0], channels)
+            elif across.taps == 4:
+                blend_pixels(&blended[0], across, 4, &line[0], channels)
+            else:
+                blend_pixels(&blended[0], across, across.taps, &line[0], channels)
             to_shades(&line[0], &out[y, 0, 0], width * channels)
     return result
