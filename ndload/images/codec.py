@@ -68,7 +68,8 @@ class Decoder:
         check_size(header.height, header.width)
         if header.kind == "JPEG":
             try:
-                return _upright(self._decode_jpeg(data, header), header.orientation)
+                image = self._decode_jpeg(data, header)
+                return image if header.orientation == 1 else _upright(image, header.orientation)
             except (ValueError, KeyError) as error:  # KeyError: an unusual subsampling.
                 if not has_every_scan(data):
                     raise FormatError("the image is cut short: it lacks its last scans") from None
@@ -86,16 +87,19 @@ class Decoder:
             # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth
             # more time. Starting at an odd address avoids that.
             self._scratch = np.empty(height * width * 3 + 1, np.uint8)[1:]
-        least = {}
-        upright_size = (width, height) if orientation in TRANSPOSED else (height, width)
-        if self._shrink and (allowed := self._shrink(*upright_size)) >= 2:
-            factor = next(each for each in (8, 4, 2) if each <= allowed)  # The fast ones.
-            least = {
-                "min_height": math.ceil(height / factor),
-                "min_width": math.ceil(width / factor),
-            }
-        colours = "GRAY" if self._grey else "RGB"
-        image: Image = _simplejpeg().decode_jpeg(data, colours, buffer=self._scratch, **least)
+        least_height = least_width = 0  # No reduction.
+        if self._shrink:
+            upright_size = (width, height) if orientation in TRANSPOSED else (height, width)
+            if (allowed := self._shrink(*upright_size)) >= 2:
+                factor = next(each for each in (8, 4, 2) if each <= allowed)  # The fast ones.
+                least_height, least_width = math.ceil(height / factor), math.ceil(width / factor)
+        image: Image = _simplejpeg().decode_jpeg(
+            data,
+            "GRAY" if self._grey else "RGB",
+            min_height=least_height,
+            min_width=least_width,
+            buffer=self._scratch,
+        )
         return image
 
 

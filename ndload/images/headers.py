@@ -5,14 +5,13 @@ the rarer formats.
 """
 
 import io
-import re
 import struct
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
 from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
+from ndload._core.images.jpeg import find_segment
 
 Encoded = bytes | memoryview
 
@@ -20,14 +19,10 @@ MAX_PIXELS = 1 << 27
 PILLOW_FORMATS = ["PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM"]
 PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"  # The width and the height follow.
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
-# A JPEG segment is 0xFF, a marker, a length and the content. Like libjpeg, this search passes over
-# padding, stray bytes and coded pixels, in which 0xFF is followed by 0 or by 0xD0 to 0xD7.
-SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]..", re.DOTALL)
-# Most files open with a JFIF segment and quantisation tables, whose lengths are fixed. Passing over
-# them in one step makes the decoding of a small image a tenth faster.
-OPENING = re.compile(rb"\xff\xd8(?:\xff\xe0\0\x10.{14}|\xff\xdb\0\x43.{65}){,5}", re.DOTALL)
-FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # One marker for each way of coding.
-END, SCAN, EXIF = 0xD9, 0xDA, 0xE1
+FRAMES = bytes(sorted(set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}))  # One for each way of coding.
+SCAN, EXIF = 0xDA, 0xE1
+FRAMES_AND_SCAN, FRAMES_AND_EXIF = FRAMES + bytes([SCAN]), FRAMES + bytes([EXIF])
+FRAME = struct.Struct(">xHH")  # The bits of a sample, the height and the width.
 ORIENTATION_TAG = 0x0112
 
 
@@ -74,8 +69,10 @@ def has_every_scan(jpeg: Encoded) -> bool:
 
     A progressive JPEG is stored in several scans, and still decodes, blurred, from the first few.
     """
-    missing = 0
-    for marker, content in _segments(jpeg):
+    missing, end = 0, 0
+    while found := find_segment(jpeg, end, FRAMES_AND_SCAN):
+        marker, start, end = found
+        content = jpeg[start:end]
         if marker in FRAMES and len(content) >= 6:
             missing = 64 * content[5]  # That byte is the number of channels.
         elif marker == SCAN and len(content) >= 6:
@@ -87,27 +84,16 @@ def has_every_scan(jpeg: Encoded) -> bool:
 
 
 def _jpeg_header(jpeg: Encoded) -> ImageHeader | None:
-    orientation = None
-    for marker, content in _segments(jpeg):
-        if marker in FRAMES:
-            height, width = struct.unpack_from(">xHH", content)
+    orientation, end = None, 0
+    while found := find_segment(jpeg, end, FRAMES_AND_EXIF):
+        marker, start, end = found
+        content = jpeg[start:end]
+        if marker != EXIF:
+            height, width = FRAME.unpack_from(content)
             return ImageHeader("JPEG", height, width, orientation or 1)
-        if marker == EXIF and content[:6] == b"Exif\0\0":
+        if content[:6] == b"Exif\0\0":
             orientation = orientation or _orientation(content[6:])
     return None
-
-
-def _segments(jpeg: Encoded) -> Iterator[tuple[int, Encoded]]:
-    """Yield the marker and the content of each segment after the opening."""
-    opening = OPENING.match(jpeg)
-    end = opening.end() if opening else 0
-    while found := SEGMENT.search(jpeg, end):
-        _, marker, high, low = found[0]
-        if marker == END:
-            return
-        start = found.end()
-        end = start + 256 * high + low - 2  # The length counts its own two bytes.
-        yield marker, jpeg[start:end]
 
 
 def _orientation(exif: Encoded) -> int | None:

@@ -87,6 +87,8 @@ class Labels:
     def _from_headers(
         self, headers: Sequence[IRHeader], positions: list[int]
     ) -> NDArray[np.floating]:
+        if self._width == 1 and not any(header.flag for header in headers):  # The usual case.
+            return np.array([header.label for header in headers], np.float32)[:, None]
         labels = np.full((len(headers), self._width), self.pad_value or 0, np.float32)
         for row, length in enumerate(self.lengths(headers).tolist()):
             if length > self._width or (length < self._width and self.pad_value is None):

@@ -1,0 +1,3 @@
+def find_segment(
+    jpeg: bytes | memoryview, position: int, markers: bytes
+) -> tuple[int, int, int] | None: ...
