@@ -58,7 +58,7 @@ def _refuse_data_set(source: str) -> None:
             return
     elif not os.path.isfile(source):
         return
-    if format := format_of(source):
+    if (format := format_of(source)) not in (None, "folder"):
         raise ValueError(
             f"{source} is a data set in the format {format!r}, which needs no packing: "
             "ndload.open_dataset reads it where it is"

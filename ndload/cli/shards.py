@@ -22,4 +22,4 @@ def index(paths: list[str]) -> None:
             samples += len({member.key for member in read_index(shard) or write_index(shard)})
             bar.update(shard.size)
     counts = f"{output.count(samples, 'sample')} in {output.count(len(shards), 'shard')}"
-    output.say(f"indexed {counts}, each in a {INDEX_SUFFIX} file beside it")
+    output.say(f"indexed {counts}; each shard's index is beside it, in a {INDEX_SUFFIX} file")

@@ -7,19 +7,20 @@ import os
 import numpy as np
 
 from ndload._core.base.errors import FormatError
-from ndload._core.base.pool import Pool
-from ndload.arrays.array_sources import as_source
 from ndload.datasets import class_folders
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.request import Request
-from ndload.datasets.spans import Spans
+from ndload.datasets.spans import Labels, Spans
 from ndload.datasets.storage import File
 
 
 def read(request: Request) -> Dataset:
     """Open one folder of class folders, or join several."""
     for folder in request.paths:
-        _check_layout(folder)
+        if not os.path.isdir(folder):
+            raise FormatError(f"{folder} is not a folder. Open the one that has the class folders")
+        if request.classes is None:
+            _refuse_splits(folder)
     if request.classes is not None:
         classes = class_folders.given_classes(request.classes)
     else:
@@ -35,18 +36,19 @@ def read(request: Request) -> Dataset:
     sizes = np.array([file.size for file in files], np.int64)
     sources = {
         "image": Spans(files, np.arange(len(files) + 1), np.zeros_like(sizes), sizes),
-        "label": as_source(np.array(labels, np.int64), "label", Pool()),
+        "label": Labels(np.array(labels, np.int64)),
     }
     types = {"image": "bytes", "label": "int64"}
     return Dataset("folder", sources, types, files, class_folders.class_names(classes))
 
 
-def _check_layout(folder: str) -> None:
-    if not os.path.isdir(folder):
-        raise FormatError(f"{folder} is not a folder. Open the folder that holds the class folders")
+def _refuse_splits(folder: str) -> None:
     inner = [entry for entry in class_folders.entries(folder) if entry.is_dir()]
     splits = [entry for entry in inner if class_folders.SPLIT_WORD.search(entry.name)]
-    # "train" may be a class, beside "car". Then it holds images, where a split holds classes.
-    nested = [each for each in splits if any(map(os.path.isdir, class_folders.entries(each.path)))]
-    if nested and (len(splits) > 1 or len(inner) == 1):
-        raise ValueError(f"{folder} holds splits, not classes. Open one, such as {nested[0].path}")
+    # "train" may be a class, beside "car". Then it holds images, where a split often holds classes.
+    nested = any(inside.is_dir() for each in splits for inside in class_folders.entries(each.path))
+    if (nested and len(splits) > 1) or 0 < len(splits) == len(inner):
+        raise ValueError(
+            f"{folder} seems to hold splits, not classes. Open one, such as {splits[0].path}. If "
+            "they are classes, pass their names as classes"
+        )

@@ -10,9 +10,7 @@ import numpy as np
 
 from ndload._base.bars import progress
 from ndload._core.base.errors import FormatError
-from ndload._core.base.pool import Pool
 from ndload._core.datasets.records import Reader, unpack
-from ndload.arrays.array_sources import as_source
 from ndload.arrays.ragged import Ragged
 from ndload.datasets import class_folders
 from ndload.datasets.class_folders import Classes
@@ -21,7 +19,7 @@ from ndload.datasets.recordio.faces import first_identity_key, image_positions
 from ndload.datasets.recordio.file import RecordFile
 from ndload.datasets.recordio.index import find_index
 from ndload.datasets.request import Request
-from ndload.datasets.spans import Arrays, Spans, cached_arrays
+from ndload.datasets.spans import Arrays, Labels, Spans, cached_arrays
 from ndload.datasets.storage import File
 
 if TYPE_CHECKING:
@@ -51,7 +49,7 @@ def read(request: Request) -> Dataset:
         if classes is not None and any(each not in (None, classes) for each in own):
             labels = _renumbered(labels, images, own, classes)
         text = f"{labels.dtype} {labels.shape[1:]}" if labels.ndim > 1 else str(labels.dtype)
-    sources = {"image": images, "label": as_source(labels, "label", Pool())}
+    sources = {"image": images, "label": Labels(labels)}
     names = None if classes is None else class_folders.class_names(classes)
     return Dataset("recordio", sources, {"image": "bytes", "label": text}, files, names)
 

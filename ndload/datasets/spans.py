@@ -9,13 +9,14 @@ import numpy as np
 
 from ndload._core.base.errors import FormatError
 from ndload.arrays.array_sources import check_index
+from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.cache import Cache
 from ndload.datasets.storage import File
 from ndload.files.load_save import load, save
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     Ints = NDArray[np.int64]
 
@@ -41,9 +42,9 @@ class Spans(Source):
         return []
 
     def take(self, index: Ints) -> Any:
-        check_index(index, "the column", len(self))
+        index = checked_rows(index, self)
         order = np.argsort(index)
-        rows = np.asarray(index, np.int64)[order]
+        rows = index[order]
         numbers, starts = np.unique(self.file_of(rows), return_index=True)
         found: list[bytes] = []
         for number, own in zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True):
@@ -73,6 +74,31 @@ class Spans(Source):
 
     def place(self, row: int) -> str:
         return self.files[int(self.file_of(row))].path
+
+
+class Labels(Source):
+    """A column that the index holds whole: an array, or a `Ragged`."""
+
+    thread_safe = True
+
+    def __init__(self, rows: NDArray[Any] | Ragged) -> None:
+        self._rows = rows
+        self.lengths = rows.lengths if isinstance(rows, Ragged) else None
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def take(self, index: Ints) -> Any:
+        return self._rows[checked_rows(index, self)]
+
+
+def checked_rows(index: ArrayLike, column: Source) -> Ints:
+    """Return row numbers as an array, or raise if one is not a row of `column`."""
+    rows = np.asarray(index)
+    if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
+        raise TypeError(f"index must be a vector of row numbers, not {index!r:.80}")
+    check_index(rows, "the column", len(column))
+    return rows.astype(np.int64, copy=False)
 
 
 def cached_arrays(

@@ -14,14 +14,13 @@ import numpy as np
 
 from ndload._base.lazy import Once
 from ndload._core.base.errors import FormatError
-from ndload.arrays.array_sources import check_index
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.cache import Cache
 from ndload.datasets.class_folders import class_names, given_classes
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.request import Request
-from ndload.datasets.spans import Spans
+from ndload.datasets.spans import Spans, checked_rows
 from ndload.datasets.storage import File
 from ndload.datasets.tar_index import ABSENT, TarIndex
 from ndload.datasets.tar_listing import NO_NUMBER, NUMBER_ENDINGS, ending_of, opened
@@ -71,7 +70,7 @@ class Keys(Source):
         return len(self._offsets) - 1
 
     def take(self, index: Ints) -> list[str]:
-        check_index(index, KEY, len(self))
+        index = checked_rows(index, self)
         spans = zip(self._offsets[index].tolist(), self._offsets[index + 1].tolist(), strict=True)
         return [str(self._text[start:end].data, errors="surrogateescape") for start, end in spans]
 
@@ -99,20 +98,20 @@ class Members(Spans):
             self.blocks = Blocks(np.array(index.bounds), np.array(field.shard_bytes))
 
     def take(self, index: Ints) -> Any:
-        self._check_present(index)
-        return super().take(index)
+        return super().take(self._present(index))
 
-    def _check_present(self, index: Ints) -> None:
-        check_index(index, self.name, len(self))
+    def _present(self, index: Ints) -> Ints:
+        index = checked_rows(index, self)
         if len(absent := index[self.sizes[index] == ABSENT]):
             raise FormatError(
                 f"{self.place(absent[0])}: the sample lacks this field. Leave such samples out "
                 "with select() or on_error='skip'"
             )
+        return index
 
     def _decoded(self, index: Ints, decode: Callable[[bytes], Any]) -> list[Any]:
         values = []
-        for row, data in zip(index.tolist(), Members.take(self, index), strict=True):
+        for row, data in zip(index, Members.take(self, index), strict=True):
             try:
                 values.append(decode(data))
             except (ValueError, RecursionError) as error:
@@ -181,7 +180,7 @@ class Numbers(Members):
         return np.empty(0, np.int64)
 
     def take(self, index: Ints) -> Ints:
-        self._check_present(index)
+        index = self._present(index)
         numbers = self._numbers[index]
         if len(bad := index[numbers == NO_NUMBER][:1]):
             (text,) = super().take(bad)
@@ -220,7 +219,7 @@ class NpyArrays(Members):
         if not arrays:
             return np.empty(0)
         axis = 0 if self._one_size else 1
-        for row, array in zip(index.tolist(), arrays, strict=True):
+        for row, array in zip(index, arrays, strict=True):
             if (array.dtype, array.shape[axis:]) != (arrays[0].dtype, arrays[0].shape[axis:]):
                 raise FormatError(
                     f"{self.place(row)} is {array.dtype} {array.shape}, which cannot share a batch "

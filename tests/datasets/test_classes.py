@@ -66,8 +66,12 @@ def test_given_classes_number_a_folder(classes):
 def test_a_folder_of_splits_is_not_read_as_classes():
     write_folder("data/train", "ant")
     write_folder("data/test", "ant")
-    with pytest.raises(ValueError, match="holds splits, not classes"):
+    write_folder("vehicles/car", "ant")
+    write_folder("vehicles/train", "ant")
+    with pytest.raises(ValueError, match="splits, not classes"):
         open_dataset("data")
+    assert len(open_dataset("data", classes=["train", "test"])) == 6
+    assert open_dataset("vehicles").classes == ["car", "train"]
 
 
 def test_files_that_were_packed_apart_are_renumbered_or_refused():
@@ -90,7 +94,10 @@ def test_the_promises_hold(source):
     data = open_dataset(source)
     columns = data["image"], data["label"]
     check_iterator(lambda **o: ndload.ImageIter(*columns, (3, 4, 4), 2, shuffle=True, **o))
-    assert labels_of(pickle.loads(pickle.dumps(data))) == labels_of(data)
+    twins = [each.select([5, 0]) for each in (data, pickle.loads(pickle.dumps(data)))]
+    first, second = (ndload.NDArrayIter(each["image"], each["label"]) for each in twins)
+    second.load_state_dict(first.state_dict())
+    assert labels_of(twins[0]) == labels_of(twins[1]) == [1, 0]
 
 
 def test_a_damaged_image_names_its_file():
