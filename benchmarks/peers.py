@@ -19,6 +19,7 @@ ENVIRONMENTS = {
     "datasets": ("python=3.11 pip", "datasets"),
     "dgl": ("python=3.10 pip dgl=2.2.1 pytorch=*=cpu*", "--no-deps torchdata==0.7.1"),
     "jraph": ("python=3.11 pip", "jraph jax==0.10.2"),
+    # Mosaic Streaming needs an older NumPy, and torchvision.
     "shards": (
         "python=3.11 pip pytorch=*=cpu* torchvision=*=cpu* numpy<2.2",
         "webdataset litdata mosaicml-streaming grain",
