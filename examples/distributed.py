@@ -45,14 +45,15 @@ class Communities(torch.nn.Module):
         return self.linear(totals[: batch.subgraph.num_seeds] / 10)
 
 
-def task(name, count, **shard):
+def task(name, count):
     """Every rank describes all the data, and is given its own share of each step."""
     if name == "sequences":
-        return Topics(), ndload.BucketIter(*sentences(count), max_tokens=512, buckets=4, **shard)
+        batches = ndload.BucketIter(*sentences(count), max_tokens=512, buckets=4, num_parts="auto")
+        return Topics(), batches
     src, dst, features, labels = graph_data.planted(count)
     graph = ndload.Graph.from_edges(src, dst, num_nodes=count, undirected=True)
     batches = ndload.NeighborIter(
-        graph, None, [10], 32, features=features, labels=labels, shuffle=True, **shard
+        graph, None, [10], 32, features=features, labels=labels, shuffle=True, num_parts="auto"
     )
     return Communities(features.shape[1], labels.max() + 1), batches
 
@@ -68,7 +69,7 @@ def save(path, parts):
 def train(arguments, device):
     rank, ranks = dist.get_rank(), dist.get_world_size()
     torch.manual_seed(0)
-    model, batches = task(arguments.task, arguments.samples, num_parts=ranks, part_index=rank)
+    model, batches = task(arguments.task, arguments.samples)
     model, loader = model.to(device), Loader(batches, device=device)
     optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
     parts = {"model": model, "optimizer": optimizer, "loader": loader}

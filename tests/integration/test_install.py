@@ -52,4 +52,9 @@ def test_an_install_runs_the_main_job(kind, clone, dist, tmp_path):
     printed = run(tools / "python", clone / "examples" / "graphsage.py", cwd=tmp_path)
     assert float(re.findall(r"accuracy:? ([\d.]+)%", printed)[-1]) > 80
     sample = clone / "tests" / "golden" / "ndarray" / "dict.nd"
+    hooks = (
+        "from importlib.metadata import entry_points\n"
+        "print([e.load()() for e in entry_points(name='ndload') if 'lightning' in e.group])"
+    )
+    assert run(tools / "python", "-c", hooks, cwd=tmp_path) == "[[], []]\n"
     assert "zeta" in run(tools / "ndload", "inspect", sample, cwd=tmp_path)

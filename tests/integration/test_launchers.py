@@ -28,8 +28,8 @@ LAUNCHERS = {
 
 
 def launch(launcher, ranks, folder, runs):
-    """Do some runs. Return whether every process succeeded, and all that they printed."""
-    command, script, *arguments = LAUNCHERS[launcher]
+    """Do some runs under a launcher, or in a script. Return success, and the output."""
+    command, script, *arguments = LAUNCHERS.get(launcher, (commands.python, launcher))
     own = tempfile.mkdtemp(dir=folder)
     settings = {"JOB_FOLDER": str(folder), "JOB_RANKS": str(ranks), "JOB_RUNS": runs}
     # With a port named, Lightning does not look for a free one. Nothing listens on it.
@@ -62,6 +62,12 @@ def records(folder):
     return [json.loads(line) for file in files for line in file.read_text().splitlines()]
 
 
+def check_it_raised_before_the_first_step(folder, output):
+    errors = [file.read_text() for file in folder.glob("*.error")]
+    assert errors and all("num_parts='auto'" in error for error in errors), (errors, output)
+    assert not records(folder)
+
+
 def check_every_sample_was_used_once(steps, ranks_after):
     for epoch in range(job.EPOCHS):
         used = [sample for own, _, samples in steps if own == epoch for sample in samples]
@@ -78,9 +84,7 @@ def test_a_killed_run_resumes_on_the_same_or_on_more_ranks(tmp_path, launcher):
         pytest.skip("needs Open MPI, and Linux's unshare and ip")
     succeeded, output = launch(launcher, 2, tmp_path, "unsharded unbroken killed")
 
-    errors = [file.read_text() for file in (tmp_path / "unsharded").glob("*.error")]
-    assert errors and all("pass num_parts='auto'" in error for error in errors), (errors, output)
-    assert not records(tmp_path / "unsharded")
+    check_it_raised_before_the_first_step(tmp_path / "unsharded", output)
 
     assert (tmp_path / "unbroken/weights.npy").exists(), output
     unbroken = np.load(tmp_path / "unbroken/weights.npy")
@@ -100,3 +104,17 @@ def test_a_killed_run_resumes_on_the_same_or_on_more_ranks(tmp_path, launcher):
         assert np.allclose(weights, 1, atol=0.1)  # Each label is the sum of the features.
         if ranks == 2:
             assert weights.tolist() == unbroken.tolist()
+
+
+@pytest.mark.timeout(1200)
+def test_under_lightning_a_replacement_for_a_loader_shards_or_raises(tmp_path):
+    raising, sharding = (
+        ["unsharded-pyg", "unsharded-wrapped", "unsharded-dataset"],
+        ["pyg", "dataset"],
+    )
+    succeeded, output = launch("in_place_of_pytorchs.py", 2, tmp_path, " ".join(raising + sharding))
+    assert succeeded, output
+    for name in raising:
+        check_it_raised_before_the_first_step(tmp_path / name, output)
+    for name in sharding:
+        check_every_sample_was_used_once(records(tmp_path / name), 2)

@@ -1,15 +1,25 @@
+import pickle
+import subprocess
+import sys
+
 import lightning
 import numpy as np
 import pytest
+import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+from lightning.pytorch.tuner import Tuner
+from lightning.pytorch.utilities import CombinedLoader
 from torch_geometric.data import Data
 
 import ndload
+import ndload_lightning
 from ndload.pyg import NeighborLoader
-from ndload.torch import Loader
+from ndload.torch import DataLoader, Loader
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+QUIET = {"devices": 1, "logger": False, "enable_progress_bar": False, "enable_model_summary": False}
 X = np.arange(23, dtype=np.float32)[:, None]
 
 
@@ -23,6 +33,14 @@ def graph():
     return NeighborLoader(data, [0], batch_size=5, shuffle=True)
 
 
+def features(batch):
+    if isinstance(batch, list):  # from several loaders
+        return torch.cat([features(each) for each in batch if each is not None])
+    if isinstance(batch, torch.Tensor):
+        return batch
+    return batch.x if isinstance(batch, Data) else batch.data[0]
+
+
 class Model(lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -30,7 +48,7 @@ class Model(lightning.LightningModule):
         self.seen, self.validated = [], 0
 
     def training_step(self, batch):
-        x = batch.x if isinstance(batch, Data) else batch.data[0]
+        x = features(batch)
         self.seen.append((self.current_epoch, x.ravel().int().tolist()))
         loss = self.layer(x).mean()
         self.log("loss", loss, on_epoch=True, batch_size=len(x))
@@ -58,13 +76,9 @@ def fit(*loaders, folder=None, every=None, resume=None, model=Model, accelerator
     saving = [ModelCheckpoint(folder, "{step}", save_top_k=-1, every_n_train_steps=every)]
     trainer = lightning.Trainer(
         accelerator=accelerator,
-        devices=1,
-        logger=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
         enable_checkpointing=folder is not None,
         callbacks=saving if folder else [],
-        **options if "max_steps" in options else {"max_epochs": 3} | options,
+        **QUIET | ({} if "max_steps" in options else {"max_epochs": 3}) | options,
     )
     model = model()
     trainer.fit(model, *loaders, ckpt_path=resume)
@@ -89,10 +103,10 @@ def test_resuming_from_any_checkpoint_is_exact(tmp_path, model, every, limit, va
     def loaders():
         return [arrays() for _ in range(1 + validate)]
 
-    whole = batches(fit(*loaders(), folder=tmp_path, every=every, **limit))
+    whole = fit(*loaders(), folder=tmp_path, every=every, **limit).seen
     for step in (2, 5, 6, 9, 10) if every else (5, 10):
         resumed = fit(*loaders(), resume=tmp_path / f"step={step}.ckpt", model=model, **limit)
-        assert batches(resumed) == whole[step:], step
+        assert resumed.seen == whole[step:], step
 
 
 @models
@@ -190,6 +204,34 @@ def test_an_iterable_without_a_length_repeats_no_batch(limit):
     assert seen == [[0], [1], [2]][:limit] * 3
 
 
+class Counting:
+    """It has a state but no length."""
+
+    def __init__(self):
+        self.row = 0
+
+    def set_epoch(self, epoch):
+        self.row = 0
+
+    def __iter__(self):
+        while self.row < 3:
+            self.row += 1
+            yield ndload.DataBatch(X[self.row - 1 : self.row])
+
+    def state_dict(self):
+        return {"row": self.row}
+
+    def load_state_dict(self, state):
+        self.row = state["row"]
+
+
+@pytest.mark.parametrize("every", [1, None])
+def test_an_iterable_without_a_length_resumes_between_epochs(tmp_path, every):
+    whole = fit(Loader(Counting()), folder=tmp_path, every=every).seen
+    assert [samples for _, samples in whole] == [[0], [1], [2]] * 3
+    assert fit(Loader(Counting()), resume=tmp_path / "step=3.ckpt").seen == whole[3:]
+
+
 @pytest.mark.parametrize("stops", [(5, 7, 10), (3, 5, 6), (7, 10, 15), (5, 6, 10)])
 @pytest.mark.parametrize("every", [1, None])
 @pytest.mark.parametrize(("model", "validate"), [(Model, 0), (Model, 1), (Scheduling, 0)])
@@ -200,6 +242,212 @@ def test_a_run_that_stops_at_max_steps_carries_on(tmp_path, model, validate, eve
         options["resume"] = tmp_path / f"step={stop}.ckpt"
     plain = arrays()
     assert seen == [batch.index.tolist() for _ in range(5) for batch in plain][:22]
+
+
+@pytest.mark.parametrize("stop", [2, 5, 7, 13])
+@pytest.mark.parametrize("saved_by", ["step", "epoch", "hand"])
+@pytest.mark.parametrize(("model", "validate"), [(Model, 0), (Model, 1), (Scheduling, 0)])
+def test_the_epoch_that_max_steps_cut_short_is_finished(tmp_path, model, validate, saved_by, stop):
+    def run(**options):
+        return fit(arrays(), *[arrays()] * validate, model=model, **options)
+
+    first = run(max_steps=stop, folder=tmp_path, every=1 if saved_by == "step" else None)
+    checkpoint = tmp_path / f"step={stop}.ckpt"
+    if saved_by == "hand" or not checkpoint.exists():
+        first.trainer.save_checkpoint(checkpoint)
+    assert first.seen + run(resume=checkpoint).seen == run().seen
+
+
+def test_the_epoch_that_max_time_cut_short_is_finished(tmp_path):
+    first = fit(arrays(), folder=tmp_path, max_time={"microseconds": 1})
+    assert len(first.seen) == 1
+    assert first.seen + fit(arrays(), resume=tmp_path / "step=1.ckpt").seen == fit(arrays()).seen
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_steps": 15}])
+def test_a_resumed_run_can_be_resumed(tmp_path, limit):
+    class Noting(Model):
+        def on_train_epoch_start(self):
+            started.append(self.current_epoch)
+
+    started, options = [], {"folder": tmp_path, "every": 1, "model": Noting}
+    whole = fit(arrays(), **options, **limit).seen
+    for step in 5, 7, 10, 11:
+        started.clear()
+        resume, options["folder"] = options["folder"] / f"step={step}.ckpt", tmp_path / str(step)
+        assert fit(arrays(), resume=resume, **options, **limit).seen == whole[step:], step
+        assert started == [epoch for epoch in range(3) if 5 * epoch >= step]
+
+
+@pytest.mark.parametrize("every", [1, None])
+def test_loggers_go_on_from_the_same_step(tmp_path, every):
+    class Steps(CSVLogger):
+        def log_metrics(self, metrics, step):
+            steps.extend([step] * ("loss_step" in metrics))
+
+    fit(arrays(), arrays(), folder=tmp_path, every=every)
+    for step in (3, 5) if every else (5,):
+        steps, resume = [], tmp_path / f"step={step}.ckpt"
+        fit(arrays(), arrays(), resume=resume, logger=Steps(tmp_path), log_every_n_steps=1)
+        assert steps == list(range(step, 15))
+
+
+@pytest.mark.parametrize("mode", ["max_size_cycle", "max_size", "min_size"])
+@models
+def test_loaders_of_unequal_length_resume_exactly(tmp_path, model, mode):
+    def run(**options):
+        return fit(CombinedLoader([arrays(12, seed=1), arrays()], mode), **options).seen
+
+    whole = run(folder=tmp_path, every=1)
+    for step in range(1, len(whole)):
+        assert run(resume=tmp_path / f"step={step}.ckpt", model=model) == whole[step:], step
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_data_loader_resumes_with_the_same_augmentation(tmp_path, workers):
+    def run(**options):
+        def noisy(rows):
+            return torch.tensor(np.stack(rows)) + 100 * torch.randint(99, (len(rows), 1))
+
+        loader = DataLoader(X, 5, shuffle=True, collate_fn=noisy, num_workers=workers)
+        return fit(loader, **options).seen
+
+    whole = run(folder=tmp_path, every=1)
+    assert sorted(x % 100 for _, samples in whole for x in samples) == sorted([*range(23)] * 3)
+    for step in 3, 5, 7:
+        assert run(resume=tmp_path / f"step={step}.ckpt") == whole[step:], step
+
+
+class Wrapping:
+    def __init__(self, loader):
+        self.loader, self.sampler = loader, loader.sampler
+        self.state_dict, self.load_state_dict = loader.state_dict, loader.load_state_dict
+
+    def __len__(self):
+        return len(self.loader)
+
+    def __iter__(self):
+        return iter(self.loader)
+
+
+@models
+def test_a_wrapper_that_passes_the_sampler_on_resumes(tmp_path, model):
+    whole = fit(Wrapping(arrays()), folder=tmp_path, every=1).seen
+    for step in 2, 5, 7:
+        resumed = fit(Wrapping(arrays()), resume=tmp_path / f"step={step}.ckpt", model=model)
+        assert resumed.seen == whole[step:], step
+
+
+@pytest.mark.parametrize("limit", [{}, {"max_steps": 18}])
+@pytest.mark.parametrize("every", [1, None])
+def test_a_bucket_sampler_resumes_between_epochs_and_raises_inside_one(tmp_path, every, limit):
+    def run(**options):
+        sampler = ndload.BucketSampler(np.arange(23) % 2 + 1, 4, buckets=2)
+        return fit(torch.utils.data.DataLoader(X, batch_sampler=sampler), **limit | options).seen
+
+    whole = run(folder=tmp_path, every=every)
+    assert len(whole) == 18
+    assert run(resume=tmp_path / "step=6.ckpt") == whole[6:]
+    run(folder=tmp_path / "cut", every=every, max_steps=8)
+    with pytest.raises(RuntimeError, match=r"middle of an epoch.*ndload.torch.DataLoader"):
+        run(resume=tmp_path / "cut/step=8.ckpt")
+
+
+def test_a_checkpoint_that_was_saved_without_the_callback_resumes(tmp_path):
+    whole = fit(arrays(), folder=tmp_path, every=1).seen
+    for step in 2, 5:
+        checkpoint = torch.load(tmp_path / f"step={step}.ckpt")
+        del checkpoint["ndload"]
+        torch.save(checkpoint, tmp_path / "old.ckpt")
+        assert fit(arrays(), resume=tmp_path / "old.ckpt", model=Scheduling).seen == whole[step:]
+
+
+def test_a_checkpoint_of_other_loaders_is_refused(tmp_path):
+    fit(arrays(), folder=tmp_path, every=2)
+    with pytest.raises(ValueError, match="states of 1 training loaders, but 2"):
+        fit([arrays(), arrays()], resume=tmp_path / "step=2.ckpt")
+
+
+def plain_trainer(folder, **options):
+    return lightning.Trainer(accelerator="cpu", default_root_dir=folder, **QUIET, **options)
+
+
+def test_a_search_for_the_learning_rate_uses_up_no_samples(tmp_path):
+    model, loader, trainer = Model(), arrays(), plain_trainer(tmp_path, max_epochs=3)
+    Tuner(trainer).lr_find(model, loader, num_training=7, update_attr=False)
+    model.seen.clear()
+    trainer.fit(model, loader)
+    assert model.seen == fit(arrays()).seen
+
+
+def test_a_trainer_without_the_callback_raises_before_the_first_step(tmp_path):
+    model, trainer = Model(), plain_trainer(tmp_path, max_epochs=3)
+    trainer.callbacks = []
+    with pytest.raises(RuntimeError, match=r"pass callbacks=ndload_lightning.callbacks\(\)"):
+        trainer.fit(model, arrays())
+    assert model.seen == []
+
+
+def test_the_callback_may_be_passed_as_well(tmp_path):
+    whole = fit(arrays(), folder=tmp_path, every=7).seen
+    callbacks = pickle.loads(pickle.dumps(ndload_lightning.callbacks()))
+    model, trainer = Model(), plain_trainer(tmp_path, max_epochs=3, callbacks=callbacks)
+    trainer.fit(model, arrays(), ckpt_path=tmp_path / "step=7.ckpt")
+    assert model.seen == whole[7:]
+
+
+def test_lightning_under_its_older_name(tmp_path):
+    class Older(pytorch_lightning.LightningModule):
+        def training_step(self, batch):
+            seen.append(batch.index.tolist())
+
+        def configure_optimizers(self):
+            return None
+
+    seen, resume = [], None
+    for limit in {"max_steps": 7}, {"max_epochs": 3}:
+        options = QUIET | limit | {"accelerator": "cpu", "enable_checkpointing": False}
+        trainer = pytorch_lightning.Trainer(**options)
+        trainer.fit(Older(), arrays(), ckpt_path=resume)
+        trainer.save_checkpoint(resume := tmp_path / "last.ckpt")
+    assert seen == batches(fit(arrays()))
+
+
+def test_a_version_that_is_too_old_or_too_different_is_refused(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(lightning.pytorch, "__version__", "2.4.0")
+        with pytest.raises(RuntimeError, match=r"need Lightning 2\.5 or later, not 2\.4\.0"):
+            fit(arrays())
+        assert len(fit(torch.utils.data.DataLoader(X, 5)).seen) == 15
+    monkeypatch.setattr("ndload.torch.lightning.PRIVATE_NAMES", ["_renamed"])
+    with pytest.raises(RuntimeError, match="fit loop has no _renamed"):
+        fit(arrays())
+
+
+def test_the_checkpoints_of_other_loaders_are_left_alone(tmp_path):
+    def run(keep):
+        torch.manual_seed(0)
+        seen, saved, resume = [], [], None
+        for limit in {"max_steps": 7}, {"max_epochs": 3}:
+            model, trainer = Model(), plain_trainer(tmp_path, enable_checkpointing=False, **limit)
+            trainer.callbacks = trainer.callbacks if keep else []
+            trainer.fit(model, torch.utils.data.DataLoader(X, 5), ckpt_path=resume)
+            trainer.save_checkpoint(resume := tmp_path / "last.ckpt")
+            seen += model.seen
+            saved.append(str(torch.load(resume)))
+        return seen, saved
+
+    assert run(keep=True) == run(keep=False)
+
+
+def test_a_program_that_does_not_use_ndload_imports_none_of_it():
+    code = (
+        "import sys, lightning\n"
+        "trainer = lightning.Trainer(accelerator='cpu', barebones=True)\n"
+        "print(trainer.callbacks, [name for name in sys.modules if name.startswith('ndload')])"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", code], text=True)
+    assert printed == "[] ['ndload_lightning']\n"
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

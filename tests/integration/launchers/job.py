@@ -57,7 +57,7 @@ def main(train):
         try:
             train(run)
         except Exception as error:
-            if name != "unsharded":
+            if not name.startswith("unsharded"):
                 raise
             (run.folder / f"{os.getpid()}.error").write_text(str(error))
 

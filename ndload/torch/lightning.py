@@ -1,0 +1,189 @@
+"""The callback that keeps Lightning's fit loop and our loaders at the same batch.
+
+Lightning counts epochs and batches itself, asks for a loader's length only once, and restores a
+loader from only some of its checkpoints. This is the only file that knows its internals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import import_module
+from operator import length_hint
+from typing import Any, NamedTuple
+
+from ndload.sequences.bucket_sampler import BucketSampler
+from ndload.torch.trainers import HOOKED, Sampler, TrainerIter
+
+OLDEST = (2, 5)
+# No public call has Lightning count the batches of the loaders that it already holds.
+PRIVATE_NAMES = ("_combined_loader", "_data_source", "_last_train_dl_reload_epoch")
+
+
+def make_callback(package: str) -> object:
+    """Return the callback for "lightning.pytorch" or "pytorch_lightning". Each has its own base."""
+    return type("NdloadCallback", (Hooks, import_module(package).Callback), {})(package)
+
+
+class Resume(NamedTuple):
+    """What a checkpoint says of the loaders."""
+
+    in_mid_epoch: bool
+    states: list[Any]  # of those that have one
+
+
+class Hooks:
+    """The callback's methods. They change nothing in a run that has no loader of ours."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+        self._resume: Resume | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make_callback, (self._package,)
+
+    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+        # Only one of us acts, and first, so that a progress bar gets the right number of batches.
+        others = [each for each in trainer.callbacks if not isinstance(each, Hooks)]
+        trainer.callbacks = [self, *others]
+        self._resume = None
+        HOOKED.add(trainer)
+
+    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+        HOOKED.discard(trainer)
+
+    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+        HOOKED.discard(trainer)
+
+    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        if any(_ours(each) or _has_bucket_sampler(each) for each in self._loaders(trainer)):
+            checkpoint["ndload"] = True
+
+    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+        loop = checkpoint.get("loops", {}).get("fit_loop", {})
+        states = loop.get("state_dict", {}).get("combined_loader", [])
+        is_ours = "ndload" in checkpoint or any(map(_is_our_state, states))
+        if is_ours and trainer.state.fn == "fit":
+            self._check_version(trainer)
+            loop["state_dict"].pop("combined_loader", None)  # We load them, on every path.
+            self._resume = Resume(_settle_counts(loop), states)
+
+    def on_train_start(self, trainer: Any, module: Any) -> None:
+        loaders, resume, self._resume = self._loaders(trainer), self._resume, None
+        if resume is not None:
+            _restore(loaders, resume)
+        ours = list(filter(None, map(_ours, loaders)))
+        if ours:
+            self._check_version(trainer)
+        if resume is None:
+            for loader in ours:  # Lightning has already taken a batch from one that has no length.
+                loader._is_placed = not length_hint(loader) and trainer.current_epoch == 0
+        elif resume.in_mid_epoch:
+            _go_on_in_mid_epoch(trainer, ours)
+        else:
+            trainer.fit_loop.epoch_loop.restarting = False  # Or it may go on with the last epoch.
+            for loader in ours:
+                loader._go_to(trainer.current_epoch)
+                loader._is_miscounted = True
+
+    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+        ours = list(filter(None, map(_ours, self._loaders(trainer))))
+        if any(loader._is_miscounted for loader in ours):
+            _count_batches_again(trainer.fit_loop)
+        for loader in ours:
+            loader._is_miscounted = False
+
+    def _loaders(self, trainer: Any) -> list[Any]:
+        """Return the training loaders, out of any lists and dicts."""
+        utilities = import_module(f"{self._package}.utilities")
+        return list(utilities.CombinedLoader(trainer.train_dataloader).flattened)
+
+    def _check_version(self, trainer: Any) -> None:
+        version = import_module(self._package).__version__
+        if tuple(map(int, version.split(".")[:2])) < OLDEST:
+            oldest = ".".join(map(str, OLDEST))
+            raise RuntimeError(f"ndload's loaders need Lightning {oldest} or later, not {version}")
+        if missing := [name for name in PRIVATE_NAMES if not hasattr(trainer.fit_loop, name)]:
+            raise RuntimeError(
+                f"ndload cannot keep count under Lightning {version}, whose fit loop has no "
+                f"{missing[0]}. Upgrade ndload, or install Lightning 2.6"
+            )
+
+
+def _ours(loader: Any) -> TrainerIter | None:
+    """Return a loader of ours, also from inside a user's wrapper that passes its `sampler` on."""
+    sampler = getattr(loader, "sampler", None)
+    return sampler.loader if isinstance(sampler, Sampler) else None
+
+
+def _has_bucket_sampler(loader: Any) -> bool:
+    return isinstance(getattr(loader, "batch_sampler", None), BucketSampler)
+
+
+def _is_our_state(state: Any) -> bool:
+    """Checkpoints that were saved without the callback have only this to show whose they are."""
+    keys = set(state) if isinstance(state, Mapping) else set()
+    return keys >= {"version", "epoch", "legs"} or keys >= {"version", "epoch", "wrapper"}
+
+
+def _settle_counts(loop: dict[str, Any]) -> bool:
+    """Make a saved fit loop be inside an epoch or between two, and return whether it is inside.
+
+    Lightning counts an epoch as done if `max_steps` or `max_time` cut it short, and as not done if
+    the checkpoint was saved soon after its last batch.
+    """
+    batches, epochs = loop["epoch_loop.batch_progress"], loop["epoch_progress"]
+    in_mid_epoch = batches["current"]["ready"] > 0 and not batches["is_last_batch"]
+    if not in_mid_epoch:
+        batches["total"]["completed"] = batches["total"]["processed"]
+    if batches["is_last_batch"] and epochs["total"]["processed"] < epochs["total"]["started"]:
+        loop["epoch_loop.state_dict"]["_batches_that_stepped"] += 1  # the step that loggers show
+    for counts in epochs["total"], epochs["current"]:
+        begun = counts["started"] if batches["current"]["ready"] else counts["processed"]
+        done = begun - 1 if in_mid_epoch else begun
+        counts.update(ready=begun, started=begun, processed=done, completed=done)
+    return bool(in_mid_epoch)
+
+
+def _restore(loaders: list[Any], resume: Resume) -> None:
+    stateful = [each for each in loaders if hasattr(each, "load_state_dict")]
+    stateless = [each for each in loaders if each not in stateful]
+    if resume.in_mid_epoch and (not resume.states or any(map(_has_bucket_sampler, stateless))):
+        raise RuntimeError(
+            "this checkpoint is from the middle of an epoch, but a loader had no state_dict() to "
+            "save its place. Resume from the end of an epoch. In place of PyTorch's DataLoader "
+            "with a BucketSampler, train with ndload.torch.DataLoader(dataset, lengths=...)"
+        )
+    if resume.states and len(resume.states) != len(stateful):
+        raise ValueError(
+            f"the checkpoint has the states of {len(resume.states)} training loaders, "
+            f"but {len(stateful)} of this run's have one"
+        )
+    for loader, state in zip(stateful, resume.states, strict=False):
+        # Another library's loader, restored at its end, would give the new epoch no batches.
+        if resume.in_mid_epoch or _ours(loader):
+            loader.load_state_dict(state)
+
+
+def _go_on_in_mid_epoch(trainer: Any, loaders: list[TrainerIter]) -> None:
+    # Setting up starts two loops over a loader, which takes one that is at its end an epoch on.
+    places = [(loader, loader.state_dict()) for loader in loaders if length_hint(loader)]
+    _count_batches_again(trainer.fit_loop)
+    for loader, state in places:
+        loader.load_state_dict(state)
+        if not loader._steps_done:  # It had run out beside a longer one, and was not cycled.
+            loader._go_to(trainer.current_epoch)
+            loader._skip(len(loader))
+    for loader in loaders:
+        # One that is cycled may be in a later epoch than Lightning. It goes on from its place now,
+        # but starts that epoch afresh when Lightning reaches it.
+        loader._is_placed, loader._progress.restored = True, None
+
+
+def _count_batches_again(loop: Any) -> None:
+    """Have Lightning set up the same loaders anew. It would keep one length for all epochs."""
+    source, last_reload = loop._data_source.instance, loop._last_train_dl_reload_epoch
+    loop._data_source.instance, loop._combined_loader = loop._combined_loader, None
+    try:
+        loop.setup_data()
+    finally:
+        loop._data_source.instance, loop._last_train_dl_reload_epoch = source, last_reload
