@@ -88,15 +88,16 @@ def train(arguments, device):
             # Ranks may have different numbers of rows, so weigh by the total over all of them.
             totals = torch.stack([losses.detach()[batch.valid].sum(), batch.valid.sum()])
             dist.all_reduce(totals)
-            optimizer.zero_grad()
-            (losses[batch.valid].sum() * ranks / totals[1]).backward()
-            optimizer.step()
-
             step, loss = len(loader) - loader.remaining, float(totals[0] / totals[1])
             if arguments.trace:
                 record = {"epoch": epoch, "step": step, "pid": os.getpid(), "loss": loss}
                 record["samples"] = batch.index[batch.valid].tolist()
                 os.write(1, f"{json.dumps(record)}\n".encode())  # one write, so lines never mix
+
+            optimizer.zero_grad()
+            (losses[batch.valid].sum() * ranks / totals[1]).backward()
+            optimizer.step()
+
             if step % arguments.save_every == 0:
                 save(checkpoint, parts)
             if rank == 0 and not loader.remaining and not arguments.trace:
