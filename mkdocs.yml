@@ -37,5 +37,5 @@ nav:
   - Files: [files.md, large.md, cli.md]
   - Iterators: [iterators.md, datasets.md, subclassing.md, tabular.md, sequences.md, images.md, records.md]
   - Graphs: [graphs.md, small-graphs.md, graph-operators.md, edge-lists.md]
-  - Frameworks: [frameworks.md, scale.md]
+  - Frameworks: [frameworks.md, hugging-face.md, scale.md]
   - Reference: [mxnet.md, benchmarks.md, limits.md, api.md, contributing.md]

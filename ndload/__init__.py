@@ -96,6 +96,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # These import a framework, or are for tests only, so they wait until they are asked for.
-    if name in ("pyg", "testing", "torch"):
+    if name in ("hf", "pyg", "testing", "torch"):
         return import_module(f"ndload.{name}")
     raise AttributeError(f"module 'ndload' has no attribute {name!r}")

@@ -10,6 +10,9 @@ os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 pytest_plugins = ["tests.record_fixtures", "tests.engine.kinds"]
 
+# Hugging Face's libraries must neither download nor report anything.
+os.environ |= {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
 ROOT = Path(__file__).parent.parent
 REAL_DATA = Path(os.environ.get("NDLOAD_TEST_DATA", ROOT.parent / "shared" / "data"))
 

@@ -76,7 +76,7 @@ def code_of(page):
 
 
 def needs_a_framework(page):
-    pattern = r"^(import|from) (ndload\.)?(torch|pyg|jax|lightning)"
+    pattern = r"^(import|from) (ndload\.)?(torch|pyg|hf|jax|lightning)"
     return bool(re.search(pattern, page.read_text("utf-8"), re.M))
 
 

@@ -4,10 +4,13 @@ import importlib
 from typing import Any
 
 
-def require(module: str, extra: str) -> Any:
-    """Import `module`, or say which of ndload's extras installs it."""
+def require(module: str, extra: str, at_least: tuple[int, int] | None = None) -> Any:
+    """Import `module`, of some version or later, or say which of ndload's extras installs it."""
     try:
-        return importlib.import_module(module)
+        found = importlib.import_module(module)
+        if at_least and tuple(map(int, found.__version__.split(".")[:2])) < at_least:
+            raise ImportError(f"{module} {found.__version__} is too old")
+        return found
     except ImportError as error:
         raise ImportError(
             f"this needs ndload's {extra!r} extra ({error}). "

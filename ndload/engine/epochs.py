@@ -7,10 +7,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from operator import length_hint
 from time import perf_counter
-from typing import Any, Generic, Self, TypeVar, cast
+from typing import Any, Generic, Never, Self, TypeVar, cast
 
 from ndload._base.arguments import whole_number
 from ndload._base.lazy import lazy
+from ndload.engine import unprepared
 from ndload.engine.batch import Batch, DataBatch, Functions, apply, inherit
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.progress import Progress, Restored
@@ -42,6 +43,7 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
     def __init__(self, batch_size: int | None) -> None:
         self.batch_size = batch_size
         self._progress = Progress()
+        unprepared.guard()
 
     # What each kind of iterator provides. A wrapper uses no other private part of what it wraps.
 
@@ -214,6 +216,7 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         return overrides(self, EpochIter, *GETTERS)
 
     def __iter__(self) -> Iterator[Batch]:
+        unprepared.check_loop()
         self._check_ranks()
         progress = self._progress
         if progress.taken and not progress.failed:
@@ -357,6 +360,13 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def __getitems__(self, index: object) -> Never:
+        """PyTorch's `DataLoader` calls this on what it was given as a dataset."""
+        raise TypeError(
+            f"a {type(self).__name__} gives batches, so it is no dataset for a DataLoader. Write "
+            "ndload.torch.Loader(it) or, in place of transformers.Trainer, ndload.hf.Trainer"
+        )
 
     def __bool__(self) -> bool:
         return True  # `if val_iter:` must not need a length.

@@ -11,6 +11,6 @@ def test_the_examples_run(name, tmp_path, monkeypatch):
     run_examples(name)
 
 
-@pytest.mark.parametrize("name", ["ndload.torch", "ndload.pyg"])
+@pytest.mark.parametrize("name", ["ndload.torch", "ndload.pyg", "ndload.hf"])
 def test_every_parameter_is_described(name):
     assert undescribed(importlib.import_module(name)) == []

@@ -23,13 +23,15 @@ LAUNCHERS = {
     "mpirun": (commands.mpirun, "with_mpirun.py"),
     "lightning-ddp": (commands.python, "with_lightning.py", "ddp"),
     "lightning-ddp_spawn": (commands.python, "with_lightning.py", "ddp_spawn"),
+    "accelerate": (commands.torchrun, "with_accelerate.py"),
+    "trainer": (commands.torchrun, "with_trainer.py"),
     "jax": (commands.one_each, "with_jax.py"),
 }
 
 
-def launch(launcher, ranks, folder, runs):
+def launch(launcher, ranks, folder, runs, command=commands.python):
     """Do some runs under a launcher, or in a script. Return success, and the output."""
-    command, script, *arguments = LAUNCHERS.get(launcher, (commands.python, launcher))
+    command, script, *arguments = LAUNCHERS.get(launcher, (command, launcher))
     own = tempfile.mkdtemp(dir=folder)
     settings = {"JOB_FOLDER": str(folder), "JOB_RANKS": str(ranks), "JOB_RUNS": runs}
     # With a port named, Lightning does not look for a free one. Nothing listens on it.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from inspect import ismethod
 from typing import Any, Self
 
+from ndload.engine import unprepared
 from ndload.engine.batch import Batch, DataBatch, Functions, apply, generalise
 from ndload.engine.desc import Descriptors
 from ndload.engine.epochs import EpochIter, Mapped
@@ -45,6 +46,7 @@ class Wrapper(EpochIter[Batch]):
         self._inner, self.batch_size = inner, inner.batch_size
         self._resumable, self._maps_on_threads = inner._resumable, inner._maps_on_threads
         self._stays_in_loop = inner._stays_in_loop
+        unprepared.guard()
 
     @property
     def _inners(self) -> list[EpochIter[Any]]:

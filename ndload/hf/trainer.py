@@ -1,0 +1,279 @@
+"""transformers' `Trainer`, over our iterators.
+
+`Trainer` finds its place in the data by dividing its step count by one epoch's steps, which goes
+wrong once the number of ranks has changed. So it is told that an epoch is longer than the whole
+run, as for a stream. Our iterator keeps the place, and a callback ends each epoch.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+import transformers
+from transformers.trainer_utils import get_last_checkpoint
+
+from ndload.engine.batch import LABEL_NAME, DataBatch
+from ndload.engine.protocol import DataIter
+from ndload.hf.inputs import Inputs, by_name, causal_lm, count_targets
+from ndload.hf.prepared import PreparedLoader
+
+# Where the iterator's state is kept, among the callbacks' states in a checkpoint's JSON file.
+STATE_KEY = "ndload"
+
+
+class _Filler(dict[str, Any]):
+    """The inputs of a rank that has no sample in this step, and runs only to stay in step."""
+
+
+class _Batches:
+    """What `Trainer` takes for a loader. It has no `set_epoch`, since `Trainer` miscounts."""
+
+    def __init__(self, loader: PreparedLoader, model: Any) -> None:
+        self.loader, self._mixes_segments = loader, _ignores_positions(model)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Inputs]:
+        for batch in self.loader:
+            yield self._inputs(batch)
+
+    def _inputs(self, batch: Any) -> Inputs:
+        if isinstance(batch, DataBatch):
+            batch = causal_lm(batch) if LABEL_NAME in batch else by_name(batch)
+        if not isinstance(batch, Mapping):
+            raise TypeError(f"Trainer needs a dict of the model's arguments, not {batch!r:.80}")
+        if self._mixes_segments and "cu_seq_lens_q" in batch:
+            raise ValueError(
+                "this model takes no position_ids, so the sequences in a packed row would see each "
+                "other. Use BucketSentenceIter, which gives each a row"
+            )
+        rows = self.loader._rows
+        if rows.real == rows.total or "shift_labels" in batch:  # Its filler has no targets.
+            return dict(batch)
+        if rows.real:
+            return {name: rows.without_filler(value) for name, value in batch.items()}
+        return _Filler(batch)
+
+
+class _Epochs(transformers.TrainerCallback):  # type: ignore[misc]
+    """Keeps a `Trainer` and its training iterator in the same epoch."""
+
+    def __init__(self, loader: PreparedLoader) -> None:
+        self.loader = loader
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        loader = self.loader
+        state.epoch = loader.epoch + 1 - loader.remaining / len(loader)
+        state.stateful_callbacks[STATE_KEY] = loader.state_dict()
+        if not loader.remaining:
+            control.should_epoch_stop = True
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if not control.should_training_stop:
+            self.loader.set_epoch(self.loader.epoch + 1)
+            state.stateful_callbacks[STATE_KEY] = self.loader.state_dict()
+
+
+class _Run(NamedTuple):
+    """What `Trainer.set_initial_training_values` returns."""
+
+    num_epochs: int
+    steps_per_epoch: int
+    num_examples: int
+    num_samples: float
+    samples_per_step: int
+    batches_per_epoch: int
+    max_steps: int
+
+
+class Trainer(transformers.Trainer):  # type: ignore[misc]
+    """transformers' `Trainer`, which also takes ndload's iterators and loaders as data sets.
+
+    The iterator sets the batch size and the order, and checkpoints keep its position. A batch of
+    tokens goes through `causal_lm`, and one whose labels have a name of their own gives each field
+    to the model by name. For anything else, `map` the iterator to dicts.
+    """
+
+    _resumed_from: Any = None  # the checkpoint's TrainerState
+    _loss_sums: Any = None  # in an evaluation of our batches: the weighted losses, and the weights
+
+    # Training.
+
+    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+        """Train from the start, or from a checkpoint of any number of ranks.
+
+        Raises:
+            ValueError: If the checkpoint has no position for this iterator.
+        """
+        folder = resume_from_checkpoint
+        if folder is True:
+            folder = get_last_checkpoint(self.args.output_dir)
+        self._resumed_from = None
+        if folder:
+            path = Path(folder, "trainer_state.json")
+            self._resumed_from = transformers.TrainerState.load_from_json(path)
+        try:
+            return super().train(resume_from_checkpoint, *args, **kwargs)
+        finally:
+            self.pop_callback(_Epochs)
+
+    def get_train_dataloader(self) -> Any:
+        """Return the batches of `train_dataset`."""
+        return self._batches(self.train_dataset, super().get_train_dataloader)
+
+    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
+        """Skip the batches that were done, unless the iterator's own state has seen to that."""
+        if isinstance(dataloader, _Batches):
+            return dataloader
+        return super().get_resumed_dataloader(dataloader, num_batches)
+
+    def set_initial_training_values(self, args: Any, dataloader: Any) -> Any:
+        """Put the iterator where training starts, and count the steps from there."""
+        if not isinstance(dataloader, _Batches):
+            return super().set_initial_training_values(args, dataloader)
+        loader, saved = dataloader.loader, self._resumed_from
+        _go_to_start(loader, saved, args.ignore_data_skip)
+        self.pop_callback(_Epochs)
+        self.callback_handler.callbacks.insert(0, _Epochs(loader))  # The others read the epoch.
+        done = saved.global_step if saved else 0
+        accumulated, examples = args.gradient_accumulation_steps, self.num_examples(dataloader)
+        if args.max_steps > 0:
+            max_steps, num_epochs = args.max_steps, sys.maxsize
+        else:
+            max_steps = done + _steps_until(loader, args.num_train_epochs, accumulated)
+            num_epochs = math.ceil(args.num_train_epochs)
+        samples_per_step = examples * accumulated / len(loader)
+        endless = max(max_steps, done) + 1
+        return _Run(
+            num_epochs if done < max_steps else 0,
+            endless,
+            examples,
+            samples_per_step * max_steps,
+            round(samples_per_step),
+            endless * accumulated,
+            max_steps,
+        )
+
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+        """Return a step's batches and the number of their targets, which a loss is divided by."""
+        batches, count = super().get_batch_samples(*args, **kwargs)
+        if count is not None:
+            count = torch.where(count > 0, count, 1)
+        return batches, count
+
+    def compute_loss(
+        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        """Return the model's loss, which is zero for a batch of filler."""
+        if self._loss_sums is not None and self.compute_loss_func is None:
+            num_items_in_batch = None  # `prediction_step` weighs each batch's own mean.
+        result = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        return result * 0 if isinstance(inputs, _Filler) and not return_outputs else result
+
+    # Evaluation.
+
+    def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
+        """Return the batches of `eval_dataset`, or of the one of that name."""
+        it = self.eval_dataset if eval_dataset is None else eval_dataset
+        if isinstance(it, str):
+            it = self.eval_dataset[it]
+        return self._batches(it, partial(super().get_eval_dataloader, eval_dataset))
+
+    def get_test_dataloader(self, test_dataset: Any) -> Any:
+        """Return the batches of `test_dataset`."""
+        return self._batches(test_dataset, partial(super().get_test_dataloader, test_dataset))
+
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        """Evaluate on the first epoch. The loss is the mean over all samples, or all targets."""
+        arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+        if not isinstance(dataloader, _Batches):
+            return super().evaluation_loop(*arguments)
+        dataloader.loader.hard_reset()
+        self._evaluated = dataloader.loader
+        self._loss_sums = sums = torch.zeros(2, device=self.args.device)
+        try:
+            output = super().evaluation_loop(*arguments)
+        finally:
+            self._loss_sums = None
+        loss, weight = self.accelerator.reduce(sums, "sum").tolist()
+        if weight:
+            output.metrics[f"{metric_key_prefix}_loss"] = loss / weight
+        return output
+
+    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        """Return a batch's loss, logits and labels."""
+        loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
+        if self._loss_sums is not None and loss is not None:
+            weight = self._evaluated._rows.real
+            if "shift_labels" in inputs:
+                weight = int(count_targets(inputs))
+            if weight:
+                self._loss_sums += weight * torch.stack([loss, torch.ones_like(loss)]).float()
+        return loss, logits, labels
+
+    def num_examples(self, dataloader: Any) -> int:
+        """Return the number of samples in an epoch, over all ranks."""
+        if isinstance(dataloader, _Batches) and hasattr(dataloader.loader, "num_samples"):
+            return int(dataloader.loader.num_samples)
+        return int(super().num_examples(dataloader))
+
+    def _batches(self, it: Any, theirs: Callable[[], Any]) -> Any:
+        if not isinstance(it, DataIter):
+            return theirs()
+        loader = PreparedLoader(self.accelerator, it)
+        self.gather_function = partial(  # It was looked up before the loader replaced it.
+            self.accelerator.gather_for_metrics, use_gather_object=self.args.eval_use_gather_object
+        )
+        return _Batches(loader, self.model)
+
+
+def _ignores_positions(model: Any) -> bool:
+    """Whether this is, or wraps, a transformers model such as Mamba or BLOOM."""
+    theirs = [each for each in model.modules() if isinstance(each, transformers.PreTrainedModel)]
+    signatures = (inspect.signature(each.forward) for each in theirs)
+    return bool(theirs) and not any("position_ids" in each.parameters for each in signatures)
+
+
+def _go_to_start(loader: PreparedLoader, saved: Any, ignore_data_skip: bool) -> None:
+    loader.hard_reset()
+    if not len(loader):
+        raise ValueError(f"there are no batches in {loader!r}")
+    if saved is None:
+        return
+    if ignore_data_skip:
+        loader.set_epoch(int(saved.epoch))
+    elif STATE_KEY in saved.stateful_callbacks:
+        loader.load_state_dict(saved.stateful_callbacks[STATE_KEY])
+        if not loader.remaining:
+            loader.set_epoch(loader.epoch + 1)
+    else:
+        raise ValueError(
+            "this checkpoint was not written by ndload.hf.Trainer over an iterator, so it does not "
+            "say which samples are done. To begin its epoch again, set ignore_data_skip=True"
+        )
+
+
+def _steps_until(loader: PreparedLoader, num_epochs: float, accumulated: int) -> int:
+    """Return the optimizer's steps from here on. Epochs may differ in length, so visit each."""
+    state, steps = loader.state_dict(), 0
+    for epoch in range(loader.epoch, math.ceil(num_epochs)):
+        loader.set_epoch(epoch)
+        unwanted = math.floor(max(epoch + 1 - num_epochs, 0) * len(loader))  # past a last fraction
+        steps += math.ceil(max(loader.remaining - unwanted, 0) / accumulated)
+    loader.load_state_dict(state)
+    return steps
