@@ -14,7 +14,7 @@ from ndload.engine.batch import Batch, DataBatch, Functions, apply, generalise
 from ndload.engine.blocks import Lookahead
 from ndload.engine.desc import Descriptors
 from ndload.engine.epochs import EpochIter, Mapped
-from ndload.engine.job import Job, stamp
+from ndload.engine.job import Job
 from ndload.engine.length_report import REPORTED, LengthReport
 from ndload.engine.load import Load, Step
 from ndload.engine.options import (
@@ -161,7 +161,7 @@ class IndexedIter(EpochIter[Batch]):
         if step is None:
             step = self._plan.step_of(numbers.astype(np.int64), seed, self._epoch)
         batch: Any = self._step_load.batch(step)
-        stamp([batch], [step])
+        self._plan.stamp([batch], [step])
         return batch if isinstance(batch, DataBatch) else DataBatch(step.index)
 
     # Loading.
@@ -193,19 +193,22 @@ class IndexedIter(EpochIter[Batch]):
             raise
         return batch
 
+    def _load(self, as_declared: bool = True) -> Load[Any]:
+        """Return what makes batches. A kept one that calls `self.load` keeps this iterator."""
+        if self._step_load is not None and not self._has_own_load:
+            return self._step_load
+        load = MethodLoad(self.load, type(self).__name__, self._under_way)
+        if as_declared:
+            load.declared = self._declared("provide_data"), self._declared("provide_label")
+        return load
+
     def _job(self, functions: Functions = (), as_declared: bool = True) -> Job:
-        """Return a new job. A kept one that calls `self.load` would keep this iterator alive."""
-        name = type(self).__name__
-        load: Load[Any] | None = self._step_load
-        if load is None or self._has_own_load:
-            load = MethodLoad(self.load, name, self._under_way)
-            if as_declared:
-                load.declared = self._declared("provide_data"), self._declared("provide_label")
+        """Return a new job, since a kept one could keep this iterator alive through its load."""
         skipper = self._skipper if self._plan.options.on_error == "skip" else None
-        return Job(load, self._share, functions, name, skipper)
+        return Job(self._load(as_declared), self._share, functions, type(self).__name__, skipper)
 
     @property
-    def skipped(self) -> dict[int, Exception]:
+    def skipped(self) -> dict[Any, Exception]:
         """With `on_error="skip"`, each sample that this rank has left out, and its error."""
         return dict(self._skipper.skipped)
 

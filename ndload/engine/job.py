@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from ndload.engine.batch import DataBatch, Functions, apply
+from ndload.engine.batch import Functions, apply
 from ndload.engine.load import Load, Step
 from ndload.engine.plans.base import Share
 from ndload.engine.skipping import Skipper
@@ -34,7 +33,7 @@ class Job:
         if len(steps) > 1:
             with suppress(Exception):  # The step that causes it meets it again below.
                 batches = self.load.batches(steps)
-                stamp(batches, steps)
+                self.share.plan.stamp(batches, steps)
                 return batches
         try:
             return [apply(self.functions, self.batch(steps[0]))]
@@ -45,7 +44,8 @@ class Job:
     def add_place(self, error: BaseException, number: int) -> None:
         """Note on `error` which step raised it."""
         (step,) = self.share.steps(range(number, number + 1))
-        samples = np.array2string(step.index, threshold=8, separator=", ")
+        names = np.fromiter(map(self.share.plan.name_of, step.index.tolist()), object)
+        samples = np.array2string(names, threshold=8, separator=", ")
         error.add_note(
             f"in batch {self.share.earlier_steps + number} of epoch {step.epoch} of "
             f"{self.owner}, samples {samples}"
@@ -56,15 +56,6 @@ class Job:
         if self.skipper is None:
             batch = self.load.batch(step)
         else:
-            batch, step = self.skipper.batch(self.load, step)
-        stamp((batch,), (step,))
+            batch, step = self.skipper.batch(self.load, step, self.share.plan.name_of)
+        self.share.plan.stamp((batch,), (step,))
         return batch
-
-
-def stamp(batches: Sequence[Any], steps: Sequence[Step]) -> None:
-    """Tell each `DataBatch` which step it is."""
-    for batch, (index, seed, pad, bucket_key, _) in zip(batches, steps, strict=True):
-        if isinstance(batch, DataBatch):
-            batch.index, batch.seed, batch.pad = index, seed, pad
-            if bucket_key is not None:
-                batch.bucket_key = bucket_key

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -22,14 +22,19 @@ class Skipper:
     def __init__(self, samples: Sequence[int]) -> None:
         self.samples = samples  # the numbers of those that may be polled, and serve as filler
         #: The error of each sample that was left out.
-        self.skipped: dict[int, Exception] = {}
+        self.skipped: dict[Any, Exception] = {}
         self._spare: int | None = None  # a sample that loaded in the last poll
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Skipper, (self.samples,)
 
-    def batch(self, load: Load[Any], step: Step) -> tuple[Any, Step]:
-        """Return a batch of as many rows as `step` has, and the step that it really is."""
+    def batch(
+        self, load: Load[Any], step: Step, name_of: Callable[[int], object] = int
+    ) -> tuple[Any, Step]:
+        """Return a batch of as many rows as `step` has, and the step that it really is.
+
+        A bad sample is listed as `name_of` it.
+        """
         with suppress(Exception):
             return load.batch(step), step
         real = step.index[: len(step.index) - step.pad].tolist()
@@ -44,14 +49,14 @@ class Skipper:
         batch = load.batch(step)  # If this fails too, no single sample is to blame.
         for sample, error in zip(real, errors, strict=True):
             if error is not None:
-                self.note(sample, error)
+                self.note(name_of(sample), error)
         return batch, step
 
-    def note(self, sample: int, error: Exception) -> None:
+    def note(self, sample: object, error: Exception) -> None:
         """List a sample as skipped, and log it the first time."""
         # A traceback would keep the arrays of every failed load alive.
         if self.skipped.setdefault(sample, error.with_traceback(None)) is error:
-            logging.getLogger("ndload").warning("skipping sample %d: %r", sample, error)
+            logging.getLogger("ndload").warning("skipping sample %r: %r", sample, error)
 
     def _poll(self, load: Load[Any], step: Step) -> int:
         """Return a sample that loads, or raise if most do not."""

@@ -38,6 +38,7 @@ def to_state(plan: Plan, identity: State, position: Position) -> State:
         "version": VERSION,
         **plan.identity(),
         **identity,
+        **plan.progress(position.epoch, position.step),
         "epoch": position.epoch,
         "legs": [
             {"epoch": leg.epoch, "steps": leg.steps, **leg.settings._asdict()} for leg in legs

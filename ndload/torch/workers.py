@@ -119,7 +119,7 @@ class _Worker:
 class _ReportingSkipper(Skipper):
     """Keeps errors for the training process, which logs each sample once."""
 
-    def note(self, sample: int, error: Exception) -> None:
+    def note(self, sample: object, error: Exception) -> None:
         try:
             self.skipped[sample] = pickle.loads(pickle.dumps(error))
         except Exception:  # Many exceptions cannot be rebuilt from their `args`.

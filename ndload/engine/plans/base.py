@@ -12,6 +12,7 @@ import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.engine.shuffle import Permutation, derive
+from ndload.engine.batch import DataBatch
 from ndload.engine.load import Step
 from ndload.engine.options import LastBatch, Options
 
@@ -98,6 +99,10 @@ class Plan(ABC):
             "shuffle": self.options.shuffle,
         }
 
+    def progress(self, epoch: int, step: int) -> dict[str, Any]:
+        """Return what a state holds beyond its legs, before a step of an epoch's last schedule."""
+        return {}
+
     def with_options(self, options: Options) -> Self:
         """Return the same plan for another seed or other ranks."""
         plan = copy.copy(self)
@@ -109,6 +114,18 @@ class Plan(ABC):
         """Return a step of samples that the caller has chosen."""
         return Step(index, seed, epoch=epoch)
 
+    def stamp(self, batches: Sequence[Any], steps: Sequence[Step]) -> None:
+        """Tell each `DataBatch` which step it is."""
+        for batch, (index, seed, pad, bucket_key, _) in zip(batches, steps, strict=True):
+            if isinstance(batch, DataBatch):
+                batch.index, batch.seed, batch.pad = index, seed, pad
+                if bucket_key is not None:
+                    batch.bucket_key = bucket_key
+
+    def name_of(self, sample: int) -> object:
+        """Return what users know a sample as, for errors and the list of skipped samples."""
+        return sample
+
     def probes(self) -> list[Ints]:
         """Return the sample numbers of a few batches that show which sizes vary."""
         count = min(self.num_samples, self.settings.batch_size or 1)
@@ -119,12 +136,13 @@ class Share:
     """One rank's steps in what `legs` have left of an epoch."""
 
     def __init__(self, plan: Plan, epoch: int, legs: tuple[Leg, ...]) -> None:
+        self.plan = plan
         self._schedule = schedule = plan.schedule(epoch, legs)
         self.num_steps, self.num_dropped = schedule.num_steps, schedule.num_dropped
         #: How many steps of the epoch those legs took.
         self.earlier_steps = sum(leg.steps for leg in legs if leg.epoch == epoch)
         self._epoch, self._options = epoch, plan.options
-        # Distinct for all batches of all ranks. 32 bits suit every library's `seed`.
+        # Distinct for 2**32 batches, over all ranks. 32 bits suit every library's `seed`.
         key = derive(plan.options.seed, BATCH_SEED_STREAM, epoch, len(legs))
         self._seeds = Permutation(2**32, key)
 
@@ -135,11 +153,12 @@ class Share:
     def steps(self, numbers: range) -> list[Step]:
         """Return consecutive steps."""
         parts, rank = self._options.num_parts, self._options.part_index
-        seeds = map(self._seeds.at, range(numbers.start * parts + rank, 2**32, parts))
+        batches = range(numbers.start * parts + rank, numbers.stop * parts, parts)
+        seeds = map(self._seeds.at, batches)
         samples = self._schedule.samples(numbers, rank)
         return [
             Step(index, seed, pad, bucket, self._epoch)
-            for (index, pad, bucket), seed in zip(samples, seeds, strict=False)
+            for (index, pad, bucket), seed in zip(samples, seeds, strict=True)
         ]
 
 

@@ -39,9 +39,12 @@ class CountPlan(Plan):
 
     kind = "by count"
 
+    def order(self, epoch: int) -> Permutation:
+        """Return an epoch's order."""
+        return Permutation(self.num_samples, order_seed(self.options, epoch))
+
     def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
-        order = Permutation(self.num_samples, order_seed(self.options, epoch))
-        start = 0
+        order, start = self.order(epoch), 0
         for leg in legs:
             start = CountSchedule(order, start, leg.settings).taken_before(leg.steps)
         return CountSchedule(order, start, self.settings)

@@ -131,7 +131,7 @@ class WindowOrder:
         return order
 
 
-class _Route:
+class Route:
     """The windows that one rank goes through, given its rising spans of the order."""
 
     def __init__(self, order: WindowOrder, spans: list[range], batch_size: int) -> None:
@@ -196,7 +196,7 @@ class _WindowSchedule(Schedule):
         self.num_steps, self.num_dropped = self.sizes.num_steps, self.sizes.num_dropped
         ranks = range(whole_number("num_parts", settings.num_parts, 1, MAX_PARTS))
         self.runs = list(accumulate((self._taken(self.num_steps, r) for r in ranks), initial=0))
-        self._routes: dict[int, _Route] = {}
+        self._routes: dict[int, Route] = {}
 
     def _taken(self, steps: int, rank: int) -> int:
         """Return how many samples a rank takes in its first `steps` steps."""
@@ -243,7 +243,7 @@ class _WindowSchedule(Schedule):
         if start == stop:
             return None
         if rank not in self._routes:
-            self._routes[rank] = _Route(self.order, self._between(start, stop), self.sizes.size)
+            self._routes[rank] = Route(self.order, self._between(start, stop), self.sizes.size)
         place = min(start + self._taken(number, rank), stop - 1)
         return self._routes[rank].ahead_of(self._between(place, place + 1)[0].start)
 
@@ -261,7 +261,7 @@ class _RollingSchedule(RollOverSchedule):
     def __init__(self, plan: RollingWindowPlan, epoch: int, start: int) -> None:
         super().__init__(plan, epoch, start)
         self._origin = epoch * plan.num_samples
-        self._route = _Route(plan.order(epoch), [range(plan.num_samples)], self.size)
+        self._route = Route(plan.order(epoch), [range(plan.num_samples)], self.size)
         # The first batch may begin with what the last window of the epoch before has left.
         self._left_over: list[int] = []
         if start < self._origin:
