@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Any, Literal, Never
 
 import numpy as np
 
+from ndload._base.arguments import one_of
 from ndload._base.casts import cast_scalar
 from ndload._base.lazy import lazy
 from ndload._core.base.pool import Pool
@@ -29,11 +30,13 @@ from ndload.sequences.padded import PaddedRows
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+PadTo = Literal["bucket", "longest"]
+
 
 class BucketIter(IndexedIter[BucketBatch], LengthReport):
     """Batches of samples of similar length, padded on the right to their bucket's length.
 
-    A sample is bucketed by its longest sequence, and all its sequences are padded to that bucket.
+    A sample is bucketed by its longest sequence. By default all are padded to that bucket.
     `batch.lengths[name]` and `batch.masks[name]` tell values from padding, and `batch.bucket_key`
     is the bucket's length. Filler rows have length 0.
 
@@ -47,7 +50,9 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
         buckets: The buckets' lengths, or their number to have the best lengths chosen. By
             default, the fewest that keep padding under 5% and still fill batches.
         pad_value: A number, or a dict of them by name.
-        pad_to_multiple: Every bucket's length is a multiple of this.
+        pad_to: Whether a field is padded to the "bucket", or only to its own "longest" sequence
+            in the batch. One for all fields, or a dict of them by name.
+        pad_to_multiple: Every length that is padded to is a multiple of this.
         layout: "NT" or "NTC" (the default), "TN" or "TNC", or a dict of them by name.
         too_long: What to do with a sample beyond the largest given bucket or `max_tokens`:
             raise an "error", "truncate" it or "drop" it.
@@ -82,6 +87,7 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
         max_tokens: int | None = None,
         buckets: Buckets = None,
         pad_value: float | Mapping[str, float] = 0,
+        pad_to: PadTo | Mapping[str, PadTo] = "bucket",
         pad_to_multiple: int = 1,
         layout: str | Mapping[str, str] | None = None,
         too_long: TooLong = "error",
@@ -111,6 +117,10 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
         sizes = common_length(fields), batch_size, max_tokens
         lengths = partial(_longest, self._sequences())
         plan = LengthPlan(*sizes, options, lengths, buckets, pad_to_multiple, too_long)
+        choices = by_name("pad_to", pad_to, sources)
+        for field in self._padded:
+            if one_of("pad_to", choices[field.name] or "bucket", PadTo) == "longest":
+                field.own_multiple = plan.multiple
         super().__init__(plan=plan, load=PadLoad(fields, len(inputs), plan, pool))
 
     @lazy
@@ -143,7 +153,8 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
         return [field.source for field in self._padded if not field.skip]
 
     def _field_lengths(self) -> list[NDArray[np.int64]]:
-        return [source.lengths for source in self._sequences()]
+        fields = [field for field in self._padded if not field.skip and not field.own_multiple]
+        return [field.source.lengths for field in fields] or [self._plan.lengths]
 
 
 def _field(

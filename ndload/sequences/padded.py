@@ -35,7 +35,8 @@ def holding(value: object, dtype: np.dtype[Any]) -> np.dtype[Any]:
 class PaddedRows:
     """The sequences of `source` from step `skip` on, as rows of the dtype of `pad_value`.
 
-    That dtype must hold all their values, which is not checked here.
+    That dtype must hold all their values, which is not checked here. With `own_multiple`, a batch
+    is only as wide as its longest sequence, rounded up to a multiple of that.
     """
 
     def __init__(
@@ -46,12 +47,13 @@ class PaddedRows:
         pad_value: NDArray[Any],
         layout: str | None,
         skip: int = 0,
+        own_multiple: int | None = None,
     ) -> None:
         if layout not in (None, "NT", "TN", "NTC", "TNC"):
             raise ValueError(
                 f"the layout of {name!r} must be 'NT', 'TN', 'NTC' or 'TNC', not {layout!r}"
             )
-        self.source, self.name, self.skip = source, name, skip
+        self.source, self.name, self.skip, self.own_multiple = source, name, skip, own_multiple
         self.dtype, self.thread_safe = pad_value.dtype, source.thread_safe
         self._pool, self._pad_value = pool, pad_value
         self._axes = (layout or "NT")[:2]
@@ -73,6 +75,8 @@ class PaddedRows:
 
     def describe(self, rows: int | None, width: int | None) -> DataDesc:
         """Return the descriptor of batches of `rows` sequences, padded to `width`."""
+        if self.own_multiple:
+            width = None
         sizes = (width, rows) if self._axes == "TN" else (rows, width)
         rank = len(self.source.step_shape)
         layout = self._axes + _TRAILING_LETTERS.get(rank, "C" * rank)
@@ -83,6 +87,8 @@ class PaddedRows:
 
         `read` keeps what was read on demand for these steps, for other fields of the same source.
         """
+        if multiple := self.own_multiple:
+            steps = [self._narrowed(step, multiple) for step in steps]
         if isinstance(self.source, Ragged):
             arrays, lengths, masks = self._padder.take(steps)
         else:
@@ -102,6 +108,15 @@ class PaddedRows:
             start += len(index)
         return self._padder_of(rows).take(renumbered)
 
+    def _narrowed(self, step: PaddedStep, multiple: int) -> PaddedStep:
+        index, pad, width = step
+        real = index[: len(index) - pad]
+        if isinstance(self.source, Ragged):  # Its `lengths` would work out all of them.
+            lengths = self.source.offsets[real + 1] - self.source.offsets[real]
+        else:
+            lengths = self.source.lengths[real]
+        return index, pad, min(-(-int(lengths.max(initial=1)) // multiple) * multiple, width)
+
     def _padder_of(self, rows: Ragged) -> Padder:
         # Rows that are converted afterwards get their padding then.
         padding = np.zeros((), rows.dtype) if self._converts else self._pad_value
@@ -112,4 +127,4 @@ class PaddedRows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.source, self.name, self._pool, self._pad_value, self._axes, self.skip
-        return PaddedRows, arguments
+        return PaddedRows, (*arguments, self.own_multiple)
