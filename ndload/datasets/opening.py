@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from ndload._base.arguments import one_of
 from ndload._core.base.errors import FormatError
-from ndload.datasets import arrow, folder, parquet, rec_files, tar
+from ndload.datasets import arrow, folder, parquet, rec_files, tar, tokens
 from ndload.datasets.cache import Cache
 from ndload.datasets.class_folders import IMAGE_SUFFIXES
 from ndload.datasets.dataset import Dataset
@@ -19,7 +19,7 @@ from ndload.files.detect import RECORDIO
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
 
-FormatName = Literal["arrow", "parquet", "tar", "recordio", "folder"]
+FormatName = Literal["arrow", "parquet", "tar", "recordio", "folder", "tokens"]
 
 
 class Format(NamedTuple):
@@ -38,6 +38,7 @@ FORMATS: dict[FormatName, Format] = {
     "tar": Format(tar.read, tar.SUFFIXES, (), ("classes",)),
     "recordio": Format(rec_files.read, rec_files.SUFFIXES, (RECORDIO,), ("classes",)),
     "folder": Format(folder.read, IMAGE_SUFFIXES, (), ("classes",)),
+    "tokens": Format(tokens.read, tokens.SUFFIXES, tokens.MAGICS, ("dtype",)),
 }
 
 

@@ -1,0 +1,217 @@
+"""Token files: Megatron's .bin and .idx, llm.c's, and bare arrays of tokens such as nanoGPT's."""
+
+from __future__ import annotations
+
+import os
+import struct
+import weakref
+from bisect import bisect_right
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ndload._base.lazy import lazy
+from ndload._base.mapped import map_file
+from ndload._core.base.errors import FormatError
+from ndload.arrays.nested import offsets_of
+from ndload.arrays.ragged import Ragged
+from ndload.arrays.source import Source
+from ndload.datasets.dataset import Dataset
+from ndload.datasets.request import Request
+from ndload.datasets.storage import File
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Ints = NDArray[np.int64]
+
+SUFFIXES = (".bin",)
+INDEX_MAGIC = b"MMIDIDX\0\0"
+# Magic, version, the tokens' type, the number of sequences, and that of documents plus one.
+INDEX_HEADER = struct.Struct("<9sQBQQ")
+INDEX_DTYPES = {1: "u1", 2: "i1", 3: "<i2", 4: "<i4", 5: "<i8", 8: "<u2"}  # 6 and 7 are floats.
+# llm.c's files start with a magic number and a version, and then the number of tokens.
+LLMC_DTYPES = {struct.pack("<2i", 20240520, 1): "<u2", struct.pack("<2i", 20240801, 7): "<u4"}
+LLMC_HEADER_BYTES = 1024
+MAGICS = (INDEX_MAGIC, *LLMC_DTYPES)
+
+# The index of a trillion tokens has gigabytes, and cutting them into rows needs none of it. So
+# opening checks about this many sequences, at the files' ends. `lengths` checks them all.
+CHECKED_AT_ONCE = 1 << 18
+# Each map holds a file descriptor. Past this many in a process, files are mapped for each read.
+MOST_MAPS = 256
+_KEPT_MAPS: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
+
+
+class Shard(NamedTuple):
+    """One file's tokens, which begin at byte `offset`. Without an index they are one sequence."""
+
+    file: File
+    dtype: np.dtype[Any]
+    offset: int = 0
+    idx: File | None = None
+    num_sequences: int = 1
+
+    @property
+    def num_tokens(self) -> int:
+        """The number of its tokens."""
+        return (self.file.size - self.offset) // self.dtype.itemsize
+
+    def lengths(self, first: int, stop: int) -> Ints:
+        """Return the lengths of some sequences, after checking that they lie end to end."""
+        if self.idx is None:
+            return np.array([self.num_tokens], np.int64)
+        stored, count = map_file(self.idx.local_path()), self.num_sequences
+        all_lengths = np.frombuffer(stored, "<i4", count, INDEX_HEADER.size)
+        lengths = all_lengths[first:stop].astype(np.int64)
+        starts = np.frombuffer(stored, "<i8", count, INDEX_HEADER.size + 4 * count)
+        # Where each sequence should end, by the start of the next or by the size of the file.
+        limits = starts[first + 1 : stop + 1]
+        if stop == count:
+            limits = np.append(limits, self.file.size)
+        ends = starts[first:stop] + lengths * self.dtype.itemsize
+        if first == 0 and count and starts[0] != 0:
+            raise FormatError(f"{self.idx.path} is damaged: sequence 0 starts at byte {starts[0]}")
+        if (wrong := (ends != limits) | (lengths < 0)).any():
+            at = int(wrong.argmax())
+            after = f"sequence {first + at + 1} starts"
+            if first + at + 1 == count:
+                after = f"{self.file.path} ends"
+            raise FormatError(
+                f"{self.idx.path} is damaged, or is another file's: sequence {first + at} has "
+                f"{lengths[at]} tokens and ends at byte {ends[at]}, but {after} at {limits[at]}"
+            )
+        return lengths
+
+
+def read(request: Request) -> Dataset:
+    """Open token files. Either file of a Megatron pair stands for both."""
+    given = None if request.dtype is None else np.dtype(request.dtype)
+    if given is not None and not (given.kind in "iu" and np.can_cast(given, np.int64)):
+        raise ValueError(f"the dtype of tokens must be an integer that int64 holds, not {given}")
+    files = request.files(SUFFIXES)
+    named, shards = {file.path for file in files}, []
+    for file in files:
+        prefix, suffix = os.path.splitext(file.path)
+        if suffix == ".idx":
+            if prefix + ".bin" not in named:
+                shards.append(_megatron(File.at(prefix + ".bin"), file))
+        elif suffix == ".bin" and os.path.exists(prefix + ".idx"):
+            shards.append(_megatron(file, File.at(prefix + ".idx")))
+        else:
+            shards.append(_without_index(file, given))
+    checked = max(CHECKED_AT_ONCE // len(shards), 2)
+    for shard in shards:
+        if given is not None and given != shard.dtype:
+            raise ValueError(f"{shard.file.path} holds {shard.dtype}, not {given}; leave out dtype")
+        count = shard.num_sequences
+        shard.lengths(0, count if count <= checked else checked // 2)
+        if count > checked:
+            shard.lengths(count - checked // 2, count)
+    tokens = TokenFiles(shards)
+    types = {"tokens": f"sequences of {tokens.dtype}"}
+    return Dataset("tokens", {"tokens": tokens}, types, [shard.file for shard in shards])
+
+
+def _megatron(file: File, idx: File) -> Shard:
+    with idx.open() as opened:
+        header = opened.read(INDEX_HEADER.size)
+    if len(header) < INDEX_HEADER.size or not header.startswith(INDEX_MAGIC):
+        raise FormatError(f"{idx.path} does not start as a Megatron index does")
+    _, version, code, sequences, bounds = INDEX_HEADER.unpack(header)
+    if version != 1:
+        raise FormatError(f"{idx.path} has version {version}, and only version 1 is known")
+    if code not in INDEX_DTYPES:
+        raise FormatError(f"{idx.path} has the type code {code}, which is not that of an integer")
+    size = INDEX_HEADER.size + 12 * sequences + 8 * bounds
+    if idx.size not in (size, size + sequences):  # Each sequence may have a byte for its modality.
+        raise FormatError(
+            f"{idx.path} is damaged: it has {idx.size} bytes, but its {sequences} sequences and "
+            f"{bounds} bounds of documents take {size}"
+        )
+    if sequences == 0 and file.size:
+        raise FormatError(f"{idx.path} lists no sequences, but {file.path} is not empty")
+    return Shard(file, np.dtype(INDEX_DTYPES[code]), 0, idx, sequences)
+
+
+def _without_index(file: File, dtype: np.dtype[Any] | None) -> Shard:
+    with file.open() as opened:
+        head = opened.read(12)
+    if head[:8] in LLMC_DTYPES:
+        dtype, count = np.dtype(LLMC_DTYPES[head[:8]]), int.from_bytes(head[8:], "little")
+        if file.size != LLMC_HEADER_BYTES + count * dtype.itemsize:
+            raise FormatError(
+                f"{file.path} has {file.size} bytes, but its header says {count} tokens of {dtype}"
+            )
+        return Shard(file, dtype, LLMC_HEADER_BYTES)
+    if head.startswith((INDEX_MAGIC, b"\x93NUMPY")):  # Its header would pass for tokens.
+        raise FormatError(
+            f"{file.path} is not a file of bare tokens. Name a Megatron index PREFIX.idx, and give "
+            "a .npy file to TokenIter as ndload.load(path, mmap=True)"
+        )
+    if dtype is None:
+        raise FormatError(
+            f"{file.path} has no header and no .idx beside it. If it holds bare tokens, pass their "
+            "dtype, as in dtype='uint16'"
+        )
+    if file.size % dtype.itemsize:
+        raise FormatError(f"{file.path} has {file.size} bytes, which is no whole number of {dtype}")
+    return Shard(file, dtype)
+
+
+class TokenFiles(Source):
+    """The sequences of some files. `read` takes their tokens end to end, without the indexes."""
+
+    thread_safe = True
+
+    def __init__(self, shards: list[Shard]) -> None:
+        self._shards = shards
+        self.dtype = np.result_type(*{shard.dtype for shard in shards})
+        self._starts = list(accumulate((shard.num_tokens for shard in shards), initial=0))
+        self.num_tokens = self._starts[-1]
+        self._maps: dict[int, NDArray[Any]] = {}
+
+    def __len__(self) -> int:
+        return sum(shard.num_sequences for shard in self._shards)
+
+    @lazy
+    def lengths(self) -> Ints:
+        return np.concatenate([shard.lengths(0, shard.num_sequences) for shard in self._shards])
+
+    @lazy
+    def _offsets(self) -> Ints:
+        return offsets_of(self.lengths)
+
+    def take(self, index: Ints) -> Ragged:
+        offsets = offsets_of(self.lengths[index])
+        values = np.empty(offsets[-1], self.dtype)
+        for row, start in enumerate(self._offsets[:-1][index].tolist()):
+            self.read(start, values[offsets[row] : offsets[row + 1]])
+        return Ragged(values, offsets)
+
+    def example(self) -> Ragged:
+        return Ragged(np.empty(0, self.dtype), [0])
+
+    def read(self, start: int, out: NDArray[Any]) -> None:
+        """Fill `out` with the tokens from number `start` on, which may lie in several files."""
+        while len(out):
+            number = bisect_right(self._starts, start) - 1
+            first = start - self._starts[number]
+            tokens = self._mapped(number)[first : first + len(out)]
+            out[: len(tokens)] = tokens
+            start, out = start + len(tokens), out[len(tokens) :]
+
+    def _mapped(self, number: int) -> NDArray[Any]:
+        if (tokens := self._maps.get(number)) is None:
+            shard = self._shards[number]
+            tokens = map_file(shard.file.local_path())[shard.offset :].view(shard.dtype)
+            if len(_KEPT_MAPS) < MOST_MAPS:
+                self._maps[number] = _KEPT_MAPS[id(tokens)] = tokens
+        return tokens
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = vars(self) | {"_maps": {}}
+        for derived in ("lengths", "_offsets"):  # They are quicker to make again than to send.
+            state.pop(derived, None)
+        return state
