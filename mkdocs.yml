@@ -35,7 +35,7 @@ nav:
   - index.md
   - Guides: [tutorial.md, validation.md, slow-loading.md]
   - Files: [files.md, large.md, cli.md]
-  - Iterators: [iterators.md, datasets.md, subclassing.md, tabular.md, sequences.md, images.md, records.md]
+  - Iterators: [iterators.md, datasets.md, subclassing.md, tabular.md, sequences.md, language-models.md, images.md, records.md]
   - Graphs: [graphs.md, small-graphs.md, graph-operators.md, edge-lists.md]
   - Frameworks: [frameworks.md, hugging-face.md, scale.md]
   - Reference: [mxnet.md, benchmarks.md, limits.md, api.md, contributing.md]

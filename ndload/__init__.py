@@ -30,12 +30,14 @@ from ndload.graph.neighbor_iter import NeighborIter
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.images.image_iter import ImageIter
 from ndload.images.record_iter import ImageRecordIter
+from ndload.mixtures.mix_iter import MixIter
 from ndload.sequences.bucket_iter import BucketIter
 from ndload.sequences.bucket_sampler import BucketSampler
 from ndload.sequences.bucket_sentence import BucketSentenceIter, encode_sentences
 from ndload.sequences.pack_load import PackedBatch
 from ndload.sequences.packed_iter import PackedIter
 from ndload.sequences.pad_load import BucketBatch
+from ndload.sequences.token_iter import TokenIter
 from ndload.tables.csv_iter import CSVIter
 from ndload.tables.libsvm_iter import LibSVMIter
 from ndload.tables.mnist_iter import MNISTIter
@@ -68,6 +70,7 @@ __all__ = [
     "LinkBatch",
     "LinkIter",
     "MNISTIter",
+    "MixIter",
     "NDArrayIter",
     "NeighborBatch",
     "NeighborIter",
@@ -80,6 +83,7 @@ __all__ = [
     "Source",
     "Stats",
     "Subgraph",
+    "TokenIter",
     "contrib",
     "encode_sentences",
     "inspect",

@@ -25,6 +25,7 @@ def small_files(tmp_path_factory):
         ndload.save("x.nd", {"x": np.ones((ROWS, 4096), "f4"), "s": scipy.sparse.eye(ROWS).tocsr()})
         np.savez_compressed("x.npz", x=np.ones(ROWS))
         ndload.Ragged.from_list([range(1 + i % 7) for i in range(ROWS)]).save("tokens.nd")
+        np.arange(3 * ROWS + 2, dtype="u2").tofile("tokens.bin")
         edges = rng.integers(ROWS, size=(2, 200))
         ndload.Graph.from_edges(*edges, weights=rng.random(200)).save("graph.nd")
         nodes = np.arange(ROWS) % 5 + 1
@@ -85,6 +86,16 @@ def parquet(**options):
     return ndload.NDArrayIter(ndload.open_dataset("x.parquet")["x"], **OPTIONS | options)
 
 
+def token_rows(**options):
+    column = ndload.open_dataset("tokens.bin", dtype="uint16")["tokens"]
+    return ndload.TokenIter(column, 3, eos=7, **OPTIONS | options)
+
+
+def mixture(**options):
+    sources = {"cut": token_rows(), "packed": ndload.PackedIter(tokens(), 3, 1)}
+    return ndload.MixIter(sources, {"cut": 2, "packed": 1}, num_samples=ROWS, **OPTIONS | options)
+
+
 def lengths():
     return tokens().lengths
 
@@ -101,6 +112,8 @@ KINDS = {
     "sentences": lambda **o: ndload.BucketSentenceIter(tokens(), buckets=[4, 7], **OPTIONS | o),
     "sampler": lambda **o: ndload.BucketSampler(lengths(), buckets=1, **OPTIONS | o),
     "packing": lambda **o: ndload.PackedIter(tokens(), 7, **OPTIONS | o),
+    "token rows": token_rows,
+    "mixture": mixture,
     "neighbours": lambda **o: ndload.NeighborIter(
         graph(), range(ROWS), [3, 3], features=mapped(), **OPTIONS | o
     ),

@@ -1,0 +1,1 @@
+"""Mixtures: the rows of several iterators, by weight."""

@@ -1,0 +1,145 @@
+"""The load that asks each of a mixture's sources for its rows."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ndload._core.base.pool import Pool
+from ndload._core.engine.shuffle import derive
+from ndload.engine.batch import DataBatch
+from ndload.engine.blocks import Blocks, Opener, stored_alike
+from ndload.engine.desc import Descriptors
+from ndload.engine.indexed import IndexedIter
+from ndload.engine.load import Load, Step
+from ndload.mixtures.joining import form_of, join
+from ndload.mixtures.plan import Numbering
+
+# Each source shows what its batches are like with this many rows. Few other sizes are the same.
+EXAMPLE_ROWS = 7
+
+
+class MixedBlocks:
+    """Holds the blocks of a mixture's sources, by the numbers that its plan gives them."""
+
+    identity = None
+    # The plan goes by each source's own blocks. This only tells the engine that there are some.
+    blocks = Blocks(np.zeros(1, np.int64), np.zeros(0, np.int64))
+
+    def __init__(self, loads: Sequence[Load[Any] | None]) -> None:
+        self._stored = [stored_alike(load.sources) if load else [] for load in loads]
+
+    def __len__(self) -> int:
+        return 0
+
+    def hold(self, block: int) -> Opener:
+        """Return what opens a block in each of its source's fields."""
+        own, source = divmod(block, len(self._stored))
+        openers = [each.hold(own) for each, _ in self._stored[source]]
+        return lambda: [opener() for opener in openers]
+
+
+class MixLoad(Load[DataBatch]):
+    """Loads through `iterators`, and never moves them. With `skips`, a sample may be bad."""
+
+    def __init__(
+        self,
+        iterators: Sequence[IndexedIter[Any]],
+        numbering: Numbering,
+        batch_size: int,
+        skips: bool,
+    ) -> None:
+        self._iterators, self._numbering, self._pool = iterators, numbering, Pool()
+        self._latest: dict[int, tuple[int, Load[Any]]] = {}  # each source's load, and its pass
+        used = [source for source, it in enumerate(iterators) if it.num_samples]
+        example, form = self._example(used[0], skips)
+        for source in used[1:]:
+            self._compare(used[0], form, source, self._example(source, skips)[1])
+
+        descs = example.provide_data + example.provide_label
+        self._axes = [desc.batch_axis for desc in descs]
+        descs = [
+            desc._replace(shape=(*desc.shape[:axis], batch_size, *desc.shape[axis + 1 :]))
+            for desc, axis in zip(descs, self._axes, strict=True)
+        ]
+        self._descs = descs[: len(example.data)], descs[len(example.data) :]
+        loads = [it._load() for it in iterators]
+        self.sources = [MixedBlocks([it._step_load for it in iterators])]
+        self.thread_safe = all(load.thread_safe for load in loads)
+        if self.thread_safe:
+            size = sum(getattr(array, "nbytes", 0) for array in example)
+            self.step_bytes = size * batch_size // EXAMPLE_ROWS
+        self._runs_users_code = any(it._has_own_load for it in iterators)
+
+    def _example(self, source: int, skips: bool) -> tuple[DataBatch, list[str]]:
+        """Return a batch of one source, and its form."""
+        it, key = self._iterators[source], self._numbering.keys[source]
+        load, step = it._load(), Step(np.arange(EXAMPLE_ROWS) % it.num_samples, 0)
+        try:
+            batch = copy.copy(it._skipper).batch(load, step)[0] if skips else load.batch(step)
+        except Exception as error:
+            error.add_note(f"while loading the first samples of source {key!r}")
+            raise
+        try:
+            if not isinstance(batch, DataBatch):
+                raise TypeError(f"its batches are of type {type(batch).__name__}, not DataBatch")
+            if "source" in vars(batch):
+                raise TypeError("its batches have an attribute 'source' of their own")
+            return batch, form_of(batch, EXAMPLE_ROWS)
+        except TypeError as error:
+            raise TypeError(f"source {key!r} cannot be mixed row by row: {error}") from None
+
+    def _compare(self, one: int, form: list[str], other: int, other_form: list[str]) -> None:
+        if form != other_form:
+            first, second = self._numbering.keys[one], self._numbering.keys[other]
+            only_first = [each for each in form if each not in other_form]
+            only_second = [each for each in other_form if each not in form]
+            if not only_first and not only_second:  # They differ in order.
+                only_first, only_second = form, other_form
+            raise ValueError(
+                f"sources {first!r} and {second!r} have unlike batches: {first!r} has "
+                f"[{'; '.join(only_first)}] where {second!r} has [{'; '.join(only_second)}]"
+            )
+
+    def batch(self, step: Step) -> DataBatch:
+        numbering, real = self._numbering, len(step.index) - step.pad
+        sources, passes, samples = numbering.split(step.index)
+        groups, parts = numbering.groups(sources, passes), []
+        for source, epoch, rows in groups:
+            pad = np.count_nonzero(rows >= real) if step.pad else 0
+            seed = derive(step.seed, source, epoch) % 2**32
+            own = Step(samples[rows], seed, int(pad), None, epoch)
+            try:
+                parts.append(self._load(source, epoch).batch(own))
+            except Exception as error:
+                error.add_note(f"in pass {epoch} of source {numbering.keys[source]!r}")
+                raise
+            if self._runs_users_code:  # A subclass may sort its samples in place.
+                step.index[rows] = numbering.join(sources[rows], passes[rows], own.index)
+        batch: DataBatch = join(parts, [rows for _, _, rows in groups], self._axes, self._pool)
+        return batch
+
+    def _load(self, source: int, epoch: int) -> Load[Any]:
+        latest = self._latest.get(source)
+        if latest is None or latest[0] != epoch:
+            it = self._iterators[source]
+            if it._has_own_load:  # It may read `self.epoch`, so a copy is put in this pass.
+                it = copy.copy(it)
+                it._seek(epoch)
+            self._latest[source] = latest = epoch, it._load()
+        return latest[1]
+
+    def describe(self) -> Descriptors:
+        return list(self._descs[0]), list(self._descs[1])
+
+    def close(self) -> None:
+        self._pool.clear()
+        self._latest = {}
+        for it in self._iterators:
+            it.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_latest": {}}
