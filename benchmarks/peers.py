@@ -24,6 +24,8 @@ ENVIRONMENTS = {
         "python=3.11 pip pytorch=*=cpu* torchvision=*=cpu* numpy<2.2",
         "webdataset litdata mosaicml-streaming grain",
     ),
+    "grain": ("python=3.11 pip", "grain"),
+    "megatron": ("python=3.11 pip pytorch=*=cpu* numpy packaging", "megatron-core"),
     "torch": (
         "python=3.11 pip",
         "torch==2.13.0 safetensors pyarrow scikit-learn pillow lhotse urllib3 trl",
