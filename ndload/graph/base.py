@@ -145,6 +145,8 @@ class BaseGraph:
         Raises:
             ValueError: No node has one of the ids, or the graph was not built from a table.
         """
+        if np.isscalar(ids):  # A string would be taken for its letters.
+            raise TypeError(f"ids must be a list or an array, such as [{ids!r}]")
         node_ids, found = self._ids_of(node_type), [np.empty(0, np.int64)]
         for piece in read_pieces({"ids": ids}, ["ids"], TextOptions(None, None)):
             found.append(nodes := find_nodes(node_ids, own := id_column(piece, 0)))
@@ -196,6 +198,8 @@ class BaseGraph:
             chosen = [id_column, columns]
             (values,) = line_up(node_ids, table, chosen, fill, text, keeps_text=dtype is None)
             return values if dtype is None else cast(values, dtype, repr(columns))
+        if len(columns) == 0:
+            raise ValueError("columns is empty")
         arrays = line_up(node_ids, table, [id_column, *columns], fill, text, keeps_text=False)
         dtype = np.float32 if dtype is None else dtype
         named = zip(arrays, columns, strict=True)

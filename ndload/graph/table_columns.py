@@ -33,7 +33,8 @@ def read_pieces(table: Any, chosen: Sequence[Column], options: TextOptions) -> I
     """Yield the chosen columns of files, of a frame, or of what `open_dataset` takes."""
     if wrong := [each for each in chosen if not isinstance(each, str | int | np.integer)]:
         raise TypeError(f"a column is given by its name or position, not as {wrong[0]!r:.60}")
-    if isinstance(table, Mapping) or hasattr(table, "__arrow_c_stream__"):
+    is_frame = hasattr(table, "__arrow_c_stream__") and hasattr(table, "columns")
+    if is_frame or isinstance(table, Mapping):
         yield from _from_frame(table, chosen)
         return
     paths = expand(table) if isinstance(table, str | os.PathLike | list | tuple) else []

@@ -86,7 +86,11 @@ def _find_layout(chunk: Chunk, chosen: Sequence[Column], options: TextOptions) -
         raise FormatError(f"{path} is a Matrix Market file, not a table; use read_edge_list")
     lines = []
     for number, line in first_lines(chunk):
-        if line[0] in "#%" and wanted and all(name in line for name in wanted):
+        if (
+            line[0] in "#%"
+            and wanted
+            and all(name.casefold() in line.casefold() for name in wanted)
+        ):
             lines.append((number, line.lstrip("#% ")))  # NumPy and SNAP write headers so.
         elif not re.match(COMMENT, line):
             lines.append((number, line))
@@ -150,7 +154,9 @@ def _data_only(text: bytes, layout: Layout) -> bytes:
             text = text.replace(b"  ", b" ")
         text = text.replace(b" \r", b"\r").replace(b" \n", b"\n")
         text = text.replace(b"\r ", b"\r").replace(b"\n ", b"\n").lstrip(b" ")
-    no_data = rf"(?:[ \t{re.escape(layout.delimiter)}]+(?=[\r\n])|{COMMENT})".encode()
+    blank = rf"[ \t{re.escape(layout.delimiter)}]+(?=[\r\n])"
+    # A line with a quote stays, since it may be the end of a field that spans lines.
+    no_data = rf'(?:{blank}|(?=[#%][^"\r\n]*[\r\n]){COMMENT})'.encode()
     if layout.header:
         no_data = rb"(?:%s|%s(?=[\r\n]))" % (no_data, re.escape(layout.header))
     # A pattern that starts with a given byte is searched for many times faster than with ^.

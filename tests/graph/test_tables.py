@@ -88,10 +88,11 @@ def test_every_kind_of_table_gives_the_same_graph(tmp_path, monkeypatch, words):
         "\ufeffA;B\r\n1;2\r\n;\r\n\r\n3;1",
         "a\tb\r1\t2\r\t\r3\t1\r",
         'Links, as of May\n\nnote,a,b,\nx,1,2,\n"two\nlines",3,1,\n',
-        "# a graph\n# a\tb\n1\t2\n# more\n3\t1\n",
+        "# a graph\n# A\tB\n1\t2\n# more\n3\t1\n",
         "a   b\n  1 \t2 \n3  1\n",
         'a, b\n1.0, 2\n"3",1\n',
         '"a","b"\n"x",1,2\n"y",3,1\n',
+        'a,b,note\n1,2,"two\n# lines"\n3,1,"x"\n\n \n',
         "a,b\n1,2\na,b\n3,1\n",
         gzip.compress(b"b|a\n2|1\n1|3\n"),
     ],
@@ -218,6 +219,8 @@ def test_ids_are_kept_in_files_and_pickles(tmp_path, ids):
         Graph.load(tmp_path / "graph").find_nodes(ids)
     with pytest.raises(ValueError, match="no node has the id '6'"):
         graph.find_nodes([6])
+    with pytest.raises(TypeError, match="must be a list"):
+        graph.find_nodes("10")
     assert Graph.from_edges([0], [1]).node_ids is None
 
 
