@@ -40,7 +40,7 @@ def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[np.number], NDArr
 
 
 def _check(options: CSVOptions) -> None:
-    dtype, fill = options.dtype, options.fill_value
+    dtype = options.dtype
     if dtype not in (np.float32, np.float64, np.int32, np.int64):
         raise ValueError(f"dtype must be float32, float64, int32 or int64, not {dtype}")
     if options.decimal not in (".", ","):
@@ -49,11 +49,9 @@ def _check(options: CSVOptions) -> None:
         raise TypeError(f"header must be True, False or None, not {options.header!r}")
     if options.empty_rows not in (None, "skip", "fill"):
         raise ValueError(f"empty_rows must be 'skip', 'fill' or None, not {options.empty_rows!r}")
-    if fill is None:
-        return
-    if isinstance(fill, str):
-        raise TypeError(f"fill_value is the number that stands in for a missing one, not {fill!r}")
-    cast_scalar(fill, dtype, "fill_value")
+    for name in "fill_value", "label_fill_value":
+        if (fill := getattr(options, name)) is not None:
+            cast_scalar(fill, dtype, name)
 
 
 def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
@@ -78,17 +76,18 @@ def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> 
     # Blank lines must not multiply the width: every row has a delimiter or line end per column.
     most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)
     out = pool.empty((most, layout.num_data + layout.num_labels), options.dtype)
-    fill = options.fill_value
+    number = int if options.dtype.kind == "i" else float
+    fills = options.fill_value, options.label_fill_value
     at_top = chunk.first_line <= layout.first_line
     reader = RowReader(
         layout.places,
         layout.num_data,
         [name.encode() for name in options.classes or ()],
         ord(options.decimal),
-        int(fill) if fill is not None and options.dtype.kind == "i" else fill,
+        tuple(None if fill is None else number(fill) for fill in fills),
         options.exact,
         at_top,
-        options.empty_rows or ("skip" if fill is None else "refuse"),
+        options.empty_rows or ("skip" if fills == (None, None) else "refuse"),
     )
     delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
     count, fault = reader.read(chunk.text, delimiter, out)
@@ -139,6 +138,11 @@ def _value_problem(
         )
     if is_label and options.classes:
         return f"{show(field)} is not one of the classes"
+    if is_label and is_missing(field):
+        return (
+            f"the label is missing ({show(field)}). Remove the row, or pass a label_fill_value "
+            "that your loss ignores, such as -100."
+        )
     if is_missing(field):
         return f"the value is missing ({show(field)}). Pass fill_value to stand in for it."
     if options.exact and re.fullmatch(rf"[-+]?\d{{8,}}[\d{options.decimal}eE+-]*", field):

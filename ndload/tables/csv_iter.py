@@ -58,6 +58,8 @@ class CSVIter(ParsedIter):
         header: Whether a row names the columns. By default it is detected.
         skip_rows: The number of lines to skip at the top of each file.
         fill_value: What stands in for a missing or unreadable number, which is otherwise an error.
+            It would pass for a class or a target, so unless it is NaN it is for the data alone.
+        label_fill_value: The same for labels that are numbers.
         empty_rows: What becomes of a row such as `,,,`: "skip" drops it, and "fill" makes it a
             sample of fill values. By default it is dropped, but with `fill_value` it is an error.
         memory_limit: A result of more bytes than this goes to a mapped temporary file.
@@ -107,6 +109,7 @@ class CSVIter(ParsedIter):
         header: bool | None = None,
         skip_rows: int = 0,
         fill_value: float | None = None,
+        label_fill_value: float | None = None,
         empty_rows: Literal["skip", "fill"] | None = None,
         memory_limit: int | None = None,
         round_batch: bool | None = None,
@@ -132,6 +135,8 @@ class CSVIter(ParsedIter):
         label_file, label_delimiter = split_path(label_csv, "delimiter")
         if classes is not None and label_file is None and label_column is None:
             raise ValueError("classes needs label_column or label_csv")
+        if label_fill_value is None and fill_value != fill_value:  # NaN still says "missing".
+            label_fill_value = fill_value
         reading = CSVOptions(
             dtype=np.dtype(np.float32 if dtype is None else dtype),
             columns=_as_list("columns", columns),
@@ -142,6 +147,7 @@ class CSVIter(ParsedIter):
             header=header,
             skip_rows=whole_number("skip_rows", skip_rows, 0),
             fill_value=fill_value,
+            label_fill_value=label_fill_value,
             empty_rows=empty_rows,
             memory_limit=memory_limit,
             exact=dtype is None,

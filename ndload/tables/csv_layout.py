@@ -30,6 +30,7 @@ class CSVOptions(NamedTuple):
     header: bool | None = None
     skip_rows: int = 0
     fill_value: float | None = None
+    label_fill_value: float | None = None
     empty_rows: Literal["skip", "fill"] | None = None
     memory_limit: int | None = None
     exact: bool = False  # Whether it is an error if float32 changes the whole part of a number.
@@ -101,7 +102,9 @@ def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
     first_line = headings[-1].last_line + 1 if headings else chunk.first_line
     layout = CSVLayout(first_line, delimiter, names, places, len(data), len(labels))
     if options.fill_value is not None:
-        _refuse_text_columns(chunk.path, layout, body, data if options.classes else data + labels)
+        _refuse_text_columns(chunk.path, layout, body, data)
+    if options.label_fill_value is not None and not options.classes:
+        _refuse_text_columns(chunk.path, layout, body, labels)
     return layout
 
 

@@ -202,7 +202,7 @@ def test_errors(read, monkeypatch, content, options, message):
         ({"label_column": 0, "classes": "cat"}, "each class once"),
         ({"label_column": 0, "classes": ["1", "2", "1"]}, "each class once"),
         ({"empty_rows": "keep"}, "empty_rows must be"),
-        ({"fill_value": "NA"}, "fill_value is the number"),
+        ({"fill_value": "NA"}, "fill_value must be one number"),
         ({"memory_limit": "1G"}, "number of bytes"),
         ({"label_csv": np.ones(3)}, "expected the path of a file or folder, not ndarray"),
         ({"label_csv": "memory://labels"}, "not URLs"),
@@ -284,6 +284,25 @@ def test_a_missing_class_is_not_filled(read, write, mark):
     with pytest.raises(FormatError, match="class is missing"):
         read(PLAIN, label_csv=write(table, "labels"), classes=["cat", "dog"], **options)
     assert read(table, classes=["cat", "dog", mark.strip('"')], **options)[1] == [0, 2, 1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("mark", ["", "NA"])
+def test_a_missing_label_does_not_become_a_class(read, write, mark, dtype):
+    table = f"x,y\n1,2\n2,{mark}\nNA,1\n"
+    options = {"label_column": "y", "fill_value": 0, "dtype": dtype}
+    with pytest.raises(FormatError, match=r"line 3, column 2 .*label is missing.*label_fill_value"):
+        read(table, **options)
+    with pytest.raises(FormatError, match="label is missing"):
+        read("1\n2\n3\n", label_csv=write(table, "labels"), **options)
+    assert read(table, label_fill_value=-100, **options) == ([[1], [2], [0]], [2, -100, 1])
+    with pytest.raises(FormatError, match=r"line 4, column 1 .*Pass fill_value"):
+        read(table, label_column="y", label_fill_value=-100)
+
+
+def test_nan_still_marks_a_label_as_missing(read):
+    np.testing.assert_equal(read("1,2\n2,NA\n", label_column=1, fill_value=np.nan)[1], [2, np.nan])
+    np.testing.assert_equal(read("1,2\n2,nan\n", label_column=1, fill_value=0)[1], [2, np.nan])
 
 
 def test_penguins(real_data):

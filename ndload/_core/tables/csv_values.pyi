@@ -14,7 +14,7 @@ class RowReader:
         num_data: int,
         classes: list[bytes],
         point: int,
-        fill_value: float | None,
+        fills: tuple[float | None, ...],
         exact: bool,
         at_top: bool,
         empty_rows: Literal["skip", "fill", "refuse"],

@@ -35,17 +35,18 @@ cdef class RowReader:
     """Reads one chunk, on one thread.
 
     `places[c]` is where the file's column c goes in a row of the result, or SKIP, or BLANK. From
-    place `num_data` on, a field is one of the `classes`, if there are any. With `exact`, a number
-    whose whole part float32 would change counts as unreadable. `at_top` says that the chunk starts
-    with the file's first row of data. `empty_rows` says what becomes of a row whose fields are all
-    there but empty: "skip", "fill" or "refuse". Other blank lines are always skipped.
+    place `num_data` on, a field is a label, and one of the `classes` if there are any. `fills` are
+    what stands in for a missing value in the data and in the labels, or None. With `exact`, a
+    number whose whole part float32 would change counts as unreadable. `at_top` says that the chunk
+    starts with the file's first row of data. `empty_rows` says what becomes of a row whose fields
+    are all there but empty: "skip", "fill" or "refuse". Other blank lines are always skipped.
     """
 
     cdef const int64_t[::1] places
-    cdef int64_t first_class
+    cdef int64_t first_label, first_class
     cdef unsigned char point
-    cdef bint fill, exact, at_top, skip_empty, fill_empty
-    cdef object fill_value
+    cdef bint fill_data, fill_labels, exact, at_top, skip_empty, fill_empty
+    cdef tuple fills
     cdef const unsigned char[::1] names  # Those of the classes, sorted and joined.
     cdef const int64_t[:, ::1] classes  # For each: its offset in `names`, its size, its number.
     # What was filled in the current row: how many fields, the last, and whether they differ.
@@ -54,11 +55,12 @@ cdef class RowReader:
     cdef bint filled_unlike, filled_text
 
     def __cinit__(self, const int64_t[::1] places not None, int64_t num_data, list classes not None,
-                  unsigned char point, fill_value, bint exact, bint at_top, str empty_rows):
+                  unsigned char point, tuple fills not None, bint exact, bint at_top,
+                  str empty_rows):
         self.places, self.point, self.exact, self.at_top = places, point, exact, at_top
         self.skip_empty, self.fill_empty = empty_rows == "skip", empty_rows == "fill"
-        self.fill = fill_value is not None
-        self.fill_value = fill_value if self.fill else 0
+        self.fill_data, self.fill_labels = [fill is not None for fill in fills]
+        self.fills, self.first_label = fills, num_data
         self.first_class = num_data if classes else places.shape[0]
         if classes:
             # Fields are compared as they are written, and between quotes a quote is doubled.
@@ -79,10 +81,12 @@ cdef class RowReader:
         cdef text_t start = whole_lines(text), end = start + len(text), p = start, line = start, q
         cdef Py_ssize_t rows = 0, column = 0, width = self.check(out.shape[1]), num_empty
         cdef const int64_t *places = &self.places[0]
-        cdef number_t value = 0, filler = self.fill_value
+        cdef number_t value = 0
+        cdef number_t data_filler = self.fills[0] if self.fill_data else 0
+        cdef number_t label_filler = self.fills[1] if self.fill_labels else 0
         cdef number_t *row
         cdef unsigned char point = self.point
-        cdef bint fill = self.fill, exact = self.exact, is_last
+        cdef bint fill = self.fill_data or self.fill_labels, exact = self.exact, is_last
         cdef size_t numeric = self.first_class
         cdef Field field = Field(p, 0)
         cdef const char *fault = NULL
@@ -130,7 +134,7 @@ cdef class RowReader:
                     if p == NULL or ends_line(p[0]) != is_last:
                         fault = "width"
                         break
-                    if not _store(self, field, places[column], filler, row):
+                    if not _store(self, field, places[column], data_filler, label_filler, row):
                         fault = "value"
                         break
                     p += 1
@@ -181,8 +185,8 @@ cdef class RowReader:
         return -1
 
 
-cdef bint _store(RowReader reader, Field field, int64_t place, number_t filler,
-                 number_t *row) noexcept nogil:
+cdef bint _store(RowReader reader, Field field, int64_t place, number_t data_filler,
+                 number_t label_filler, number_t *row) noexcept nogil:
     """Put the value of any field in its place. Return whether it has one."""
     if place == _SKIP:
         return True
@@ -192,12 +196,15 @@ cdef bint _store(RowReader reader, Field field, int64_t place, number_t filler,
     cdef text_t start = field.start, stop = start + field.size
     cdef number_t *out = row + place
     cdef int64_t number
+    cdef bint is_label = place >= reader.first_label
+    cdef bint fill = reader.fill_labels if is_label else reader.fill_data
+    cdef number_t filler = label_filler if is_label else data_filler
     if place >= reader.first_class:
         number = reader.find_class(field)
         out[0] = <number_t>number
         return number >= 0  # A missing class is never filled, as that would make it another.
     if start < stop and read_number(start, stop, reader.point, out) == stop:
-        if reader.fill and isnan(<double>out[0]):
+        if fill and isnan(<double>out[0]):
             out[0] = filler
         return not (reader.exact and lost_digits(start, stop, <double>out[0]))
     elif after_word(start, stop, "true") == stop or after_word(start, stop, "false") == stop:
@@ -205,7 +212,7 @@ cdef bint _store(RowReader reader, Field field, int64_t place, number_t filler,
         return True
 
     cdef bint missing = _is_missing(field)
-    if not reader.fill or (not missing and _is_other_number(start, stop)):
+    if not fill or (not missing and _is_other_number(start, stop)):
         return False
     out[0] = filler
     reader.filled_text |= not missing
