@@ -41,11 +41,11 @@ class Labels:
                 cast_scalar(pad_value, dtype, "label_pad_value")
         if list_path:
             ids, labels, _ = read_image_list(list_path)
-            if width is not None and not 0 < width <= labels.shape[1]:
-                raise ValueError(f"label_width is {width}, but {list_path} has {labels.shape[1]}")
+            width = _listed_width(list_path, ids, labels.lengths, width)
             order = np.argsort(ids)
-            self._ids, self._listed = ids[order].astype(np.uint64), labels[order, :width]
-            width = self._listed.shape[1]
+            self._ids = ids[order].astype(np.uint64)
+            places = labels.offsets[order, None] + np.arange(width)
+            self._listed: NDArray[np.float64] = labels.values[places]
         elif width is None and pad_value is not None:
             flags = images.records.headers(images.positions(np.arange(len(images))))["flag"]
             width = int(self._lengths(flags).max())
@@ -99,3 +99,18 @@ class Labels:
                 )
             labels[row, :length] = self._images.label_of(headers[row])
         return labels
+
+
+def _listed_width(
+    path: Path, ids: NDArray[np.int64], lengths: NDArray[np.int64], width: int | None
+) -> int:
+    """Return how many labels to take from each line of a list: the first `width`, or all."""
+    fewest, shortest = int(lengths.min()), ids[lengths.argmin()]
+    if width is None and fewest < lengths.max():
+        raise FormatError(
+            f"{path}: id {ids[lengths.argmax()]} has {lengths.max()} labels, but id {shortest} has "
+            f"{fewest}. To pad them, pack the list, and pass label_pad_value and no path_imglist."
+        )
+    if width is not None and not 0 < width <= fewest:
+        raise ValueError(f"label_width is {width}, but {path} has {fewest} for id {shortest}")
+    return width or fewest

@@ -147,7 +147,9 @@ def test_an_interrupted_command_leaves_nothing(run, photos, monkeypatch, command
     assert sorted(os.listdir()) == before
 
 
-@pytest.mark.parametrize("labels", [[3, 10, 3], [0.1, -1, 2], [[1, 0.1], [2, 3], [4, 5]]])
+@pytest.mark.parametrize(
+    "labels", [[3, 10, 3], [0.1, -1, 2], [[1, 0.1], [2, 3], [4, 5]], [[1, 2], [3, 4, 5], [6, 7]]]
+)
 def test_unpack_then_pack_gives_the_same_file(run, write_images, picture, labels):
     path = write_images([picture(seed=i) for i in range(3)], labels)
     run("unpack", path, "out")

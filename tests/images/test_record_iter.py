@@ -193,6 +193,17 @@ def test_labels(files, write_images, picture, tmp_path):
         next(ImageRecordIter(path, (3, 8, 8), 2, path_imglist=listing))
 
 
+def test_a_list_with_labels_of_different_lengths_needs_a_width(write_images, picture, tmp_path):
+    path, listing = write_images([picture()] * 2, [0, 0]), tmp_path / "other.lst"
+    listing.write_text("1\t1\t2\t3\tb.png\n0\t4\t5\ta.png\n")
+    it = ImageRecordIter(path, (3, 8, 8), 2, path_imglist=listing, label_width=2)
+    assert next(it).label[0].tolist() == [[4, 5], [1, 2]]
+    with pytest.raises(FormatError, match="id 1 has 3 labels, but id 0 has 2"):
+        ImageRecordIter(path, (3, 8, 8), 2, path_imglist=listing)
+    with pytest.raises(ValueError, match="has 2 for id 0"):
+        ImageRecordIter(path, (3, 8, 8), 2, path_imglist=listing, label_width=3)
+
+
 def test_labels_of_different_lengths_are_padded_on_request(write_images, picture):
     boxes = [list(range(length)) for length in (7, 12, 17)]
     path = write_images([picture()] * 4, [*boxes, 5])

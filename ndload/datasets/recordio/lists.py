@@ -13,6 +13,7 @@ import numpy as np
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.record_keys import parse_lines
+from ndload.arrays.ragged import Ragged
 from ndload.files.detect import RECORDIO
 from ndload.text.chunks import Chunk, Path, read_chunks, show
 from ndload.text.rows import split
@@ -26,10 +27,10 @@ MAX_NUMBER = 2**63 - 1
 
 
 class ImageList(NamedTuple):
-    """The columns of a .lst file. `labels` is float64, with a row for each image."""
+    """The columns of a .lst file. `labels` is float64, and its rows may differ in length."""
 
     ids: NDArray[np.int64]
-    labels: NDArray[np.float64]
+    labels: Ragged
     paths: list[str]
 
 
@@ -81,8 +82,7 @@ def read_image_list(path: Path) -> ImageList:
     _expect_text(path, "a list of images")
     ids: dict[int, None] = {}
     labels: list[float] = []
-    paths = []
-    width = 0
+    offsets, paths = [0], []
     for place, fields in _rows(path):
         if len(fields) < 3:
             raise FormatError(
@@ -98,14 +98,12 @@ def read_image_list(path: Path) -> ImageList:
                 f"{place}: the labels {_quote(fields[1:-1])} are not all numbers like 1 or 0.5. "
                 "If a path holds the separator, separate the columns with tabs."
             ) from None
-        width = width or len(fields) - 2
-        if len(fields) - 2 != width:
-            raise FormatError(f"{place}: {len(fields) - 2} labels, but earlier lines have {width}")
+        offsets.append(len(labels))
         ids[number] = None
         paths.append(fields[-1])
     if not ids:
         raise FormatError(f"{path}: the list has no images")
-    return ImageList(np.fromiter(ids, np.int64), np.array(labels).reshape(-1, width), paths)
+    return ImageList(np.fromiter(ids, np.int64), Ragged(np.array(labels), np.array(offsets)), paths)
 
 
 def _expect_text(path: Path, kind: str) -> None:

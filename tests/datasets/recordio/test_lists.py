@@ -31,7 +31,7 @@ def test_as_people_save_them(path, form):
     assert [each.tolist() for each in read_index(path)] == [[10, 3], [0, 12]]
     path.write_bytes(RESAVED[form]("7\t1.000000\t-0.5\ta/é.jpg\n2\t3\t4\t5.jpg\n").encode())
     ids, labels, paths = read_image_list(path)
-    assert (ids.tolist(), labels.tolist()) == ([7, 2], [[1, -0.5], [3, 4]])
+    assert (ids.tolist(), [row.tolist() for row in labels]) == ([7, 2], [[1, -0.5], [3, 4]])
     assert paths == ["a/é.jpg", "5.jpg"]
 
 
@@ -55,7 +55,6 @@ def test_a_bad_index_line_is_named(path, line):
         ("1\t0\tb.jpg", "repeated"),
         ("x\t0\tb.jpg", "whole number"),
         ("2\t0,5\tb.jpg", "not all numbers"),
-        ("2\t0\t1\tb.jpg", "2 labels"),
     ],
 )
 def test_a_bad_list_line_is_named(path, line, reason):
