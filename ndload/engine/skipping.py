@@ -23,7 +23,8 @@ class Skipper:
         self.samples = samples  # the numbers of those that may be polled, and serve as filler
         #: The error of each sample that was left out.
         self.skipped: dict[Any, Exception] = {}
-        self._spare: int | None = None  # a sample that loaded in the last poll
+        self._spare = 0  # a sample that loaded in the last poll
+        self._poll_lasts = 0  # for how many more rows of failing batches that poll is trusted
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Skipper, (self.samples,)
@@ -60,10 +61,14 @@ class Skipper:
 
     def _poll(self, load: Load[Any], step: Step) -> int:
         """Return a sample that loads, or raise if most do not."""
-        if self._spare is not None and _error_of(load, step, self._spare) is None:
+        # The spare may load from a cache long after the storage has gone, so it proves little.
+        self._poll_lasts -= len(step.index)
+        if self._poll_lasts > 0 and _error_of(load, step, self._spare) is None:
             return self._spare
         size = len(self.samples)
-        polled = [self.samples[at] for at in Permutation(size, 0).take(0, min(POLL_SIZE, size))]
+        polled: list[int] = [
+            self.samples[at] for at in Permutation(size, 0).take(0, min(POLL_SIZE, size))
+        ]
         errors = [_error_of(load, step, sample) for sample in polled]
         failures = [error for error in errors if error is not None]
         if 2 * len(failures) > len(polled):
@@ -71,9 +76,8 @@ class Skipper:
                 f"most samples fail to load ({len(failures)} of {len(polled)} tried), so "
                 f"on_error='skip' gives up. One of them raised {failures[0]!r}"
             ) from failures[0]
-        spare: int = polled[errors.index(None)]
-        self._spare = spare
-        return spare
+        self._spare, self._poll_lasts = polled[errors.index(None)], POLL_SIZE
+        return self._spare
 
 
 def _error_of(load: Load[Any], step: Step, sample: int) -> Exception | None:

@@ -40,6 +40,14 @@ def test_bad_samples_become_filler_and_the_ranks_stay_in_step(batch_size, handle
     assert len(caplog.records) == sum(len(it.skipped) for it in ranks)
 
 
+def test_storage_that_fails_later_is_noticed_though_the_filler_still_loads():
+    it = Damaged(range(8), 1000, 8)
+    it.bad = set(range(1000)) - set(next(it).index.tolist())
+    with pytest.raises(RuntimeError, match="most samples fail"):
+        for _ in range(20):
+            next(it)
+
+
 def test_skipping_resumes_and_repeats():
     check_iterator(
         lambda **options: Damaged({5}, 12, 3, shuffle=True, **options), exactly_once=False
