@@ -161,10 +161,15 @@ class Remote:
     def _download(self, path: str) -> str:
         import shutil
 
-        system, source = self._locate()
         if not self._links:
-            system.get_file(source, path)
-            return path
+            return self._download_origin(path)
+        if self._is_http and not self._is_cached:
+            if (parts := self._open_parts()) is None:  # An archive's reader has to seek.
+                with scratch_path() as archive:
+                    local = "::".join([*self._links, self._download_origin(archive)])
+                    return Remote(local, self._options)._download(path)
+            parts.close()
+        system, source = self._locate()
         try:
             with system.open(source, "rb") as file:  # `get_file` would go round a cache.
                 if type(file) is io.BufferedReader:
@@ -181,6 +186,11 @@ class Remote:
                 raise ConnectionError(f"a block was not fetched: {error}") from None
             raise
 
+    def _download_origin(self, path: str) -> str:
+        system, source = self._locate_origin()
+        system.get_file(source, path)
+        return path
+
     def _evict(self, system: Any, path: str) -> None:
         if self._links and self._links[0].partition(":")[0] in _CACHES:
             system.pop_from_cache(path)
@@ -189,7 +199,7 @@ class Remote:
 
     def _open_parts(self) -> _Parts | None:
         version = self.version()
-        system, path = self._locate()
+        system, path = self._locate_origin()
         # With no cache, each read is a request for just those bytes.
         file = system.open(path, "rb", cache_type="none")
         try:

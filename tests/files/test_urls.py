@@ -129,11 +129,13 @@ def test_silence_is_limited_and_a_slow_transfer_is_not(server, monkeypatch):
         return True
 
     monkeypatch.setattr(remote, "SILENCE", 1.0)
-    monkeypatch.setattr(remote, "BACK_OFF", ())
+    # A limit on the whole transfer would fail every try, and a stalled machine only some.
+    monkeypatch.setattr(remote, "BACK_OFF", (0,) * 10)
     server.meddle = trickle
     assert ndload.load(f"{server.url}/a") == [1.5]
     assert remote._with_http_defaults({})["client_kwargs"]["timeout"].total is None
     monkeypatch.setattr(remote, "SILENCE", 0.05)
+    monkeypatch.setattr(remote, "BACK_OFF", ())
     server.meddle = lambda handler: bool(handler.rfile.read(1)) or True
     with pytest.raises(TimeoutError, match="/a: timed out"):
         ndload.load(f"{server.url}/a")
@@ -217,7 +219,9 @@ def archives(arrays):
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar"])
-def test_members_of_archives_that_may_be_replaced(server, kind, tmp_path):
+@pytest.mark.parametrize("gives_ranges", [False, True])
+def test_members_of_archives_that_may_be_replaced(server, kind, gives_ranges, tmp_path):
+    server.gives_ranges = gives_ranges
     for arrays in ARRAYS, {"new": np.ones(1000), **OTHERS}:
         server.files |= archives(arrays)
         (tmp_path / "archive").write_bytes(server.files[f"/{kind}"])
