@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from ndload.graph.edges import Edges, reorder, snapshot
 from ndload.graph.hop_rules import HopRules, check_labor, check_latest
 from ndload.graph.names import PLAIN, UNTYPED, find_relation, find_type, naming
 from ndload.graph.node_ids import find_nodes, line_up, unpack
+from ndload.graph.subgraph import Sample
 from ndload.graph.table_build import MIN_MEMORY_LIMIT, TableBuilder
 from ndload.graph.table_columns import id_column, read_pieces
 from ndload.graph.table_text import TextOptions
@@ -61,7 +62,7 @@ class EdgeList(NamedTuple):
     times: NDArray[Any] | None
 
 
-class BaseGraph:
+class BaseGraph(Generic[Sample]):
     """Node types, relations between them, and the sampler that reads them."""
 
     def _build(

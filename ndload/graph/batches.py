@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic
 
 from ndload.engine.batch import DataBatch
 from ndload.graph.pytrees import Pytree
+from ndload.graph.subgraph import Sample
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
-
-    from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 
 
 class GraphBatch(DataBatch, Pytree):
@@ -36,7 +35,7 @@ class GraphBatch(DataBatch, Pytree):
     graph_mask: NDArray[np.bool_] | None
 
 
-class NeighborBatch(DataBatch, Pytree):
+class NeighborBatch(DataBatch, Pytree, Generic[Sample]):
     """A batch of `NeighborIter`. `data` holds the features of its nodes, then of its edges.
 
     Attributes:
@@ -45,11 +44,11 @@ class NeighborBatch(DataBatch, Pytree):
         times: The time of each sample in `index`, or None in a graph without times.
     """
 
-    subgraph: Subgraph | HeteroSubgraph
+    subgraph: Sample
     times: NDArray[Any] | None
 
 
-class LinkBatch(NeighborBatch):
+class LinkBatch(NeighborBatch[Sample]):
     """A batch of `LinkIter`.
 
     Attributes:

@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 MAX_WALK_LENGTH = (1 << 31) - 1
 
 
-class Graph(BaseGraph):
+class Graph(BaseGraph[Subgraph]):
     """A directed graph in CSR form, which any number of threads can sample at once.
 
     Most programs build one with `from_edges`, `from_table`, `from_scipy` or `load`. In the arrays

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 Key = TypeVar("Key")
 
 
-class HeteroGraph(BaseGraph):
+class HeteroGraph(BaseGraph[HeteroSubgraph]):
     """A graph of typed nodes and edges. Build one with `from_edges`, `from_tables` or `load`.
 
     Each node type has its own ids, from 0. A relation is a triple of strings, `(source type, name,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Never
+from typing import TYPE_CHECKING, Never, cast
 
 from ndload._base.arguments import whole_number
 from ndload.engine.indexed import IndexedIter
@@ -10,10 +10,12 @@ from ndload.engine.options import LastBatch, NumParts, OnError, check_options, r
 from ndload.graph.batches import LinkBatch
 from ndload.graph.link_load import LinkLoad, NegativeRule
 from ndload.graph.sampled import check_graph
+from ndload.graph.subgraph import Sample
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from ndload.graph.base import BaseGraph
     from ndload.graph.graph import Graph
     from ndload.graph.hetero import HeteroGraph
     from ndload.graph.hiding import Relations
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
     from ndload.graph.sampled import Dtypes, Fanouts
 
 
-class LinkIter(IndexedIter[LinkBatch]):
+class LinkIter(IndexedIter[LinkBatch[Sample]]):
     """Batches of real and negative pairs of nodes, each with a subgraph sampled around them.
 
     `batch.pairs`, of shape (2, m), holds positions in `batch.subgraph.nodes`: the batch's b real
@@ -86,7 +88,7 @@ class LinkIter(IndexedIter[LinkBatch]):
 
     def __init__(
         self,
-        graph: Graph | HeteroGraph,
+        graph: BaseGraph[Sample],
         src: ArrayLike,
         dst: ArrayLike,
         fanouts: Fanouts,
@@ -145,7 +147,7 @@ class LinkIter(IndexedIter[LinkBatch]):
             times=times,
             dtype=dtype,
         )
-        self.graph, self.relation = graph, load.relation
+        self.graph, self.relation = cast("Graph | HeteroGraph", graph), load.relation
         self.num_negatives = int(load.amount)
         super().__init__(plan=load.plan(options, num_shapes), load=load)
         self.shapes = None if load.padding is None else load.padding.shapes

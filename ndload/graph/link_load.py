@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class NegativeRule(NamedTuple):
     known_edges: Pairs | None = None
 
 
-class LinkLoad(SampledLoad[LinkBatch]):
+class LinkLoad(SampledLoad[LinkBatch[Any]]):
     """Sample i is the i-th of `pairs`, with its negatives. Most arguments are as for `LinkIter`.
 
     Args:

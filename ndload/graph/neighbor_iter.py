@@ -13,10 +13,12 @@ from ndload.graph.hetero import HeteroGraph
 from ndload.graph.names import UNTYPED
 from ndload.graph.node_load import NodeLoad
 from ndload.graph.sampled import check_graph
+from ndload.graph.subgraph import Sample
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
+    from ndload.graph.base import BaseGraph
     from ndload.graph.graph import Graph
     from ndload.graph.hop_rules import Strategy
     from ndload.graph.sampled import Dtypes, Fanouts
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
     Nodes = ArrayLike | tuple[str, ArrayLike | None] | Mapping[str, ArrayLike | None] | None
 
 
-class NeighborIter(IndexedIter[NeighborBatch]):
+class NeighborIter(IndexedIter[NeighborBatch[Sample]]):
     """Batches of seed nodes, each with a sampled subgraph and its features.
 
     `batch.subgraph` begins with the seeds, which are `nodes[batch.index]`. `batch.data` holds the
@@ -73,7 +75,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
 
     def __init__(
         self,
-        graph: Graph | HeteroGraph,
+        graph: BaseGraph[Sample],
         nodes: Nodes,
         fanouts: Fanouts,
         batch_size: int,
@@ -102,8 +104,9 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
         check_graph(graph)
-        if isinstance(graph, HeteroGraph):
-            seeds = graph._seeds((nodes, None) if isinstance(nodes, str) else nodes)
+        self.graph = cast("Graph | HeteroGraph", graph)
+        if isinstance(self.graph, HeteroGraph):
+            seeds = self.graph._seeds((nodes, None) if isinstance(nodes, str) else nodes)
             if len(seeds) != 1:
                 raise ValueError(f"NeighborIter takes seeds of one type, not of {list(seeds)}")
             ((kind, ids),) = seeds.items()
@@ -112,8 +115,7 @@ class NeighborIter(IndexedIter[NeighborBatch]):
             if isinstance(times, Mapping):
                 times = _for_type(times, kind, "times")
         else:
-            kind, ids = UNTYPED, as_nodes(cast("ArrayLike", nodes), graph.num_nodes)
-        self.graph = graph
+            kind, ids = UNTYPED, as_nodes(cast("ArrayLike", nodes), self.graph.num_nodes)
         load = NodeLoad(
             graph,
             kind,

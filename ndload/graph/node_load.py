@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ndload._base.lazy import lazy
 from ndload.arrays.naming import named
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ndload.graph.sampled import Dtypes
 
 
-class NodeLoad(SampledLoad[NeighborBatch]):
+class NodeLoad(SampledLoad[NeighborBatch[Any]]):
     """Sample i is the node `seeds[i]`, of the type `kind`. The rest is as for `NeighborIter`."""
 
     def __init__(

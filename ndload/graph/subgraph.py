@@ -183,3 +183,13 @@ def adjacency_matrix(edge_index: Ids, num_sources: int, num_targets: int) -> csr
     src, dst = (as_ids(ends, "edge_index") for ends in edge_index)
     indptr, indices, _ = group_edges(src, dst, num_sources, num_targets, undirected=False)
     return csr_array((np.ones(len(src), np.float32), indices, indptr), (num_targets, num_sources))
+
+
+#: The kind of sample that a graph gives.
+if TYPE_CHECKING:
+    import typing_extensions  # Python has defaults from 3.13 on.
+
+    Either = Subgraph | HeteroSubgraph
+    Sample = typing_extensions.TypeVar("Sample", covariant=True, bound=Either, default=Either)
+else:
+    Sample = TypeVar("Sample", covariant=True)
