@@ -33,9 +33,10 @@ not_in_nav: benchmarks/*
 
 nav:
   - index.md
-  - Guides: [tutorial.md, validation.md, slow-loading.md]
+  - Guides: [tutorial.md, switching.md, mxnet.md, validation.md, slow-loading.md]
+  - Iterators: [iterators.md, subclassing.md]
+  - Data: [datasets.md, tabular.md, sequences.md, language-models.md, images.md, records.md]
+  - Graphs: [graphs.md, edge-lists.md, graph-operators.md, small-graphs.md]
   - Files: [files.md, large.md, cli.md]
-  - Iterators: [iterators.md, datasets.md, subclassing.md, tabular.md, sequences.md, language-models.md, images.md, records.md]
-  - Graphs: [graphs.md, small-graphs.md, graph-operators.md, edge-lists.md]
-  - Frameworks: [frameworks.md, hugging-face.md, scale.md]
-  - Reference: [mxnet.md, benchmarks.md, limits.md, api.md, contributing.md]
+  - Training: [frameworks.md, hugging-face.md, scale.md]
+  - Reference: [benchmarks.md, limits.md, formats.md, api.md, contributing.md]

@@ -12,6 +12,7 @@ BARS = {
         ("Sample 3 hops, 2M edges", "neighbors", "1,024 seeds, fanouts 15, 10, 5, small", None),
         ("Sample by weight", "neighbor_kinds", "Weighted, large", None),
         ("Batches with features", "graph_loaders", "Nodes, large", None),
+        ("Batches of 96 molecules", "small_graphs", "InMemoryDataset, batches of 96", None),
         ("Induced subgraph", "graph_ops", "Subgraph of 4% of the nodes, large", None),
     ],
     "Arrays and sequences": [
@@ -19,9 +20,14 @@ BARS = {
         ("The same, against no loader", "arrays", "500,000 rows of 128 B", "NumPy loop"),
         ("Shuffled rows of 150 KB", "arrays", "4,096 rows of 150 KB", "MXNet|.*DataLoader"),
         ("Sentences by length", "sequences", "500k sentences: epoch with labels", None),
+        ("Rows of a token file", "tokens", "a batch from one file$", None),
+        ("A mixture of three", "tokens", "a batch from a mixture of three$", None),
         ("Pack sentences", "packing", "pack 500k sentences into rows of 512$", None),
     ],
     "Files": [
+        ("Hugging Face token lists", "data_sets", "save_to_disk", None),
+        ("Open and shuffle Parquet", "data_sets", "Parquet", "datasets"),
+        ("Photographs in tar shards", "image_sets", "tar shards, 500x375", None),
         ("JPEG to a 224x224 crop", "records", "500x375 to a random 224", "MXNet|DataLoader"),
         ("Parse 90 MB of CSV", "tabular", r"CSV parse, 300,000 rows of 32 floats \(", None),
         ("Load 512 MiB, cached", "files", "load 512 MiB in 128 arrays, into idle", None),
@@ -52,7 +58,7 @@ def draw():
     import matplotlib
     from matplotlib.figure import Figure
 
-    figure = Figure((8, 4.6), layout="constrained")
+    figure = Figure((8, 6), layout="constrained")
     axes, bars = figure.subplots(), captions()
     for group, colour in zip(BARS, ["#2b6cb0", "#2f855a", "#b7791f"], strict=True):
         _, labels, ratios, texts = zip(*(bar for bar in bars if bar[0] == group), strict=True)
