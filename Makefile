@@ -27,7 +27,7 @@ test-versions:
 	.ci/versions
 
 docs: build $(VENV)/.docs
-	$(BIN)/mkdocs build --strict
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lint: build $(VENV)/.lint
 	$(BIN)/ruff check .

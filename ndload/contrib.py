@@ -84,7 +84,7 @@ def dgl_csr_neighbor_uniform_sample(
         ValueError: There are more than M seeds, or the graph is not square, is damaged or has
             times.
 
-    Example:
+    Examples:
         >>> from ndload import Graph, contrib
         >>> ring = Graph([0, 1, 2, 3], [1, 2, 0])
         >>> sample = contrib.dgl_csr_neighbor_uniform_sample(ring, [2], max_num_vertices=3)
@@ -131,7 +131,7 @@ def dgl_csr_neighbor_non_uniform_sample(
         TypeError: The graph is not a csr array of integers, or the seeds are not integers.
         ValueError: A weight that is used is negative or not finite, or as for the uniform sampler.
 
-    Example:
+    Examples:
         >>> from ndload import Graph, contrib
         >>> star = Graph([0, 3, 3, 3, 3], [1, 2, 3])
         >>> vertices, edges, probability, layers = contrib.dgl_csr_neighbor_non_uniform_sample(
@@ -166,7 +166,7 @@ def dgl_subgraph(
         TypeError: The graph is not a csr array of integers, or the ids are not integers.
         ValueError: The ids do not ascend, or the graph is not square or is damaged.
 
-    Example:
+    Examples:
         >>> from ndload import Graph, contrib
         >>> ring = Graph([0, 1, 2, 3], [1, 2, 0])
         >>> new_ids, parent_ids = contrib.dgl_subgraph(ring, [1, 2], return_mapping=True)
@@ -212,7 +212,7 @@ def dgl_graph_compact(
         TypeError: The edges are not a csr array of integers.
         ValueError: The edges, the vertices and the sizes do not belong together.
 
-    Example:
+    Examples:
         >>> from ndload import Graph, contrib
         >>> ring = Graph([0, 1, 2, 3], [1, 2, 0])
         >>> vertices, edges, _ = contrib.dgl_csr_neighbor_uniform_sample(ring, [1])
@@ -258,7 +258,7 @@ def edge_id(data: GraphLike, u: ArrayLike, v: ArrayLike) -> NDArray[Any]:
         IndexError: `u` names a row that the graph lacks.
         ValueError: `u` and `v` differ in length or are not finite, or the graph is damaged.
 
-    Example:
+    Examples:
         >>> from ndload import Graph, contrib
         >>> ring = Graph([0, 1, 2, 3], [1, 2, 0])
         >>> contrib.edge_id(ring, [2, 2], [0, 1]).tolist()
@@ -293,7 +293,7 @@ def dgl_adjacency(data: GraphLike) -> csr_array[np.float32]:
     Raises:
         ValueError: The graph is damaged.
 
-    Example:
+    Examples:
         >>> from ndload import Graph, contrib
         >>> contrib.dgl_adjacency(Graph([0, 1, 1], [1])).toarray().tolist()
         [[0.0, 1.0], [0.0, 0.0]]

@@ -40,7 +40,7 @@ def check_iterator(
     Raises:
         AssertionError: If a promise is broken.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> check_iterator(lambda **options: ndload.NDArrayIter(range(9), None, 2, **options))
     """

@@ -41,7 +41,7 @@ class RowSparse:
     Raises:
         ValueError: If the three do not fit together.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> ndload.RowSparse([[1, 2]], [1], (3, 2)).toarray().tolist()
         [[0, 0], [1, 2], [0, 0]]

@@ -51,7 +51,7 @@ class NDArrayIter(IndexedIter[DataBatch]):
         TypeError: If an argument is unknown or of the wrong type.
         ValueError: If the arrays differ in their number of rows, or `dtype` would change a value.
 
-    Example:
+    Examples:
         >>> it = NDArrayIter([10, 20, 30], [0, 1, 0], batch_size=2)
         >>> [(x.tolist(), y.tolist()) for x, y in it]
         [([10, 20], [0, 1]), ([30], [0])]

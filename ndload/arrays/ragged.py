@@ -35,7 +35,7 @@ class Ragged(Source):
         TypeError: If `values` does not hold numbers.
         ValueError: If `offsets` fall, or do not span the values.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> ragged = ndload.Ragged([1, 2, 3, 4, 5], [0, 2, 5])
         >>> ragged[1].tolist(), ragged.lengths.tolist()

@@ -34,7 +34,7 @@ class Source(ABC):
         identity: Text that changes when the rows' numbers come to mean other samples. A saved
             state is refused where it differs.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> class Squares(ndload.Source):
         ...     def __len__(self):

@@ -71,7 +71,7 @@ def open_dataset(
         FormatError: If a file is damaged or of no known format, or the files' columns differ.
         ValueError: If an argument does not apply to the format, or a folder holds several splits.
 
-    Example:
+    Examples:
         >>> import ndload, pyarrow
         >>> data = ndload.open_dataset(pyarrow.table({"ids": [[1, 2], [3]], "label": [0, 1]}))
         >>> data

@@ -31,7 +31,7 @@ class DataBatch:
         provide_label: The same for `label`.
         **extras: Further attributes. More may be set later.
 
-    Example:
+    Examples:
         >>> batch = DataBatch({"x": np.zeros((3, 2))}, np.arange(3), pad=1)
         >>> batch["x"].shape, batch.valid.tolist()
         ((3, 2), [True, True, False])

@@ -40,7 +40,7 @@ class DataDesc:
     Raises:
         ValueError: If a size is negative, or `layout` does not fit `shape`.
 
-    Example:
+    Examples:
         >>> DataDesc("tokens", (None, 32), "int64", "TN").batch_axis
         1
     """

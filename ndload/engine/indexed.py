@@ -70,7 +70,7 @@ class IndexedIter(EpochIter[Batch]):
         TypeError: If an argument is unknown or of the wrong type, or there is no `load`.
         ValueError: If an argument is out of range.
 
-    Example:
+    Examples:
         >>> class Squares(IndexedIter):
         ...     def load(self, index, seed):
         ...         return DataBatch(index**2)

@@ -59,7 +59,7 @@ def load(
         KeyError: One of `names` is not in the file.
         OSError: The file cannot be read, or a remote one was replaced meanwhile.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import ndload
         >>> ndload.save("net.params", {"weight": np.ones((2, 3)), "bias": np.zeros(2)})
@@ -93,7 +93,7 @@ def load_frombuffer(
         FormatError: The bytes are damaged, or of another kind.
         KeyError: One of `names` is not there.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> ndload.load_frombuffer(ndload.save_tobuffer([[1, 2], [3]]))
         [array([1, 2]), array([3])]
@@ -121,7 +121,7 @@ def inspect(
         FormatError: A header is damaged, or the file is of another kind.
         OSError: The file cannot be read.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import ndload
         >>> ndload.save("net.params", {"weight": np.ones((2, 3), np.float32)})
@@ -150,7 +150,7 @@ def load_params(
         FormatError: The file is damaged, or an array's name starts with neither.
         OSError: The file cannot be read.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> ndload.save("net-0007.params", {"arg:weight": [1, 2], "aux:mean": [3]})
         >>> ndload.load_params("net", 7)
@@ -200,7 +200,7 @@ def save(
         ValueError: The format cannot hold an array or a name for another reason.
         OSError: The file could not be stored.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import ndload
         >>> ndload.save("net.params", {"weight": np.ones((2, 3)), "bias": np.zeros(2)})

@@ -187,7 +187,7 @@ class BaseGraph(Generic[Sample]):
             FormatError: A column is not there, or a value is not a number.
             ValueError: A node has several rows, or lacks a value and there is no `fill`.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> graph = Graph.from_table({"a": ["bob"], "b": ["ann"]}, "a", "b")
             >>> people = {"name": ["cy", "bob", "ann"], "age": [50, 40, 30]}
@@ -219,7 +219,7 @@ class BaseGraph(Generic[Sample]):
         Raises:
             ValueError: The graph has no such relation.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> Graph.from_edges([2, 0], [1, 0]).edge_list().src.tolist()
             [2, 0]
@@ -313,7 +313,7 @@ class BaseGraph(Generic[Sample]):
             FormatError: The file is damaged, or does not hold a graph of this class.
             OSError: The file cannot be read.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> Graph.from_edges([0, 1], [1, 2], weights=[0.5, 2]).save("graph.nd")
             >>> Graph.load("graph.nd", mmap=True)

@@ -65,7 +65,7 @@ def read_edge_list(
         FormatError: An id is missing or unlike the others, there are no edges, or the file can be
             read in two ways. The message then names the keyword that settles it.
 
-    Example:
+    Examples:
         >>> import pathlib, ndload
         >>> _ = pathlib.Path("cites.csv").write_text("source,target\\n35,1033\\n1033,7\\n")
         >>> src, dst, node_ids = ndload.read_edge_list("cites.csv")

@@ -56,7 +56,7 @@ class Graph(BaseGraph[Subgraph]):
         TypeError: Ids are not integers, or weights or times are of an unsuitable type.
         ValueError: The arrays do not fit together, or a weight or a time is not allowed.
 
-    Example:
+    Examples:
         >>> from ndload import Graph
         >>> graph = Graph(indptr=[0, 2, 3, 3], indices=[1, 2, 2])
         >>> graph
@@ -115,7 +115,7 @@ class Graph(BaseGraph[Subgraph]):
             ValueError: The lengths differ, a weight or a time is not allowed, or the ids are so
                 large that they were hardly meant as numbers from 0.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> Graph.from_edges([0, 1, 1], [1, 0, 2])
             Graph(3 nodes, 3 edges)
@@ -176,7 +176,7 @@ class Graph(BaseGraph[Subgraph]):
                 allowed. The message names the file and the line.
             ValueError: The edges of one node do not fit in `memory_limit`.
 
-        Example:
+        Examples:
             >>> import pathlib, ndload
             >>> _ = pathlib.Path("mail.csv").write_text("from,to\\nbob,ann\\ncy,bob\\n")
             >>> graph = ndload.Graph.from_table("mail.csv", "from", "to")
@@ -205,7 +205,7 @@ class Graph(BaseGraph[Subgraph]):
             TypeError: `matrix` is not sparse.
             ValueError: It is not square or is damaged, or a weight is negative or not finite.
 
-        Example:
+        Examples:
             >>> from scipy.sparse import csr_array
             >>> from ndload import Graph
             >>> Graph.from_scipy(csr_array([[0, 0.5], [2, 0]]), weighted=True).weights.tolist()
@@ -315,7 +315,7 @@ class Graph(BaseGraph[Subgraph]):
             TypeError: The seeds or the fanouts are not integers.
             ValueError: The options do not suit each other or the graph, or the graph is damaged.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> chain = Graph.from_edges(src=[5, 7], dst=[3, 5])
             >>> sample = chain.sample_neighbors([3], fanouts=[10, 10], rng=0)
@@ -342,7 +342,7 @@ class Graph(BaseGraph[Subgraph]):
             IndexError: An id is not a node.
             ValueError: The graph is damaged.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> ring = Graph.from_edges([0, 1, 2, 3], [1, 2, 3, 0])
             >>> part = ring.subgraph([3, 2])
@@ -378,7 +378,7 @@ class Graph(BaseGraph[Subgraph]):
             IndexError: A start is not a node.
             ValueError: The graph has times or is damaged, or `p` or `q` is outside 1e-100 to 1e100.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> chain = Graph.from_edges(src=[1, 2], dst=[0, 1])
             >>> chain.random_walks([0, 1], length=3).tolist()

@@ -52,7 +52,7 @@ class GraphIter(IndexedIter[GraphBatch]):
     Raises:
         ValueError: There is no limit, or a graph exceeds a budget by itself.
 
-    Example:
+    Examples:
         >>> pair = {"edge_index": [[0], [1]], "x": [1.0, 2.0], "y": 7}
         >>> batch = next(GraphIter(GraphSet.from_graphs([pair] * 3), max_nodes=5))
         >>> batch.edge_index.tolist(), batch.batch.tolist(), batch["y"].tolist()

@@ -53,7 +53,7 @@ class GraphSet:
         TypeError: A field does not hold numbers.
         ValueError: An array has the wrong number of rows, or an edge leaves its graph.
 
-    Example:
+    Examples:
         >>> graphs = GraphSet([2, 3], [1, 1], [[0, 2], [1, 0]], node_fields={"z": [1, 1, 6, 8, 8]})
         >>> len(graphs), graphs[1]["z"].tolist()
         (2, [6, 8, 8])
@@ -124,7 +124,7 @@ class GraphSet:
             TypeError: A field does not hold numbers.
             ValueError: A graph lacks a field, or a field's kind is unclear.
 
-        Example:
+        Examples:
             >>> pair = {"edge_index": [[0], [1]], "x": [1.0, 2.0], "y": 7}
             >>> GraphSet.from_graphs([pair, pair])
             <GraphSet: 2 graphs, 4 nodes ['x'], 2 edges [], graph fields ['y']>

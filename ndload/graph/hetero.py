@@ -41,7 +41,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
     Each node type has its own ids, from 0. A relation is a triple of strings, `(source type, name,
     target type)`; wherever one is asked for, its name alone will do if no other has that name.
 
-    Example:
+    Examples:
         >>> from ndload import HeteroGraph
         >>> graph = HeteroGraph.from_edges({("user", "rates", "film"): ([0, 1, 2], [1, 1, 0])})
         >>> graph.num_nodes
@@ -84,7 +84,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
             ValueError: A name is unknown or ambiguous, the lengths differ, or a weight or a time is
                 not allowed.
 
-        Example:
+        Examples:
             >>> from ndload import HeteroGraph
             >>> users, films = [0, 1, 2], [1, 1, 0]
             >>> graph = HeteroGraph.from_edges(
@@ -157,7 +157,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
                 allowed. The message names the file and the line.
             ValueError: A name is unknown or taken, or one node's edges exceed `memory_limit`.
 
-        Example:
+        Examples:
             >>> from ndload import HeteroGraph
             >>> ratings = {"userId": [1, 1, 2], "movieId": [1, 30, 1]}
             >>> tables = {("user", "rates", "film"): (ratings, "userId", "movieId")}
@@ -240,7 +240,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
             ValueError: A name is unknown, the options do not suit each other or the graph, or the
                 graph is damaged.
 
-        Example:
+        Examples:
             >>> from ndload import HeteroGraph
             >>> graph = HeteroGraph.from_edges({("user", "rates", "film"): ([0, 1, 2], [1, 1, 0])})
             >>> graph.sample_neighbors({"film": [1]}, [-1]).nodes["user"].tolist()
@@ -266,7 +266,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
             IndexError: An id is not a node of its type.
             ValueError: A type is unknown, or the graph is damaged.
 
-        Example:
+        Examples:
             >>> from ndload import HeteroGraph
             >>> rates = ("user", "rates", "film")
             >>> graph = HeteroGraph.from_edges({rates: ([0, 1, 2], [1, 1, 0])})

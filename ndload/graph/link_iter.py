@@ -76,7 +76,7 @@ class LinkIter(IndexedIter[LinkBatch[Sample]]):
         IndexError: A pair names a node that the graph does not have.
         ValueError: An array has the wrong number of rows, or a pair can have no negative.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> graph = ndload.Graph.from_edges([0, 1, 2], [1, 2, 3], undirected=True)
         >>> batch = next(ndload.LinkIter(graph, [1], [2], [-1], 1, negatives=[[3]]))

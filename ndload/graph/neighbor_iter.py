@@ -65,7 +65,7 @@ class NeighborIter(IndexedIter[NeighborBatch[Sample]]):
         IndexError: A seed is not a node of the graph.
         ValueError: An array has the wrong number of rows, or two have one name.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> graph = ndload.Graph.from_edges([1, 2, 3], [0, 0, 1])
         >>> batch = next(ndload.NeighborIter(graph, [0], [-1], 1, features=[5, 6, 7, 8]))

@@ -74,7 +74,7 @@ class Subgraph(BaseSubgraph["Ids", "Ids", list[int], list[int]]):
         node_mask: With `num_shapes`, True for each real node and False for padding; else None.
         edge_mask: The same for the edges.
 
-    Example:
+    Examples:
         >>> from ndload import Graph
         >>> sample = Graph.from_edges([5, 7, 7], [3, 3, 5]).sample_neighbors([3], [-1, -1])
         >>> sample
@@ -104,7 +104,7 @@ class Subgraph(BaseSubgraph["Ids", "Ids", list[int], list[int]]):
         Returns:
             `A`, with a float32 1 for each edge, so that `A @ X` sums each node's neighbours.
 
-        Example:
+        Examples:
             >>> from ndload import Graph
             >>> sample = Graph.from_edges([1, 2], [0, 0]).sample_neighbors([0], [-1])
             >>> (sample.to_scipy() @ [100, 10, 1]).tolist()
@@ -135,7 +135,7 @@ class HeteroSubgraph(
         node_mask: With `num_shapes`, by type, True for each real node; else None.
         edge_mask: The same, by relation, for the edges.
 
-    Example:
+    Examples:
         >>> from ndload import HeteroGraph
         >>> rates = ("user", "rates", "film")
         >>> graph = HeteroGraph.from_edges({rates: ([4, 8, 2], [1, 1, 0])})

@@ -33,7 +33,7 @@ def causal_lm(batch: DataBatch) -> Inputs:
         TypeError: If the batch has not one matrix of tokens and one of labels.
         ValueError: If the labels are not the next tokens.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> batch = next(ndload.PackedIter([[7, 8, 9]], 4, 1, loss_mask=[[0, 0, 1]]))
         >>> inputs = causal_lm(batch)

@@ -179,7 +179,7 @@ def pack_img(header: HeaderFields, img: Image, quality: int = 95, img_fmt: str =
         TypeError: `img` is not an array, or `header` is not a header.
         ValueError: The format cannot hold the array, or its values are floats of 0 to 1.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from ndload.recordio import IRHeader, pack_img, unpack_img
         >>> record = pack_img(IRHeader(0, 3, 42, 0), np.zeros((48, 64, 3), np.uint8))

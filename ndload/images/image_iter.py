@@ -81,7 +81,7 @@ class ImageIter(IndexedIter[DataBatch]):
         TypeError: An argument is unknown or of the wrong type.
         ValueError: A setting is out of range, or the columns differ in length.
 
-    Example:
+    Examples:
         >>> import io, ndload, PIL.Image
         >>> PIL.Image.new("RGB", (64, 48), "white").save(file := io.BytesIO(), "PNG")
         >>> it = ndload.ImageIter([file.getvalue()] * 2, [0, 1], (3, 32, 32), 2, mean=0.5, std=0.5)

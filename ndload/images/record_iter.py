@@ -124,7 +124,7 @@ class ImageRecordIter(IndexedIter[DataBatch]):
         TypeError: A keyword asks for one of MXNet's augmentations that ndload lacks.
         ValueError: A setting is out of range, or conflicts with another.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from ndload import ImageRecordIter, recordio
         >>> photo = np.zeros((48, 64, 3), np.uint8)

@@ -46,7 +46,7 @@ class ImageRecords:
             raises when it is read, with the record's key and offset.
         TypeError: `label_dtype` is not an integer or a float.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from ndload import recordio
         >>> with recordio.MXRecordIO("pets.rec", "w") as writer:

@@ -49,7 +49,7 @@ class MixIter(IndexedIter[DataBatch]):
         TypeError: If an argument is unknown or of the wrong type, or a source cannot be mixed.
         ValueError: If the weights do not fit the sources, or the sources' batches are unlike.
 
-    Example:
+    Examples:
         >>> from ndload import NDArrayIter
         >>> sources = {"ones": NDArrayIter([[1], [1]]), "twos": NDArrayIter([[2], [2]])}
         >>> batch = next(MixIter(sources, {"ones": 3, "twos": 1}, batch_size=4))

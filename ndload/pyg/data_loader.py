@@ -43,7 +43,7 @@ class DataLoader(data_loader.DataLoader):
         **arguments: Those of `ndload.torch.DataLoader`, such as `drop_last`, `sampler`,
             `num_workers`, `seed` and `num_parts`. As in PyG, `collate_fn` has no effect.
 
-    Example:
+    Examples:
         >>> pair = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
         >>> batch = next(DataLoader([pair] * 3, batch_size=2))
         >>> batch.edge_index.tolist(), batch.batch.tolist()

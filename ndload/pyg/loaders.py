@@ -176,7 +176,7 @@ class NeighborLoader(_Loader):
         TypeError: An argument of PyG's, such as `sampler`, cannot be honoured.
         ValueError: An argument does not fit `data`.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from torch_geometric.data import Data
         >>> data = Data(edge_index=torch.tensor([[1, 2, 3], [0, 0, 1]]), num_nodes=4)
@@ -291,7 +291,7 @@ class LinkNeighborLoader(_Loader):
         TypeError: An argument of PyG's, such as `sampler`, cannot be honoured.
         ValueError: An argument does not fit `data`, or a link can have no negative.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from torch_geometric.data import Data
         >>> data = Data(edge_index=torch.tensor([[1, 2, 3], [0, 0, 1]]), num_nodes=4)

@@ -69,7 +69,7 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
         ValueError: If no field holds sequences, the fields differ in their number of samples, a
             sample is too long, or "discard" would never serve some buckets.
 
-    Example:
+    Examples:
         >>> it = BucketIter([[1], [2, 3, 4], [5, 6]], batch_size=2, buckets=[2, 3], shuffle=False)
         >>> [batch["data"].tolist() for batch in it]
         [[[1, 0], [5, 6]], [[2, 3, 4]]]

@@ -76,7 +76,7 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
         TypeError: If an argument is unknown or of the wrong type.
         ValueError: If a sample is too long, or the settings need filler, which a list cannot mark.
 
-    Example:
+    Examples:
         >>> list(BucketSampler([5, 90, 6, 80], batch_size=2, buckets=2, shuffle=False))
         [[0, 2], [1, 3]]
     """

@@ -52,7 +52,7 @@ class BucketSentenceIter(BucketIter):
         TypeError: If an argument is unknown or of the wrong type.
         ValueError: If a sentence is too long, or `dtype` cannot hold a token or `invalid_label`.
 
-    Example:
+    Examples:
         >>> data, label = next(BucketSentenceIter([[1, 2, 3], [4, 5]], 2, shuffle=False))
         >>> data.tolist(), label.tolist()
         ([[1, 2, 3], [4, 5, -1]], [[2, 3, -1], [5, -1, -1]])
@@ -210,7 +210,7 @@ def encode_sentences(
     Raises:
         ValueError: If `vocab` lacks a token and there is no `unknown_token`, or lacks that.
 
-    Example:
+    Examples:
         >>> encode_sentences([["the", "cat"], ["the", "end"]])[0]
         [[0, 1], [0, 2]]
     """

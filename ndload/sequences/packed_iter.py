@@ -62,7 +62,7 @@ class PackedIter(IndexedIter[PackedBatch]):
         ValueError: If a sequence is too long or has not one mask or label for each token, or
             `dtype` cannot hold a value.
 
-    Example:
+    Examples:
         >>> batch = next(PackedIter([[1, 2, 3], [4, 5]], length=6, batch_size=8, shuffle=False))
         >>> batch["data"].tolist(), batch.position_ids.tolist()
         ([[4, 5, 1, 2, 3, 0]], [[0, 1, 0, 1, 2, 0]])

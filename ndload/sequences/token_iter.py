@@ -49,7 +49,7 @@ class TokenIter(IndexedIter[DataBatch]):
         TypeError: If an argument is unknown or of the wrong type.
         ValueError: If there are too few tokens for a row, or their dtype cannot hold `eos`.
 
-    Example:
+    Examples:
         >>> batch = next(TokenIter([[1, 2, 9], [3, 4, 5, 9]], 3, batch_size=2, shuffle=False))
         >>> batch["data"].tolist(), batch["softmax_label"].tolist()
         ([[1, 2, 9], [3, 4, 5]], [[2, 9, 3], [4, 5, 9]])

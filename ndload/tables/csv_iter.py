@@ -81,7 +81,7 @@ class CSVIter(ParsedIter):
         FormatError: A value cannot be read, or the layout is ambiguous. The message names the
             line, and the keyword that settles it.
 
-    Example:
+    Examples:
         >>> import pathlib, ndload
         >>> _ = pathlib.Path("birds.csv").write_text("bill,mass,kind\\n39.5,3750,a\\n46,5200,g\\n")
         >>> birds = ndload.CSVIter(

@@ -67,7 +67,7 @@ class LibSVMIter(ParsedIter):
         FormatError: A line is not of the form `label index:value ...`, or an index is repeated or
             out of range.
 
-    Example:
+    Examples:
         >>> import pathlib, ndload
         >>> _ = pathlib.Path("rows.libsvm").write_text("+1 1:0.5 3:2\\n-1 2:1\\n")
         >>> x, y = next(ndload.LibSVMIter("rows.libsvm", batch_size=2, zero_based=False))

@@ -59,7 +59,7 @@ class MNISTIter(ParsedIter):
     Raises:
         FormatError: A file is not IDX or is cut short, or the two differ in length.
 
-    Example:
+    Examples:
         >>> import pathlib, struct, ndload
         >>> images = struct.pack(">4I", 2051, 3, 28, 28) + bytes(3 * 28 * 28)
         >>> _ = pathlib.Path("images").write_bytes(images)

@@ -80,7 +80,7 @@ class DataLoader(TrainerIter):
         TypeError: For an `IterableDataset`, or a sampler of another kind.
         ValueError: If an argument is out of range, or contradicts another.
 
-    Example:
+    Examples:
         >>> loader = DataLoader(range(5), batch_size=3, last_batch_handle="pad")
         >>> [batch[loader.valid].tolist() for batch in loader]
         [[0, 1, 2], [3, 4]]

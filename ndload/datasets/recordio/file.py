@@ -39,7 +39,7 @@ class RecordFile:
             the records, and each read checks its own.
         ValueError: The file is a pipe, or this process is still writing it.
 
-    Example:
+    Examples:
         >>> from ndload.recordio import MXIndexedRecordIO, RecordFile
         >>> with MXIndexedRecordIO("words.idx", "words.rec", "w") as writer:
         ...     writer.write_idx(7, b"seven")

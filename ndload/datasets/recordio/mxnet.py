@@ -28,7 +28,7 @@ class MXRecordIO:
     Raises:
         ValueError: The file to read is a pipe, or this process is still writing it.
 
-    Example:
+    Examples:
         >>> from ndload.recordio import MXRecordIO
         >>> with MXRecordIO("words.rec", "w") as writer:
         ...     writer.write(b"one")
@@ -135,7 +135,7 @@ class MXIndexedRecordIO(MXRecordIO):
         FormatError: The index to read is damaged.
         ValueError: `key_type` refuses a key, or the two paths are swapped.
 
-    Example:
+    Examples:
         >>> from ndload.recordio import MXIndexedRecordIO
         >>> with MXIndexedRecordIO("words.idx", "words.rec", "w") as writer:
         ...     writer.write_idx(7, b"seven")

@@ -175,7 +175,7 @@ def pack(header: HeaderFields, s: bytes) -> bytes:
         TypeError: The header, the label or the body is of another type.
         ValueError: float32 would round a label that is an integer, or an id is out of range.
 
-    Example:
+    Examples:
         >>> from ndload.recordio import IRHeader, pack, unpack
         >>> unpack(pack(IRHeader(flag=0, label=3, id=42, id2=0), b"body"))
         (IRHeader(flag=0, label=3.0, id=42, id2=0), b'body')

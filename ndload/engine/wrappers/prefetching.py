@@ -31,7 +31,7 @@ class PrefetchingIter(Wrapper[Batch]):
     Raises:
         ValueError: During a loop, if joined iterators differ in length or give different samples.
 
-    Example:
+    Examples:
         >>> list(PrefetchingIter(n * n for n in range(4)))
         [0, 1, 4, 9]
     """

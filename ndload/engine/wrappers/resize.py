@@ -27,7 +27,7 @@ class ResizeIter(Wrapper[Batch]):
     Raises:
         TypeError: If `data_iter` is not iterable, or `size` is no integer.
 
-    Example:
+    Examples:
         >>> import ndload
         >>> it = ResizeIter(ndload.NDArrayIter([1, 2, 3], batch_size=2), size=3)
         >>> [batch["data"].tolist() for batch in it]
