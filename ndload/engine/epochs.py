@@ -34,11 +34,11 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
     #: Whether only the loop's own thread may take its batches.
     _stays_in_loop = False
 
-    _current: Any = None  # the batch that the getters show
+    _last_delivered: Any = None  # the batch that the getters show
     _in_set_epoch = False
     # For `stats`: the batches delivered, the seconds that took, and the first and latest moments.
-    _num_batches = 0
-    _waited = _began = _ended = 0.0
+    _num_delivered = 0
+    _seconds_waited = _first_asked_at = _last_given_at = 0.0
 
     def __init__(self, batch_size: int | None) -> None:
         self.batch_size = batch_size
@@ -96,7 +96,7 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         """Return the next batch with `functions` applied, or raise and stay in place."""
 
     @abstractmethod
-    def _skip(self, steps: int) -> None:
+    def _pass_over(self, steps: int) -> None:
         """Pass over some of the `remaining` batches, if possible without loading them."""
 
     @abstractmethod
@@ -112,14 +112,14 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         """Go to what `_save` returned, or raise and change nothing."""
 
     @abstractmethod
-    def _stop(self) -> None:
+    def _end_threads(self) -> None:
         """End the threads and stay in place."""
 
     @abstractmethod
     def _describe(self) -> Descriptors:
         """Return the descriptors of the data and of the labels."""
 
-    def _examples(self) -> list[Any]:
+    def _example_batches(self) -> list[Any]:
         """Return some batches that show what batches look like, and stay in place."""
         try:
             return [self.peek()]
@@ -134,7 +134,7 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         progress = self._progress
         progress.taken = progress.ran_out = True
         progress.failed, progress.restored = False, None
-        self._stop()
+        self._end_threads()
 
     # Taking batches.
 
@@ -145,18 +145,18 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
             StopIteration: At the end of the epoch.
         """
         with self._progress.lock:
-            self._current = None  # The next load may want its memory.
+            self._last_delivered = None  # The next load may want its memory.
             if self._has_own_getters:
                 return cast(Batch, self._next_through_getters())
             batch: Batch = self._deliver(())
-            self._current = batch
+            self._last_delivered = batch
             return batch
 
     def _next_through_getters(self) -> Any:
         """As in MXNet, a subclass may make each batch by overriding the getters."""
         if not self.iter_next():
             raise StopIteration
-        batch = self._current
+        batch = self._last_delivered
         changed = DataBatch(self.getdata(), self.getlabel(), self.getpad(), self.getindex())
         if batch is None:  # The subclass has an iter_next() of its own.
             changed._declare(self.provide_data, self.provide_label)
@@ -168,9 +168,9 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
 
     def iter_next(self) -> bool:
         """Move to the next batch, for the getters, and return whether there is one."""
-        self._current = None  # The next load may want its memory.
+        self._last_delivered = None  # The next load may want its memory.
         try:
-            self._current = self._deliver(())
+            self._last_delivered = self._deliver(())
         except StopIteration:
             return False
         return True
@@ -187,10 +187,10 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
             progress.failed = True
             raise
         progress.taken, progress.failed, progress.left_loop = True, False, False
-        if not self._num_batches:
-            self._began = began
-        self._num_batches, self._ended = self._num_batches + 1, perf_counter()
-        self._waited += self._ended - began
+        if not self._num_delivered:
+            self._first_asked_at = began
+        self._num_delivered, self._last_given_at = self._num_delivered + 1, perf_counter()
+        self._seconds_waited += self._last_given_at - began
         return batch
 
     def _next_mapped(self, functions: Functions) -> Any:
@@ -249,7 +249,7 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         finally:
             if progress.loop is loop:  # Also after a break or an exception.
                 progress.loop, progress.left_loop = None, True
-                self._stop()
+                self._end_threads()
 
     def stats(self) -> Stats:
         """Say whether loading is the bottleneck: it is if the loop waits for much of its time.
@@ -257,8 +257,8 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         Returns:
             The totals so far, which print as one line.
         """
-        elapsed = self._ended - self._began
-        return Stats(self._num_batches, elapsed, self._waited, *self._load_stats())
+        elapsed = self._last_given_at - self._first_asked_at
+        return Stats(self._num_delivered, elapsed, self._seconds_waited, *self._load_stats())
 
     # Epochs.
 
@@ -352,8 +352,8 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
 
     def close(self) -> None:
         """End the threads and free the buffers. Further use starts them again."""
-        self._current = None
-        self._stop()
+        self._last_delivered = None
+        self._end_threads()
 
     def __enter__(self) -> Self:
         return self
@@ -372,11 +372,11 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         return True  # `if val_iter:` must not need a length.
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_current": None}
+        return vars(self) | {"_last_delivered": None}
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _progress=copy.copy(self._progress), _current=None)
+        vars(twin).update(vars(self), _progress=copy.copy(self._progress), _last_delivered=None)
         return twin
 
     # Descriptors. A subclass may assign them, or override them with properties.
@@ -397,26 +397,26 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
 
     # MXNet's getters.
 
-    def _batch(self) -> Any:
-        if self._current is None:
+    def _batch_for_getters(self) -> Any:
+        if self._last_delivered is None:
             raise RuntimeError("there is no current batch: call iter_next() first")
-        return self._current
+        return self._last_delivered
 
     def getdata(self) -> Any:
         """Return the data of the batch that was taken last."""
-        return self._batch().data
+        return self._batch_for_getters().data
 
     def getlabel(self) -> Any:
         """Return the labels of the batch that was taken last."""
-        return self._batch().label
+        return self._batch_for_getters().label
 
     def getpad(self) -> Any:
         """Return the number of filler rows in the batch that was taken last."""
-        return self._batch().pad
+        return self._batch_for_getters().pad
 
     def getindex(self) -> Any:
         """Return the sample numbers of the batch that was taken last."""
-        return self._batch().index
+        return self._batch_for_getters().index
 
 
 def _without_end(state: Mapping[str, Any]) -> State:

@@ -78,6 +78,7 @@ class IndexedIter(EpochIter[Batch]):
         [[0, 1, 4], [9, 16]]
     """
 
+    # Users' subclasses share its namespace, so private names avoid the likes of `_load` or `_step`.
     _plan: Plan
 
     def __init__(
@@ -119,23 +120,21 @@ class IndexedIter(EpochIter[Batch]):
                     "the length of each sample"
                 )
         self._has_own_load = overrides(self, IndexedIter, "load")
-        sides = "provide_data", "provide_label"
-        self._declared_by_class = [side for side in sides if overrides(self, EpochIter, side)]
         if load is None and not self._has_own_load:
             raise TypeError(f"{type(self).__name__} needs a method load(self, index, seed)")
         super().__init__(plan.settings.batch_size)
         #: The number of samples in an epoch, over all ranks.
         self.num_samples = plan.num_samples
         self._plan, self._step_load = plan, load
-        self._epoch, self._legs, self._step = Position(0, (), 0)
+        self._plan_epoch, self._legs, self._step_in_leg = Position(0, (), 0)
         self._cached_share: Share | None = None
         self._under_way: dict[int, Step] = {}  # the steps that a subclass's `load` is making
         self._threaded_functions: Functions = ()  # those that were applied to the ready batches
         thread_safe = load is not None and load.thread_safe and not self._has_own_load
         self._runner = Runner(plan.options.num_threads, thread_safe)
         sources = () if load is None else load.sources
-        self._lookahead = Lookahead(sources, plan.options.num_threads)
-        self._files = sorted({source.identity for source in sources if source.identity})
+        self._block_lookahead = Lookahead(sources, plan.options.num_threads)
+        self._file_identities = sorted({source.identity for source in sources if source.identity})
         self._skipper = Skipper(range(plan.num_samples))
         self._made_in = os.getpid()
         self._last_resume: tuple[Position, Mapping[str, Any]] | None = None
@@ -159,7 +158,7 @@ class IndexedIter(EpochIter[Batch]):
             raise TypeError(f"index must be a vector of sample numbers, not {index!r:.80}")
         step = planned_step(self._under_way, numbers, seed)
         if step is None:
-            step = self._plan.step_of(numbers.astype(np.int64), seed, self._epoch)
+            step = self._plan.step_of(numbers.astype(np.int64), seed, self._plan_epoch)
         batch: Any = self._step_load.batch(step)
         self._plan.stamp([batch], [step])
         return batch if isinstance(batch, DataBatch) else DataBatch(step.index)
@@ -176,36 +175,41 @@ class IndexedIter(EpochIter[Batch]):
             if not runner.ready:
                 if not self._progress.taken:
                     self._check_ranks()
-                job = self._job(self._threaded_functions)
-                if not (steps := range(self._step, job.share.num_steps)):
+                job = self._new_job(self._threaded_functions)
+                if not (steps := range(self._step_in_leg, job.share.num_steps)):
                     raise StopIteration
-                if ahead := job.share.blocks_ahead(self._step):
-                    self._lookahead.open(ahead.blocks)
+                if ahead := job.share.blocks_ahead(self._step_in_leg):
+                    self._block_lookahead.open(ahead.blocks)
                     steps = steps[: ahead.steps]  # Threads must not outrun the blocks.
                 runner.load(job, steps, None if job.functions else job.load.step_bytes)
             batch = runner.ready.pop()
             if functions:
                 batch = apply(functions, batch)
-            self._step += 1
+            self._step_in_leg += 1
         except BaseException:
             runner.stop()  # The failed batch is still the next one, so nothing is skipped.
-            self._lookahead.stop()
+            self._block_lookahead.stop()
             raise
         return batch
 
-    def _load(self, as_declared: bool = True) -> Load[Any]:
+    def _make_load(self, as_declared: bool = True) -> Load[Any]:
         """Return what makes batches. A kept one that calls `self.load` keeps this iterator."""
         if self._step_load is not None and not self._has_own_load:
             return self._step_load
         load = MethodLoad(self.load, type(self).__name__, self._under_way)
         if as_declared:
-            load.declared = self._declared("provide_data"), self._declared("provide_label")
+            load.declared = (
+                self._declared_descs("provide_data"),
+                self._declared_descs("provide_label"),
+            )
         return load
 
-    def _job(self, functions: Functions = (), as_declared: bool = True) -> Job:
+    def _new_job(self, functions: Functions = (), as_declared: bool = True) -> Job:
         """Return a new job, since a kept one could keep this iterator alive through its load."""
         skipper = self._skipper if self._plan.options.on_error == "skip" else None
-        return Job(self._load(as_declared), self._share, functions, type(self).__name__, skipper)
+        return Job(
+            self._make_load(as_declared), self._rank_share, functions, type(self).__name__, skipper
+        )
 
     @property
     def skipped(self) -> dict[Any, Exception]:
@@ -220,24 +224,24 @@ class IndexedIter(EpochIter[Batch]):
             twin = copy.copy(self)
             twin._runner = Runner(0, thread_safe=False)
             return twin.next()
-        job = self._job()
-        if self._step >= job.share.num_steps:
+        job = self._new_job()
+        if self._step_in_leg >= job.share.num_steps:
             raise StopIteration
-        if ahead := job.share.blocks_ahead(self._step):
-            self._lookahead.hold(ahead.blocks)
-        batch: Batch = job(range(self._step, self._step + 1))[0]
+        if ahead := job.share.blocks_ahead(self._step_in_leg):
+            self._block_lookahead.hold(ahead.blocks)
+        batch: Batch = job(range(self._step_in_leg, self._step_in_leg + 1))[0]
         return batch
 
     def map(self, function: Callable[[Batch], Mapped]) -> EpochIter[Mapped]:
         return MapIter(self, (function,))
 
-    def _stop(self) -> None:
+    def _end_threads(self) -> None:
         self._runner.stop()
-        self._lookahead.stop()
+        self._block_lookahead.stop()
 
     def close(self) -> None:
         super().close()
-        self._lookahead.hold(())
+        self._block_lookahead.hold(())
         if self._step_load is not None:
             self._step_load.close()
 
@@ -247,88 +251,92 @@ class IndexedIter(EpochIter[Batch]):
     def _in_lockstep(self) -> bool:
         return self._plan.options.shuffle and self._plan.options.num_parts > 1
 
-    def _place(self) -> None:
+    def _follow_ranks(self) -> None:
         """Follow the ranks that there are now. They may have started since we last looked."""
         options = placed(self._plan.options)
         if options != self._plan.options:
-            state: Mapping[str, Any] = to_state(self._plan, self._identity(), self._position)
-            if self._last_resume is not None and self._last_resume[0] == self._position:
+            state: Mapping[str, Any] = to_state(
+                self._plan, self._state_identity(), self._plan_position
+            )
+            if self._last_resume is not None and self._last_resume[0] == self._plan_position:
                 state = self._last_resume[1]  # It may be for just these ranks.
             self._change_ranks(options, state)
 
     def _change_ranks(self, options: Options, state: Mapping[str, Any]) -> None:
-        self._resume(self._plan.with_options(options), state)
+        self._resume_under(self._plan.with_options(options), state)
 
     def _check_ranks(self) -> None:
-        self._place()
+        self._follow_ranks()
         check_process(self._plan.options, inherited=self._made_in != os.getpid())
 
     # Position.
 
     @property
     def epoch(self) -> int:
-        return self._epoch
+        return self._plan_epoch
 
     @property
-    def _share(self) -> Share:
+    def _rank_share(self) -> Share:
         """This rank's steps in the current epoch, from the last resume on."""
         if self._cached_share is None or not self._progress.taken:
-            self._place()
+            self._follow_ranks()
         if self._cached_share is None:
-            self._cached_share = Share(self._plan, self._epoch, self._legs)
+            self._cached_share = Share(self._plan, self._plan_epoch, self._legs)
         return self._cached_share
 
     @property
     def _steps_done(self) -> int:
-        return self._share.earlier_steps + self._step
+        return self._rank_share.earlier_steps + self._step_in_leg
 
     def __len__(self) -> int:
-        return self._share.earlier_steps + self._share.num_steps
+        return self._rank_share.earlier_steps + self._rank_share.num_steps
 
     @property
     def num_dropped(self) -> int:
         """The number of samples that this epoch leaves out, over all ranks."""
-        return self._share.num_dropped
+        return self._rank_share.num_dropped
 
     @property
-    def _position(self) -> Position:
-        return Position(self._epoch, self._legs, self._step)
+    def _plan_position(self) -> Position:
+        return Position(self._plan_epoch, self._legs, self._step_in_leg)
 
     def _move(self, position: Position) -> None:
-        self._stop()
-        if (position.epoch, position.legs) != (self._epoch, self._legs):
+        self._end_threads()
+        if (position.epoch, position.legs) != (self._plan_epoch, self._legs):
             self._cached_share = None
-        self._epoch, self._legs, self._step = position
+        self._plan_epoch, self._legs, self._step_in_leg = position
 
-    def _skip(self, steps: int) -> None:
-        self._move(self._position._replace(step=self._step + steps))
+    def _pass_over(self, steps: int) -> None:
+        self._move(self._plan_position._replace(step=self._step_in_leg + steps))
 
     def _seek(self, epoch: int) -> None:
-        self._move(self._position.at_start_of(epoch, self._plan))
+        self._move(self._plan_position.at_start_of(epoch, self._plan))
 
-    def _identity(self) -> State:
+    def _state_identity(self) -> State:
         """Return what a state must share with this iterator, beyond what its plan asks."""
         if self._step_load is None:
             return {"samples": "rows"}
-        return self._step_load.identity() | ({"files": self._files[:]} if self._files else {})
+        return self._step_load.identity() | (
+            {"files": self._file_identities[:]} if self._file_identities else {}
+        )
 
     def _save(self) -> State:
         if not self._progress.taken:
-            self._place()
-        position = self._position
+            self._follow_ranks()
+        position = self._plan_position
         if self._progress.ran_out:
-            position = position.at_start_of(self._epoch + 1, self._plan)
-        return to_state(self._plan, self._identity(), position)
+            position = position.at_start_of(self._plan_epoch + 1, self._plan)
+        return to_state(self._plan, self._state_identity(), position)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
-        self._place()
-        self._resume(self._plan, state)
+        self._follow_ranks()
+        self._resume_under(self._plan, state)
 
-    def _resume(self, plan: Plan, state: Mapping[str, Any]) -> None:
+    def _resume_under(self, plan: Plan, state: Mapping[str, Any]) -> None:
         """Go to a state and follow `plan` from there, or raise and change nothing."""
-        epoch, legs, step = position = from_state(plan, self._identity(), state)
+        epoch, legs, step = position = from_state(plan, self._state_identity(), state)
         share = self._cached_share
-        if share is None or (plan, epoch, legs) != (self._plan, self._epoch, self._legs):
+        if share is None or (plan, epoch, legs) != (self._plan, self._plan_epoch, self._legs):
             share = Share(plan, epoch, legs)
         if step > share.num_steps:
             raise ValueError(f"the state is damaged: it is past the end of epoch {epoch}")
@@ -338,21 +346,21 @@ class IndexedIter(EpochIter[Batch]):
 
     # Descriptors.
 
-    def _declared(self, side: str) -> Any:
+    def _declared_descs(self, side: str) -> Any:
         """Return `provide_data` or `provide_label`, unless finding it would take a load."""
-        if side in vars(self) or side in self._declared_by_class:
+        if side in vars(self) or overrides(self, EpochIter, side):
             return getattr(self, side)
         return None
 
-    def _probe(self, job: Job) -> list[Any]:
+    def _probe_batches(self, job: Job) -> list[Any]:
         """Return a few batches that show which sizes vary."""
         plan = self._plan
-        return [job.batch(plan.step_of(index, 0, self._epoch)) for index in plan.probes()]
+        return [job.batch(plan.step_of(index, 0, self._plan_epoch)) for index in plan.probes()]
 
-    def _examples(self) -> list[Any]:
+    def _example_batches(self) -> list[Any]:
         if self._has_own_delivery and self.remaining:
-            return super()._examples()
-        return self._probe(self._job())
+            return super()._example_batches()
+        return self._probe_batches(self._new_job())
 
     def _describe(self) -> Descriptors:
         known = None if self._step_load is None else self._step_load.describe()
@@ -360,7 +368,7 @@ class IndexedIter(EpochIter[Batch]):
             return known
         data, label = known or ([], [])
         # What a subclass declares may itself build on these descriptors.
-        batches = self._probe(self._job(as_declared=False))
+        batches = self._probe_batches(self._new_job(as_declared=False))
         return generalise(batches, self.batch_size, data + label) if batches else (data, label)
 
     # Copies, and what Python asks.
@@ -372,7 +380,10 @@ class IndexedIter(EpochIter[Batch]):
     def __copy__(self) -> Self:
         twin = super().__copy__()
         twin._runner, twin._under_way = copy.copy(self._runner), {}
-        twin._skipper, twin._lookahead = copy.copy(self._skipper), copy.copy(self._lookahead)
+        twin._skipper, twin._block_lookahead = (
+            copy.copy(self._skipper),
+            copy.copy(self._block_lookahead),
+        )
         return twin
 
     def __repr__(self) -> str:

@@ -90,7 +90,7 @@ class MixIter(IndexedIter[DataBatch]):
             raise ValueError(f"source {empty[0]!r} has no samples, so its weight must be 0")
         if num_samples is None:
             num_samples = sum(sizes.values())
-        identities = [it._identity() for it in sources.values()]
+        identities = [it._state_identity() for it in sources.values()]
         plan = MixPlan(plans, identities, shares, num_samples, batch_size, options)
         load = MixLoad(list(sources.values()), plan.numbering, batch_size, on_error == "skip")
         super().__init__(plan=plan, load=load)
@@ -103,7 +103,7 @@ class MixIter(IndexedIter[DataBatch]):
         width = max(map(len, ["source", *plan.names]))
         titles = "source", "samples", "share", "rows so far", "passes", "per epoch"
         rows = [titles]
-        counts = plan.counts(self._epoch, self._step).tolist()
+        counts = plan.counts(self._plan_epoch, self._step_in_leg).tolist()
         for name, own, share, count in zip(
             plan.names, plan.plans, plan.weights, counts, strict=True
         ):
@@ -115,9 +115,9 @@ class MixIter(IndexedIter[DataBatch]):
 
     # A mixture's plan starts from how far each source has come, so a jump makes a new one.
 
-    def _resume(self, plan: Plan, state: Mapping[str, Any]) -> None:
+    def _resume_under(self, plan: Plan, state: Mapping[str, Any]) -> None:
         assert isinstance(plan, MixPlan)
-        super()._resume(*plan.continuing(state))
+        super()._resume_under(*plan.continuing(state))
 
     def _seek(self, epoch: int) -> None:
         super()._seek(epoch)

@@ -66,7 +66,7 @@ class MixLoad(Load[DataBatch]):
             for desc, axis in zip(descs, self._axes, strict=True)
         ]
         self._descs = descs[: len(example.data)], descs[len(example.data) :]
-        loads = [it._load() for it in iterators]
+        loads = [it._make_load() for it in iterators]
         self.sources = [MixedBlocks([it._step_load for it in iterators])]
         self.thread_safe = all(load.thread_safe for load in loads)
         if self.thread_safe:
@@ -77,7 +77,7 @@ class MixLoad(Load[DataBatch]):
     def _example(self, source: int, skips: bool) -> tuple[DataBatch, list[str]]:
         """Return a batch of one source, and its form."""
         it, key = self._iterators[source], self._numbering.keys[source]
-        load, step = it._load(), Step(np.arange(EXAMPLE_ROWS) % it.num_samples, 0)
+        load, step = it._make_load(), Step(np.arange(EXAMPLE_ROWS) % it.num_samples, 0)
         try:
             batch = copy.copy(it._skipper).batch(load, step)[0] if skips else load.batch(step)
         except Exception as error:
@@ -129,7 +129,7 @@ class MixLoad(Load[DataBatch]):
             if it._has_own_load:  # It may read `self.epoch`, so a copy is put in this pass.
                 it = copy.copy(it)
                 it._seek(epoch)
-            self._latest[source] = latest = epoch, it._load()
+            self._latest[source] = latest = epoch, it._make_load()
         return latest[1]
 
     def describe(self) -> Descriptors:

@@ -35,7 +35,7 @@ class PygIter(SeededIter[PygBatch]):
         """Follow new attributes too, at any time."""
         super()._refresh()
         if not self._step_load.attributes.is_current():
-            self._stop()
+            self._end_threads()
             self._step_load.refresh()
 
     def finish(self, batch: PygBatch) -> Any:

@@ -129,7 +129,7 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
                 "lengths=...), which resumes exactly"
             )
         batch = super()._advance(functions)
-        is_first = self._step == self._first_step + 1
+        is_first = self._step_in_leg == self._first_step + 1
         if is_first and not functions and (children := _children()):
             batch = _FirstBatch(batch)
             batch.loop = self._present = _Loop(children)
@@ -151,14 +151,14 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
             ValueError: If fewer batches than that have been drawn.
             RuntimeError: If workers may have drawn ahead, and `delivered` is left out.
         """
-        drawn = self._step - self._first_step
+        drawn = self._step_in_leg - self._first_step
         if delivered is None:
             if self._present is not None:
                 self._refuse_if_ahead(self._present, drawn)
             return super().state_dict()
         name = f"with {drawn} batches drawn in this loop, delivered"
         step = self._first_step + whole_number(name, delivered, most=drawn)
-        return to_state(self._plan, self._identity(), self._position._replace(step=step))
+        return to_state(self._plan, self._state_identity(), self._plan_position._replace(step=step))
 
     def _refuse_if_ahead(self, loop: _Loop, drawn: int) -> None:
         loop.followed |= drawn == 1 and not self._progress.ran_out

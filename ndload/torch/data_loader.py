@@ -34,7 +34,7 @@ class _SizedSampler(Sampler):
         self._inner = loader._inner
 
     def __len__(self) -> int:
-        self._inner._place()
+        self._inner._follow_ranks()
         return math.ceil(self._inner.num_samples / self._inner._plan.options.num_parts)
 
 

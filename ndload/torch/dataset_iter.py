@@ -50,7 +50,7 @@ class DatasetIter(SeededIter[Any]):
     def _advance(self, functions: Functions) -> Any:
         is_loading = not self._runner.ready
         if not is_loading and not _same(self._attributes, _attributes(self._step_load.dataset)):
-            self._stop()  # The loop changes the dataset, and the next batch must see that.
+            self._end_threads()  # The loop changes the dataset, and the next batch must see that.
             self._step_load.step_bytes = None
         loaded = super()._advance(())
         if is_loading and self._runner.ready:
@@ -61,17 +61,17 @@ class DatasetIter(SeededIter[Any]):
                 loaded = loaded.pin_memory()
             return apply(functions, loaded.batch) if functions else loaded.batch
         except BaseException:
-            self._skip(-1)
+            self._pass_over(-1)
             raise
 
     def peek(self) -> Any:
         return super().peek().batch
 
-    def _examples(self) -> list[Any]:
+    def _example_batches(self) -> list[Any]:
         return [self.peek()] if self.remaining else []
 
-    def _job(self, functions: Functions = (), as_declared: bool = True) -> Job:
-        job = super()._job(functions, as_declared)
+    def _new_job(self, functions: Functions = (), as_declared: bool = True) -> Job:
+        job = super()._new_job(functions, as_declared)
         job.owner = "DataLoader"
         return job
 

@@ -172,7 +172,7 @@ def _go_on_in_mid_epoch(trainer: Any, loaders: list[TrainerIter]) -> None:
         loader.load_state_dict(state)
         if not loader._steps_done:  # It had run out beside a longer one, and was not cycled.
             loader._go_to(trainer.current_epoch)
-            loader._skip(len(loader))
+            loader._pass_over(len(loader))
     for loader in loaders:
         # One that is cycled may be in a later epoch than Lightning. It goes on from its place now,
         # but starts that epoch afresh when Lightning reaches it.

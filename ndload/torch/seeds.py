@@ -79,18 +79,25 @@ class SeededIter(IndexedIter[Batch]):
     def _refresh(self) -> None:
         """Follow a new `torch.manual_seed` between epochs."""
         seed = self._torch_seed
-        if seed is None or self._step or self._steps_done or self._plan.options.num_parts > 1:
+        if (
+            seed is None
+            or self._step_in_leg
+            or self._steps_done
+            or self._plan.options.num_parts > 1
+        ):
             return
         if seed.has_changed():
             plan = _with_seed(self._plan, seed.draw())
-            self._resume(plan, to_state(plan, self._identity(), self._position))
+            self._resume_under(plan, to_state(plan, self._state_identity(), self._plan_position))
             self._seed_is_ours = True
 
     def _change_ranks(self, options: Options, state: Mapping[str, Any]) -> None:
         if self._seed_is_ours and options.num_parts > 1 and options.seed != SEED_OF_RANKS:
             # What was taken came from an order that the ranks do not share, so it does not count.
             plan = self._plan.with_options(options._replace(seed=SEED_OF_RANKS))
-            self._resume(plan, to_state(plan, self._identity(), Position(self._epoch, (), 0)))
+            self._resume_under(
+                plan, to_state(plan, self._state_identity(), Position(self._plan_epoch, (), 0))
+            )
         else:
             super()._change_ranks(options, state)
 
@@ -105,8 +112,8 @@ class SeededIter(IndexedIter[Batch]):
         if self._torch_seed is None or type(saved) is not int or not 0 <= saved < 1 << 64:
             super()._restore(state)
             return
-        self._place()
-        self._resume(_with_seed(self._plan, saved), state)
+        self._follow_ranks()
+        self._resume_under(_with_seed(self._plan, saved), state)
         self._torch_seed.accept(state.get("torch_seed"))
         self._seed_is_ours = False
 

@@ -253,3 +253,28 @@ def test_sorting_the_index_in_place_cannot_lose_a_sample():
     check_iterator(lambda **options: Sorting(12, 2, shuffle=True, **options))
     with pytest.raises(ValueError, match="changed `index` in place"):
         list(Sorting(5, 3, last_batch_handle="pad"))
+
+
+ORDINARY_NAMES = """batch batches cache count current cursor data dataset epoch examples files
+    identity index job labels length load lookahead num_batches offset options order paths place
+    position probe read resume rng samples seed share size skip source start state step stop
+    transform"""
+
+
+@pytest.mark.parametrize("built_in", [False, True])
+def test_a_subclass_may_use_ordinary_private_names(built_in):
+    own = {f"_{name}": object() for name in ORDINARY_NAMES.split()}
+
+    class Mine(NDArrayIter if built_in else IndexedIter):
+        def __init__(self, **options):
+            vars(self).update(own)
+            super().__init__(*((X, None) if built_in else (len(X),)), 3, **options)
+
+        def load(self, index, seed):
+            assert all(getattr(self, name) is value for name, value in own.items())
+            return super().load(index, seed) if built_in else DataBatch(X[index])
+
+    check_iterator(Mine)
+    it = Mine()
+    assert len(list(PrefetchingIter(it))) == it.stats().batches == 4
+    assert not own.keys() & {*dir(IndexedIter), *vars(NDArrayIter(X))}

@@ -81,9 +81,9 @@ class Wrapper(EpochIter[Batch]):
         epoch, step = (self._epoch + 1, 0) if self._progress.ran_out else (self._epoch, self._step)
         return {"version": VERSION, "wrapper": kind, "epoch": epoch, "step": step, **more}
 
-    def _stop(self) -> None:
+    def _end_threads(self) -> None:
         for inner in self._inners:
-            inner._stop()
+            inner._end_threads()
 
     def close(self) -> None:
         super().close()
@@ -125,14 +125,14 @@ class MapIter(Wrapper[Batch]):
 
     def _describe(self) -> Descriptors:
         data, label = self._inner.provide_data, self._inner.provide_label
-        if not (batches := self._examples()):
+        if not (batches := self._example_batches()):
             return data, label
         if not isinstance(batches[0], DataBatch):
             return [], []
         return generalise(batches, self.batch_size, [*data, *label])
 
-    def _examples(self) -> list[Any]:
-        return [apply(self._functions, batch) for batch in self._inner._examples()]
+    def _example_batches(self) -> list[Any]:
+        return [apply(self._functions, batch) for batch in self._inner._example_batches()]
 
     @property
     def epoch(self) -> int:
@@ -151,8 +151,8 @@ class MapIter(Wrapper[Batch]):
     def _begin_next_epoch(self) -> None:
         self._inner.reset()
 
-    def _skip(self, steps: int) -> None:
-        self._inner._skip(steps)
+    def _pass_over(self, steps: int) -> None:
+        self._inner._pass_over(steps)
 
     def _seek(self, epoch: int) -> None:
         self._inner._go_to(epoch)

@@ -57,7 +57,7 @@ class Feed:
         if self.workers is not None and not self.workers.forked:
             self.workers.stop()
             self.workers = None
-        self.inner._stop()
+        self.inner._end_threads()
 
     def settle(self) -> None:
         """Stop, and bring the iterator back to the last batch delivered if it can go back."""

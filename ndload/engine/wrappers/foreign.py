@@ -97,7 +97,7 @@ class ForeignIter(Wrapper[Batch]):
         self._step += 1
         return batch
 
-    def _skip(self, steps: int) -> None:
+    def _pass_over(self, steps: int) -> None:
         """Only loading them can skip batches, so wait: the epoch may be left first."""
         self._step += steps
         self._owed += steps
@@ -154,7 +154,7 @@ class ForeignIter(Wrapper[Batch]):
             )
 
     def _load_stats(self) -> tuple[float, int]:
-        return self._waited, 0
+        return self._seconds_waited, 0
 
     def __copy__(self) -> Self:
         return copy.deepcopy(self)  # There is no telling where the source keeps its position.
@@ -164,7 +164,7 @@ class ForeignIter(Wrapper[Batch]):
         if hasattr(source, "provide_data"):
             return _descriptors(source, "provide_data"), _descriptors(source, "provide_label")
         if self._first_seen is None:
-            self._examples()
+            self._example_batches()
         return self._first_seen or ([], [])
 
 

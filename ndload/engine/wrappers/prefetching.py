@@ -153,16 +153,16 @@ class PrefetchingIter(Wrapper[Batch]):
         return side("provide_data", self._renames[0]), side("provide_label", self._renames[1])
 
     def _describe(self) -> Descriptors:
-        self._stop()  # An iterator may have to load a batch to describe itself.
+        self._end_threads()  # An iterator may have to load a batch to describe itself.
         if self._resumable:
             self._settle()
         return self._joined(self._inners)
 
-    def _examples(self) -> list[Any]:
+    def _example_batches(self) -> list[Any]:
         if not self._resumable:
-            return super()._examples()
+            return super()._example_batches()
         self._settle()
-        each = (inner._examples() for inner in self._inners)
+        each = (inner._example_batches() for inner in self._inners)
         return [self._merge(list(batches)) for batches in zip(*each, strict=False)]
 
     def _settle(self) -> None:
@@ -177,8 +177,8 @@ class PrefetchingIter(Wrapper[Batch]):
     def _begin_next_epoch(self) -> None:
         self._move_each(lambda inner: inner._roll_on())
 
-    def _skip(self, steps: int) -> None:
-        self._move_each(lambda inner: inner._skip(steps))
+    def _pass_over(self, steps: int) -> None:
+        self._move_each(lambda inner: inner._pass_over(steps))
 
     def _seek(self, epoch: int) -> None:
         self._move_each(lambda inner: inner._go_to(epoch))
@@ -212,7 +212,7 @@ class PrefetchingIter(Wrapper[Batch]):
         finally:
             self._take_position()
 
-    def _stop(self) -> None:
+    def _end_threads(self) -> None:
         for feed in self._feeds:
             feed.stop()
 

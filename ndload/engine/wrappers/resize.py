@@ -75,20 +75,20 @@ class ResizeIter(Wrapper[Batch]):
             self._inner._roll_on()
             return take()
 
-    def _skip(self, steps: int) -> None:
+    def _pass_over(self, steps: int) -> None:
         inner = self._inner
         self._step += steps
         while steps and length_hint(inner):  # Without a length, there is no telling where to go.
             if not inner.remaining:
                 inner._roll_on()
             now = min(steps, inner.remaining)
-            inner._skip(now)
+            inner._pass_over(now)
             steps -= now
 
     def _run_out(self) -> None:
         if self.reset_internal and not self._progress.ran_out:
             # However early an epoch is left, the next one begins at the same place.
-            self._skip(self.remaining)
+            self._pass_over(self.remaining)
             self._inner._run_out()
         super()._run_out()
 
@@ -112,7 +112,7 @@ class ResizeIter(Wrapper[Batch]):
             self._epoch, self._step, self._inner_at_start = 0, 0, None
             self._progress.arrive()
         while self._epoch < epoch:
-            self._skip(self.remaining)
+            self._pass_over(self.remaining)
             self._begin_next_epoch()
 
     def _save(self) -> State:
@@ -124,8 +124,8 @@ class ResizeIter(Wrapper[Batch]):
         self._inner.load_state_dict(state["inner"])
         self._epoch, self._step, self._inner_at_start = epoch, min(step, self.size), None
 
-    def _examples(self) -> list[Any]:
-        return self._inner._examples()
+    def _example_batches(self) -> list[Any]:
+        return self._inner._example_batches()
 
     def _describe(self) -> Descriptors:
         return self._inner.provide_data, self._inner.provide_label
