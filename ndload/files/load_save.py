@@ -30,6 +30,7 @@ Names = str | int | Iterable[str | int]
 _ARRAY_MARKS = ("shape", "typecode", "__array__", "__dlpack__")
 
 
+# The file decides between a dict and a list. A union would make every caller check which it is.
 def load(
     source: Location | BinaryIO,
     *,
