@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
+from torch.nn.parallel import DistributedDataParallel
 from transformers.trainer_utils import get_last_checkpoint
 
 from ndload.engine.batch import LABEL_NAME, DataBatch
@@ -164,10 +165,23 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
         """Return a step's batches and the number of their targets, which a loss is divided by."""
+        self._check_replicas()
         batches, count = super().get_batch_samples(*args, **kwargs)
         if count is not None:
             count = torch.where(count > 0, count, 1)
         return batches, count
+
+    def _check_replicas(self) -> None:
+        """After an evaluation, Accelerate takes a model for prepared and does not wrap it."""
+        is_replicated = self.accelerator.distributed_type.value.startswith("MULTI_")
+        wrappers = (
+            isinstance(each, DistributedDataParallel) for each in self.model_wrapped.modules()
+        )
+        if is_replicated and self.accelerator.num_processes > 1 and not any(wrappers):
+            raise RuntimeError(
+                "the ranks' gradients would not be averaged, since the model was evaluated before "
+                "it was trained. In place of that call of evaluate(), set eval_on_start=True"
+            )
 
     def compute_loss(
         self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None

@@ -6,6 +6,7 @@ from tests.integration.launchers import commands
 CHECKS = [
     "accelerate_weighs_targets_equally",
     "trainer_weighs_targets_equally",
+    "training_after_an_evaluation_is_refused",
     "metrics_have_each_sample_once",
     "a_rank_with_only_filler_adds_no_gradient",
     "sharding_twice_or_never_is_refused",

@@ -61,6 +61,14 @@ def trainer_weighs_targets_equally(folder):
         assert trainer.evaluate()["eval_loss"] == pytest.approx(expected)
 
 
+def training_after_an_evaluation_is_refused(folder):
+    arguments = models.arguments(folder, num_train_epochs=1)
+    trainer = ndload.hf.Trainer(models.language_model(), arguments, train_dataset=packed())
+    trainer.evaluate(packed())
+    with pytest.raises(RuntimeError, match="eval_on_start"):
+        trainer.train()
+
+
 def metrics_have_each_sample_once(folder):
     accelerator = Accelerator(cpu=True)
     for batch_size, handle in [(4, "keep"), (4, "pad"), (1, "keep")]:
