@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -13,6 +14,9 @@ from ndload.datasets.storage import File, files_in
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+# What `Dataset.map` and its kin leave beside the files that they read: the same rows once more.
+MAP_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")
 
 Classes = Sequence[str] | Mapping[str, int] | str | os.PathLike[str]
 
@@ -38,6 +42,12 @@ def _one_split(folder: str, suffixes: tuple[str, ...]) -> list[str]:
     paths = [path for path in files_in(folder) if path.lower().endswith(suffixes)]
     if not paths:
         raise FormatError(f"{folder} has no files that end in {' or '.join(suffixes)}")
+    if os.path.isdir(os.path.join(folder, "_delta_log")):
+        raise ValueError(
+            f"{folder} is a Delta table, whose files include rows that were deleted or replaced. "
+            "Pass the list that deltalake's DeltaTable.file_uris() gives"
+        )
+    paths = [path for path in paths if not MAP_CACHE.fullmatch(os.path.basename(path))] or paths
     # Training on the test set would show in nothing but a score that is too good.
     words = [tuple(word[0] for word in SPLIT_WORD.finditer(path[len(folder) :])) for path in paths]
     if len(splits := {key: path for key, path in zip(words, paths, strict=True) if key}) > 1:

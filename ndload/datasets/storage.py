@@ -81,7 +81,7 @@ def _matches(pattern: str) -> list[str]:
         return [pattern]
     found = []
     for each in _without_braces(pattern):
-        matches = [each] if os.path.exists(each) else glob.glob(each, recursive=True)
+        matches = [each] if os.path.exists(each) else _glob(each)
         if not matches:
             problem = os.strerror(errno.ENOENT) if glob.escape(each) == each else "Nothing matches"
             raise FileNotFoundError(errno.ENOENT, problem, each)
@@ -89,6 +89,12 @@ def _matches(pattern: str) -> list[str]:
         named = set(map(os.path.normpath, matches))
         found += _in_order(m for m in matches if os.path.dirname(os.path.normpath(m)) not in named)
     return found
+
+
+def _glob(pattern: str) -> list[str]:
+    """Return the matches, less what Spark and `ndload index` leave beside the data."""
+    matches = glob.glob(pattern, recursive=True)
+    return [path for path in matches if not path.endswith((os.sep + "_SUCCESS", ".ndindex"))]
 
 
 def _without_braces(pattern: str) -> list[str]:

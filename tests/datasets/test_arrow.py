@@ -237,3 +237,11 @@ def test_hugging_face_data_sets_give_the_rows_that_they_show(hub, tmp_path):
             open_dataset(several)
     with pytest.raises(ValueError, match="transform"):
         open_dataset(whole.with_transform(dict))
+
+
+def test_what_map_leaves_in_a_folder_is_not_read_as_more_rows(hub, tmp_path):
+    datasets, whole = hub
+    whole.save_to_disk(tmp_path / "part")
+    datasets.load_from_disk(tmp_path / "part").map(lambda row: row)
+    assert list(tmp_path.glob("part/cache-*.arrow"))
+    assert len(open_dataset(tmp_path)) == len(open_dataset(tmp_path / "part")) == len(whole)

@@ -121,3 +121,17 @@ def test_the_cache_is_private_and_keeps_only_whole_current_entries(tmp_path):
     os.chmod(cache.folder, 0o777)
     with pytest.raises(PermissionError, match="others can write"):
         entry()
+
+
+def test_a_pattern_passes_over_marks_and_indexes(tmp_path):
+    write(tmp_path / "0.parquet", 1)
+    (tmp_path / "_SUCCESS").touch()
+    (tmp_path / "0.tar.ndindex").touch()
+    assert values(open_dataset(tmp_path / "*")) == [1]
+
+
+def test_a_delta_table_is_refused(tmp_path):
+    write(tmp_path / "replaced.parquet", 1)
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="Delta table"):
+        open_dataset(tmp_path)
