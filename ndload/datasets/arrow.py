@@ -89,8 +89,12 @@ class MemoryTable(Table):
     """Record batches that another library holds."""
 
     def __init__(self, table: Any, schema: Any) -> None:
-        self._batches = [batch for batch in table.to_batches() if len(batch)]
+        self._table, self._batches = table, table.to_batches()
         super().__init__([], [Scan(schema, [[len(batch)] for batch in self._batches])])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Hugging Face pickles a mapped table by its path, where its batches would be copied.
+        return MemoryTable, (self._table, self.schema)
 
     def chunk(self, number: int, column: str) -> Any:
         return self._batches[number].column(column)
@@ -117,13 +121,15 @@ def read_table(source: Any, request: Request) -> Dataset:
     pa = require("pyarrow", "arrow")
     if not _is_hugging_face(source, "Dataset"):
         table = pa.table(source)
+        # PyArrow cannot unpickle an empty slice of string views.
+        table = pa.Table.from_batches(filter(len, table.to_batches()), table.schema)
         return dataset_of("arrow", MemoryTable(table, table.schema), Column, request.fill)
     if source.format["type"] == "custom":
         raise ValueError(
             "this Dataset has a transform, which ndload would not apply. Store its results with "
             "map(), or drop it with with_format(None)"
         )
-    table = MemoryTable(source.data.table, source.features.arrow_schema)
+    table = MemoryTable(source.data, source.features.arrow_schema)
     data = dataset_of("arrow", table, Column, request.fill)
     # After select, shuffle or filter, `data` still has all rows. No public name gives the chosen
     # ones without a copy of them. If this one goes, the AttributeError says so.

@@ -245,3 +245,12 @@ def test_what_map_leaves_in_a_folder_is_not_read_as_more_rows(hub, tmp_path):
     datasets.load_from_disk(tmp_path / "part").map(lambda row: row)
     assert list(tmp_path.glob("part/cache-*.arrow"))
     assert len(open_dataset(tmp_path)) == len(open_dataset(tmp_path / "part")) == len(whole)
+
+
+def test_a_mapped_hugging_face_data_set_pickles_without_its_rows(tmp_path):
+    datasets = pytest.importorskip("datasets")
+    datasets.Dataset.from_dict({"x": range(50_000)}).save_to_disk(tmp_path, num_shards=2)
+    mapped = datasets.load_from_disk(tmp_path).select(range(5, 40_000)).rename_column("x", "y")
+    pickled = pickle.dumps(open_dataset(mapped)["y"])
+    assert len(pickled) < 10_000
+    assert read_all(pickle.loads(pickled)) == list(range(5, 40_000))
