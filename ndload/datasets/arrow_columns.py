@@ -19,6 +19,7 @@ from ndload.arrays.source import Source
 from ndload.datasets.arrow_tables import Table, reading
 from ndload.datasets.arrow_values import Form, as_chunk, class_names, form_of
 from ndload.datasets.dataset import Dataset
+from ndload.datasets.spans import checked_rows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -70,7 +71,7 @@ class Column(Source):
         return self.take(np.empty(0, np.int64))
 
     def take(self, index: NDArray[np.int64]) -> Any:
-        return self.take_many([index if len(index) else np.empty(0, np.int64)])[0]
+        return self.take_many([checked_rows(index, self)])[0]
 
     def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
         return self.gather(indices, self.chunk)

@@ -16,6 +16,7 @@ from ndload._core.engine.shuffle import Permutation, derive
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.source import Source
 from ndload.datasets.cache import digest
+from ndload.datasets.spans import checked_rows
 from ndload.datasets.storage import File
 from ndload.engine.plans.base import checksum
 
@@ -165,7 +166,7 @@ class Selection(Source):
         return None if self.source.blocks is None else self.source.blocks.select(self.rows)
 
     def take(self, index: NDArray[np.int64]) -> Any:
-        return self.source.take(self.rows[index])
+        return self.source.take(self.rows[checked_rows(index, self)])
 
     def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
         return self.source.take_many([self.rows[index] for index in indices])
@@ -178,3 +179,6 @@ class Selection(Source):
 
     def hold(self, block: int) -> Opener:
         return self.source.hold(block)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} selected rows of {self.source!r}>"

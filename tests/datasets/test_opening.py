@@ -135,3 +135,11 @@ def test_a_delta_table_is_refused(tmp_path):
     (tmp_path / "_delta_log").mkdir()
     with pytest.raises(ValueError, match="Delta table"):
         open_dataset(tmp_path)
+
+
+@pytest.mark.parametrize("index", [np.array([False, True]), [-1], [2], [[0]]])
+def test_a_column_takes_row_numbers_only(index):
+    data = open_dataset(pa.table({"y": [5, 6]}))
+    for column in data["y"], data.select([1, 0])["y"]:
+        with pytest.raises((TypeError, IndexError)):
+            column.take(index)
