@@ -41,6 +41,7 @@ class Dataset:
         types: What each column holds, in a few words.
         files: The files that hold them.
         classes: The name of each class, by its number.
+        contents: A checksum of which samples the files hold, if the format has one at hand.
 
     Attributes:
         columns: The names of the columns.
@@ -57,6 +58,7 @@ class Dataset:
         types: Mapping[str, str],
         files: Sequence[File] = (),
         classes: Sequence[str] | None = None,
+        contents: int | None = None,
     ) -> None:
         self.format, self.columns, self.types = format, list(sources), dict(types)
         self.classes = None if classes is None else list(classes)
@@ -65,7 +67,7 @@ class Dataset:
         self._num_rows = len(sources[self.columns[0]]) if sources else 0
         self._rows: NDArray[np.int64] | None = None  # those that were selected
         # Folders and times are left out, so that a state resumes on a copy of the files.
-        stored = digest([(os.path.basename(file.path), file.size) for file in files])
+        stored = digest([contents, *((os.path.basename(file.path), file.size) for file in files)])
         for source in sources.values():
             source.identity = f"{len(files)} files, {self._num_rows} rows, {stored}"
 

@@ -55,7 +55,8 @@ def read(request: Request) -> Dataset:
         sources[name] = kind(name, shards, index, keys, request.cache)
         types[name] = kind.holds + (f" ({field.num_absent:,} absent)" if field.num_absent else "")
     classes = None if request.classes is None else class_names(given_classes(request.classes))
-    return Dataset("tar", sources, types, shards, classes)
+    # A tar file is padded to whole blocks, so other samples often give the very same size.
+    return Dataset("tar", sources, types, shards, classes, index.checksum)
 
 
 class Keys(Source):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -38,9 +39,11 @@ class TarIndex:
     """The samples of some shards. Shard s has the rows from `bounds[s]` on."""
 
     def __init__(self, shards: Sequence[File], cache: Cache) -> None:
-        arrays = cached_arrays(cache, "tar index 1", shards, lambda: _build(shards))
+        arrays = cached_arrays(cache, "tar index 2", shards, lambda: _build(shards))
         self.bounds, self.compressed = arrays["bounds"], arrays["compressed"]
         self.key_text, self.key_offsets = arrays["key_text"], arrays["key_offsets"]
+        #: Of the samples' keys, in their order.
+        self.checksum = int(arrays["checksum"][0])
         self.fields: dict[str, FieldIndex] = {}
         for number, (name, absent, one_size) in enumerate(json.loads(arrays["fields"].tobytes())):
             offsets, sizes, numbers = arrays[f"members {number}"]
@@ -65,6 +68,7 @@ def _build(shards: Sequence[File]) -> Arrays:
         "key_text": np.frombuffer(b"".join(each.key_text for each in samples), np.uint8),
         "key_offsets": np.cumsum(key_lengths, dtype=np.int64),
     }
+    arrays["checksum"] = np.array([zlib.crc32(arrays["key_text"].data)], np.int64)
     fields = {name: np.hstack([each.pop(name) for each in samples]) for name in sorted(names)}
     _add_any_image(fields)
     facts = []

@@ -210,3 +210,17 @@ def test_no_file_stays_open_however_many_shards_there_are():
     before = len(os.listdir("/proc/self/fd"))
     assert list(map(int, everything(data["bin"]))) == list(range(200))
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_a_state_is_refused_for_other_samples_in_shards_of_the_same_size():
+    def iterator():
+        return NDArrayIter(open_dataset("a.tar")["cls"])
+
+    write_tar("a.tar", numbered([1, 2]))
+    state, size = iterator().state_dict(), os.path.getsize("a.tar")
+    os.utime("a.tar", (1, 1))
+    iterator().load_state_dict(state)
+    write_tar("a.tar", numbered([2, 1]))
+    assert os.path.getsize("a.tar") == size
+    with pytest.raises(ValueError, match="1 files, 2 rows"):
+        iterator().load_state_dict(state)
