@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -81,17 +81,7 @@ def scan_files(
     pa = require("pyarrow", "arrow")
 
     def scan_all() -> list[Scan]:
-        scans = [scan(files[0])]
-        first = scans[0].schema
-        with reading(files[0]):
-            _meanings(first)
-        for file in files[1:]:
-            schema, chunks = scan(file)
-            if not schema.equals(first, check_metadata=True):
-                with reading(file):
-                    _check_alike(files[0], first, file, schema)
-            scans.append(Scan(first, chunks))
-        return scans
+        return _alike(files, map(scan, files))
 
     def write(path: str) -> None:
         scans = scan_all()
@@ -103,6 +93,23 @@ def scan_files(
     with open(cache.entry(f"{format} chunks 1", files, write)) as file:
         schema, chunks = json.load(file)
     schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(schema)))
+    return [Scan(schema, each) for each in chunks]
+
+
+def _alike(files: list[File], scans: Iterable[Scan]) -> list[Scan]:
+    """Return the scans with one schema: that of the first file that has rows."""
+    chunks: list[list[list[int]]] = []
+    for file, scan in zip(files, scans, strict=True):
+        # Writers guess the types of a table with no rows, and pandas guesses null.
+        has_rows = any(chunk[0] for chunk in scan.chunks)
+        if not chunks or (has_rows and not any(chunks)):
+            first, schema = file, scan.schema
+            with reading(file):
+                _meanings(schema)
+        elif has_rows and not scan.schema.equals(schema, check_metadata=True):
+            with reading(file):
+                _check_alike(first, schema, file, scan.schema)
+        chunks.append(scan.chunks if has_rows else [])
     return [Scan(schema, each) for each in chunks]
 
 

@@ -167,3 +167,12 @@ def test_other_libraries_files_open(tmp_path, library):
     assert data.classes == (["w", "x"] if library == "datasets" else None)
     for name, values in columns.items():
         assert [np.asarray(row).tolist() for row in data[name].take([0, 1])] == values
+
+
+def test_the_types_in_an_empty_file_do_not_count(tmp_path):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame({"ids": [[1], [2, 3]]})
+    for number, part in enumerate([pandas.DataFrame(), frame, frame[:0], frame[1:]]):
+        part.to_parquet(tmp_path / f"{number}.parquet")
+    rows = next(ndload.NDArrayIter(open_dataset(tmp_path)["ids"], None, 3))["data"]
+    assert [row.tolist() for row in rows] == [[1], [2, 3], [2, 3]]
