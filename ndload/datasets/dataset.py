@@ -16,12 +16,13 @@ from ndload._core.engine.shuffle import Permutation, derive
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.source import Source
 from ndload.datasets.cache import digest
+from ndload.datasets.matrix import Matrix
 from ndload.datasets.spans import checked_rows
 from ndload.datasets.storage import File
 from ndload.engine.plans.base import checksum
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike, DTypeLike, NDArray
 
     from ndload.engine.blocks import Blocks, Opener
 
@@ -78,14 +79,48 @@ class Dataset:
         return name in self._sources
 
     def __getitem__(self, name: str) -> Source:
+        return self._selected(self._column(name))
+
+    def matrix(self, columns: str | Sequence[str], dtype: DTypeLike = "float32") -> Source:
+        """Put columns of numbers side by side, so that a batch of them is one dense array.
+
+        Args:
+            columns: A column's name, or several. Each holds a number for each row, or an array, or
+                lists that all have one length, such as embeddings.
+            dtype: What the numbers are converted to. One that it cannot hold raises an error.
+
+        Returns:
+            A source whose batches have the shape (rows, numbers).
+
+        Raises:
+            KeyError: If there is no such column.
+            TypeError: If a column does not hold numbers.
+            ValueError: If no column is named, or one is named twice.
+
+        Example:
+            >>> import ndload, pyarrow
+            >>> data = ndload.open_dataset(pyarrow.table({"age": [31], "place": [[0.5, 2.0]]}))
+            >>> data.matrix(["age", "place"]).take([0]).tolist()
+            [[31.0, 0.5, 2.0]]
+        """
+        names = [columns] if isinstance(columns, str) else list(columns)
+        sources = {name: self._column(name) for name in names}
+        if not 0 < len(sources) == len(names):
+            raise ValueError(f"name at least one column, and each once, not {names!r:.200}")
+        rows = range(self._num_rows) if self._rows is None else self._rows
+        return self._selected(Matrix(sources, np.dtype(dtype), rows))
+
+    def _column(self, name: str) -> Source:
         if not isinstance(name, str):
             raise TypeError(
-                f"a data set is indexed by a column's name, not {name!r:.80}. Give iterators its "
-                f"columns, which are {self.columns[:MOST_SHOWN]}, and choose rows with select()"
+                f"a data set is indexed by a column's name, not {name!r:.80}. Its columns are "
+                f"{self.columns[:MOST_SHOWN]}. matrix() joins some, and select() chooses rows"
             )
         if name not in self._sources:
             raise KeyError(f"there is no column {name!r}, only {self.columns[:MOST_SHOWN]}")
-        source = self._sources[name]
+        return self._sources[name]
+
+    def _selected(self, source: Source) -> Source:
         return source if self._rows is None else Selection(source, self._rows)
 
     def select(self, index: ArrayLike | slice) -> Self:
