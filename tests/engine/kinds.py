@@ -79,11 +79,24 @@ def shards(**options):
     return ndload.ImageIter(column, None, (3, 6, 6), random_resized_crop=True, **OPTIONS | options)
 
 
-def parquet(**options):
+def table(path):
     pa, pq = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
-    if not Path("x.parquet").exists():
-        pq.write_table(pa.table({"x": range(ROWS)}), "x.parquet", 5)
-    return ndload.NDArrayIter(ndload.open_dataset("x.parquet")["x"], **OPTIONS | options)
+    if not Path(path).exists():
+        rows = pa.table({"x": range(ROWS), "ids": list(tokens())})
+        pq.write_table(rows, "x.parquet", 5)
+        with pa.ipc.new_stream("x.arrow", rows.schema) as writer:
+            writer.write_table(rows, 5)
+    return ndload.open_dataset(path)
+
+
+def windows(**options):
+    """Each row is a row group, said to be so large that they fill three windows."""
+    pq = pytest.importorskip("pyarrow.parquet")
+    if not Path("rows.parquet").exists():
+        pq.write_table(pytest.importorskip("pyarrow").table({"x": range(ROWS)}), "rows.parquet", 1)
+    column = ndload.open_dataset("rows.parquet").matrix("x")
+    column.blocks = column.blocks._replace(nbytes=np.full(ROWS, 100 << 20))
+    return ndload.NDArrayIter(column, **OPTIONS | options)
 
 
 def token_rows(**options):
@@ -122,5 +135,7 @@ KINDS = {
     "budgets": lambda **o: ndload.GraphIter(graphs(), max_nodes=11, num_shapes=2, **OPTIONS | o),
     "images": images,
     "shards": shards,
-    "parquet": parquet,
+    "parquet": lambda **o: ndload.NDArrayIter(table("x.parquet")["x"], **OPTIONS | o),
+    "windows": windows,
+    "arrow": lambda **o: ndload.BucketIter(table("x.arrow")["ids"], buckets=2, **OPTIONS | o),
 }
