@@ -55,8 +55,8 @@ class Skipper:
 
     def note(self, sample: object, error: Exception) -> None:
         """List a sample as skipped, and log it the first time."""
-        # A traceback would keep the arrays of every failed load alive.
-        if self.skipped.setdefault(sample, error.with_traceback(None)) is error:
+        _drop_tracebacks(error)
+        if self.skipped.setdefault(sample, error) is error:
             logging.getLogger("ndload").warning("skipping sample %r: %r", sample, error)
 
     def _poll(self, load: Load[Any], step: Step) -> int:
@@ -78,6 +78,14 @@ class Skipper:
             ) from failures[0]
         self._spare, self._poll_lasts = polled[errors.index(None)], POLL_SIZE
         return self._spare
+
+
+def _drop_tracebacks(error: BaseException | None) -> None:
+    """They would keep the arrays of every failed load alive."""
+    if error is not None and error.__traceback__ is not None:
+        error.__traceback__ = None
+        _drop_tracebacks(error.__cause__)
+        _drop_tracebacks(error.__context__)
 
 
 def _error_of(load: Load[Any], step: Step, sample: int) -> Exception | None:

@@ -1,4 +1,6 @@
+import gc
 import time
+import weakref
 from itertools import chain
 
 import numpy as np
@@ -46,6 +48,24 @@ def test_storage_that_fails_later_is_noticed_though_the_filler_still_loads():
     with pytest.raises(RuntimeError, match="most samples fail"):
         for _ in range(20):
             next(it)
+
+
+def test_a_skipped_samples_error_keeps_no_array_alive():
+    arrays = []
+
+    class Wrapping(Damaged):
+        def load(self, index, seed):
+            pixels = np.ones(10)
+            arrays.append(weakref.ref(pixels))
+            try:
+                return super().load(index, seed)
+            except OSError:
+                raise ValueError("damaged") from None
+
+    it = Wrapping({4}, 10, 3)
+    assert len(list(it)) == 4 and list(it.skipped) == [4]
+    gc.collect()
+    assert all(array() is None for array in arrays)
 
 
 def test_skipping_resumes_and_repeats():
