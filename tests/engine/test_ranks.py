@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 
+from ndload import PrefetchingIter, ResizeIter
 from tests.base.test_machine import BATCH_SCRIPT, MPI, SRUN, TORCHRUN
 from tests.engine.helpers import Numbers, numbers
 
@@ -69,3 +70,14 @@ def test_settings_for_one_rank_are_refused_when_more_appear(monkeypatch):
     launch(monkeypatch, MPI)
     with pytest.raises(ValueError, match="is for one rank"):
         list(it)
+
+
+@pytest.mark.parametrize("take", [list, lambda it: [next(it) for _ in range(len(it))]])
+@pytest.mark.parametrize("wrap", [PrefetchingIter, lambda it: ResizeIter(PrefetchingIter(it), 10)])
+def test_batches_prefetched_before_the_ranks_start_are_not_served(monkeypatch, wrap, take):
+    it = wrap(Numbers(40, 2, shuffle=True, num_parts="auto"))
+    it.peek()
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", "1")
+    share = Numbers(40, 2, shuffle=True, num_parts=2, part_index=1)
+    assert [batch.index.tolist() for batch in take(it)] == [batch.index.tolist() for batch in share]

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ndload._base import machine
 from ndload.engine.batch import Batch, DataBatch, Functions, apply, inherit
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.epochs import EpochIter
@@ -67,6 +68,7 @@ class PrefetchingIter(Wrapper[Batch]):
         # Wrapping an iterator that is in use carries on from where it is.
         self._progress = copy.copy(inners[0]._progress)
         self._progress.restored = None
+        self._world = machine.world()
         self._take_position()
 
     @property
@@ -84,7 +86,19 @@ class PrefetchingIter(Wrapper[Batch]):
     def _take_position(self) -> None:
         self._epoch, self._step = self._inner.epoch, self._inner._steps_done
 
+    def _follow_ranks(self) -> None:
+        """Drop what was loaded ahead, as after a `peek`, if the ranks have started since."""
+        before, self._world = self._world, machine.world()
+        if before != self._world and self._resumable:
+            self._settle()
+
+    def _check_ranks(self) -> None:
+        self._follow_ranks()
+        super()._check_ranks()
+
     def __len__(self) -> int:
+        if not self._progress.taken:
+            self._follow_ranks()
         return len(self._inner)
 
     def peek(self) -> Batch:
@@ -98,6 +112,8 @@ class PrefetchingIter(Wrapper[Batch]):
     def _heads(self) -> list[Any]:
         if self._progress.ran_out:
             raise StopIteration
+        if not self._progress.taken:
+            self._follow_ranks()
         for feed in self._feeds:
             feed.start()
         batches = [feed.head() for feed in self._feeds]
