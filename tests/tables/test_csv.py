@@ -167,6 +167,7 @@ def test_numbers_that_mxnet_misreads(read):
         ('t,b\n,kg\n"x\ny",2\n', {"columns": "b", "fill_value": 0}, "line 2: ', kg' has text"),
         (("a,b\n" + "1,2\n" * 90) * 2, {"fill_value": 0}, "line 92: 'a, b' has text and no"),
         ("1,2\n" * 90 + "Source: a survey,\n", {"fill_value": 0}, "line 91: .* has text and no"),
+        ("a,b\n-,\n1,2\n", {"fill_value": 0}, "line 2: '-, ' has text and no"),
         ("a,b\n-,-\n1,2\n", {"fill_value": 0}, "line 2: '-, -' has text and no"),
         ("a,b\n1,ok\n2,ok\n", {"fill_value": 0}, "column 2.*holds text"),
         ("1,2\n3,\uff14\n", {"fill_value": 0}, "line 2, column 2"),

@@ -52,7 +52,7 @@ cdef class RowReader:
     # What was filled in the current row: how many fields, the last, and whether they differ.
     cdef Py_ssize_t num_filled
     cdef Field filled
-    cdef bint filled_unlike, filled_text
+    cdef bint filled_unlike, filled_text, filled_dash
 
     def __cinit__(self, const int64_t[::1] places not None, int64_t num_data, list classes not None,
                   unsigned char point, tuple fills not None, bint exact, bint at_top,
@@ -152,7 +152,7 @@ cdef class RowReader:
                 raise ValueError("a place lies outside the row")
         if not self.places.shape[0]:
             raise ValueError("there must be a column")
-        self.num_filled = self.filled_unlike = self.filled_text = 0
+        self.num_filled = self.filled_unlike = self.filled_text = self.filled_dash = 0
         return self.places.shape[0]
 
     cdef bint hides_text(self, Py_ssize_t row, Py_ssize_t row_size) noexcept nogil:
@@ -163,9 +163,9 @@ cdef class RowReader:
         """
         cdef bint hides = self.filled_text and self.filled_unlike
         if self.at_top and row == 0:
-            hides = self.filled_text or self.filled.size == 1 and self.filled.start[0] == c"-"
+            hides = self.filled_text or self.filled_dash
         hides &= self.num_filled == row_size
-        self.num_filled = self.filled_unlike = self.filled_text = 0
+        self.num_filled = self.filled_unlike = self.filled_text = self.filled_dash = 0
         return hides
 
     cdef int64_t find_class(self, Field field) noexcept nogil:
@@ -216,6 +216,7 @@ cdef bint _store(RowReader reader, Field field, int64_t place, number_t data_fil
         return False
     out[0] = filler
     reader.filled_text |= not missing
+    reader.filled_dash |= field.size == 1 and start[0] == c"-"
     if reader.num_filled and _compare(field, reader.filled):
         reader.filled_unlike = True
     reader.filled = field
