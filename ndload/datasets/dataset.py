@@ -108,7 +108,7 @@ class Dataset:
         if not 0 < len(sources) == len(names):
             raise ValueError(f"name at least one column, and each once, not {names!r:.200}")
         rows = range(self._num_rows) if self._rows is None else self._rows
-        return self._selected(Matrix(sources, np.dtype(dtype), rows))
+        return self._selected(Matrix(sources, dtype, rows))
 
     def _column(self, name: str) -> Source:
         if not isinstance(name, str):

@@ -12,15 +12,20 @@ pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
 
 
-def test_columns_and_lists_come_side_by_side_from_row_groups_decoded_once(tmp_path, monkeypatch):
+@pytest.mark.parametrize("kept", [0, 1 << 20])
+@pytest.mark.parametrize("nulls", [False, True])
+def test_columns_come_side_by_side_and_are_decoded_once(tmp_path, monkeypatch, kept, nulls):
+    monkeypatch.setattr("ndload.datasets.matrix.KEPT_BYTES", kept)
     numbers, row = np.random.default_rng(0).random((600, 4)), np.arange(600)
     columns = {"row": row, "a": numbers[:, 0], "odd": row % 2 == 1, "e": numbers[:, 1:].tolist()}
+    left_out = row % 50 == 7
+    columns["a"] = pa.array(columns["a"], mask=left_out if nulls else None)
     pq.write_table(pa.table(columns), tmp_path / "x.parquet", 6)
     expected = np.column_stack([numbers[:, 1:], row % 2, numbers[:, 0]]).astype(np.float32)
     monkeypatch.setattr(windows, "WINDOW_BYTES", 2000)
     calls, chunk = [], parquet.ParquetTable.chunk
     monkeypatch.setattr(parquet.ParquetTable, "chunk", lambda *a: calls.append(a[1:]) or chunk(*a))
-    train, _ = open_dataset(tmp_path).split(0.1)
+    train = open_dataset(tmp_path).select(~left_out)
     matrix = train.matrix(["e", "odd", "a"])
     it = NDArrayIter(matrix, train["row"], 16, shuffle=True)
     assert it.provide_data[0].shape == (16, 5)
@@ -28,6 +33,7 @@ def test_columns_and_lists_come_side_by_side_from_row_groups_decoded_once(tmp_pa
     assert len(calls) == len(set(calls)) == 400
     for x, rows in batches + list(pickle.loads(pickle.dumps(it))):
         assert x.dtype == np.float32 and np.array_equal(x, expected[rows])
+    assert np.array_equal(matrix.take([0, 587]), expected[[0, 599]])
     check_iterator(lambda **o: NDArrayIter(matrix, None, 100, shuffle=True, **o))
 
 
@@ -45,6 +51,7 @@ def test_what_a_matrix_cannot_hold_is_refused():
         data.matrix(data.columns)
     with pytest.raises(ValueError, match="'id'"):
         data.matrix("id").take([0])
+    assert open_dataset(pa.table({"id": [2**40 + 1, 3]})).matrix("id").take([1]).tolist() == [[3]]
     for names in [], ["id", "id"]:
         with pytest.raises(ValueError, match="each once"):
             data.matrix(names)
