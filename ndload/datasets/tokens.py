@@ -14,11 +14,13 @@ import numpy as np
 from ndload._base.lazy import lazy
 from ndload._base.mapped import map_file
 from ndload._core.base.errors import FormatError
+from ndload._core.datasets.token_index import first_misfit
 from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.request import Request
+from ndload.datasets.spans import checked_rows
 from ndload.datasets.storage import File
 
 if TYPE_CHECKING:
@@ -58,30 +60,37 @@ class Shard(NamedTuple):
         """The number of its tokens."""
         return (self.file.size - self.offset) // self.dtype.itemsize
 
-    def lengths(self, first: int, stop: int) -> Ints:
-        """Return the lengths of some sequences, after checking that they lie end to end."""
+    def lengths(self) -> NDArray[Any]:
+        """Return the lengths of its sequences, after checking them all."""
         if self.idx is None:
-            return np.array([self.num_tokens], np.int64)
+            return np.array([self.num_tokens])
+        return self.check(self.num_sequences)
+
+    def check(self, most: int) -> NDArray[np.int32]:
+        """Return the lengths in its index, or raise if `most` at its ends do not lie end to end."""
+        assert self.idx is not None
         stored, count = map_file(self.idx.local_path()), self.num_sequences
-        all_lengths = np.frombuffer(stored, "<i4", count, INDEX_HEADER.size)
-        lengths = all_lengths[first:stop].astype(np.int64)
+        lengths = np.frombuffer(stored, "<i4", count, INDEX_HEADER.size)
         starts = np.frombuffer(stored, "<i8", count, INDEX_HEADER.size + 4 * count)
-        # Where each sequence should end, by the start of the next or by the size of the file.
-        limits = starts[first + 1 : stop + 1]
-        if stop == count:
-            limits = np.append(limits, self.file.size)
-        ends = starts[first:stop] + lengths * self.dtype.itemsize
-        if first == 0 and count and starts[0] != 0:
+        if count and starts[0] != 0:
             raise FormatError(f"{self.idx.path} is damaged: sequence 0 starts at byte {starts[0]}")
-        if (wrong := (ends != limits) | (lengths < 0)).any():
-            at = int(wrong.argmax())
-            after = f"sequence {first + at + 1} starts"
-            if first + at + 1 == count:
-                after = f"{self.file.path} ends"
-            raise FormatError(
-                f"{self.idx.path} is damaged, or is another file's: sequence {first + at} has "
-                f"{lengths[at]} tokens and ends at byte {ends[at]}, but {after} at {limits[at]}"
-            )
+
+        def start_of(sequence: int) -> int:
+            return self.file.size if sequence == count else int(starts[sequence])
+
+        runs = [(0, count)] if count <= most else [(0, most // 2), (count - most // 2, count)]
+        for first, stop in runs:
+            as_bytes = lengths[first:stop].view(np.uint8), starts[first:stop].view(np.uint8)
+            misfit = first_misfit(*as_bytes, self.dtype.itemsize, start_of(stop))
+            if misfit >= 0:
+                at = first + misfit
+                end = start_of(at) + int(lengths[at]) * self.dtype.itemsize
+                after = f"{self.file.path} ends" if at + 1 == count else f"sequence {at + 1} starts"
+                raise FormatError(
+                    f"{self.idx.path} is damaged, or is another file's: sequence {at} has "
+                    f"{lengths[at]} tokens and ends at byte {end}, but {after} at "
+                    f"{start_of(at + 1)}"
+                )
         return lengths
 
 
@@ -105,10 +114,8 @@ def read(request: Request) -> Dataset:
     for shard in shards:
         if given is not None and given != shard.dtype:
             raise ValueError(f"{shard.file.path} holds {shard.dtype}, not {given}; leave out dtype")
-        count = shard.num_sequences
-        shard.lengths(0, count if count <= checked else checked // 2)
-        if count > checked:
-            shard.lengths(count - checked // 2, count)
+        if shard.idx is not None:
+            shard.check(checked)
     tokens = TokenFiles(shards)
     types = {"tokens": f"sequences of {tokens.dtype}"}
     return Dataset("tokens", {"tokens": tokens}, types, [shard.file for shard in shards])
@@ -161,7 +168,7 @@ def _without_index(file: File, dtype: np.dtype[Any] | None) -> Shard:
 
 
 class TokenFiles(Source):
-    """The sequences of some files. `read` takes their tokens end to end, without the indexes."""
+    """The sequences of some files. `runs` takes their tokens end to end, without the indexes."""
 
     thread_safe = True
 
@@ -177,23 +184,37 @@ class TokenFiles(Source):
 
     @lazy
     def lengths(self) -> Ints:
-        return np.concatenate([shard.lengths(0, shard.num_sequences) for shard in self._shards])
+        return np.concatenate([shard.lengths() for shard in self._shards], dtype=np.int64)
 
     @lazy
     def _offsets(self) -> Ints:
         return offsets_of(self.lengths)
 
     def take(self, index: Ints) -> Ragged:
+        index = checked_rows(index, self)
         offsets = offsets_of(self.lengths[index])
         values = np.empty(offsets[-1], self.dtype)
         for row, start in enumerate(self._offsets[:-1][index].tolist()):
-            self.read(start, values[offsets[row] : offsets[row + 1]])
+            self._read(start, values[offsets[row] : offsets[row + 1]])
         return Ragged(values, offsets)
 
     def example(self) -> Ragged:
         return Ragged(np.empty(0, self.dtype), [0])
 
-    def read(self, start: int, out: NDArray[Any]) -> None:
+    def runs(self, starts: list[int], count: int) -> list[NDArray[Any]]:
+        """Return `count` tokens from each of `starts` on: if possible, as a view of their file."""
+        runs = []
+        for start in starts:
+            number = bisect_right(self._starts, start) - 1
+            if number in self._maps and start + count <= self._starts[number + 1]:
+                first = start - self._starts[number]
+                runs.append(self._maps[number][first : first + count])
+            else:  # A view of a map that is not kept would hold its descriptor.
+                runs.append(np.empty(count, self.dtype))
+                self._read(start, runs[-1])
+        return runs
+
+    def _read(self, start: int, out: NDArray[Any]) -> None:
         """Fill `out` with the tokens from number `start` on, which may lie in several files."""
         while len(out):
             number = bisect_right(self._starts, start) - 1
