@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+
+import numpy as np
 
 from ndload.engine.batch import Batch
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
     from ndload.engine.blocks import Stored
@@ -37,6 +39,8 @@ class Load(ABC, Generic[Batch]):
     thread_safe = False
     #: About how large one batch is. The engine asks for small ones in groups; None, for one by one.
     step_bytes: int | None = None
+    #: About how much of a batch's time threads cannot share, since making it holds the GIL.
+    serial_seconds = 4e-6
     #: The sources that it reads. The engine opens their blocks ahead, if the plan goes by blocks,
     #: and refuses a state that was saved over other files.
     sources: Sequence[Stored] = ()
@@ -63,3 +67,28 @@ class Load(ABC, Generic[Batch]):
 
     def close(self) -> None:
         """Free buffers and handles. Further use makes them again."""
+
+
+class RowLoad(Load[Batch]):
+    """A load in two stages, of which the first depends on nothing but the samples' numbers.
+
+    So several steps share one read, and a mixture writes its sources' rows straight to its batch.
+    """
+
+    #: Loads whose recipes are equal can assemble each other's rows.
+    recipe: Hashable
+
+    @abstractmethod
+    def read(self, index: NDArray[np.int64]) -> list[Any]:
+        """Return something for each sample, from which `assemble` makes its row."""
+
+    @abstractmethod
+    def assemble(self, rows: list[Any], step: Step) -> Batch:
+        """Return the batch, in new memory, of what `read` gave for the samples of `step`."""
+
+    def batch(self, step: Step) -> Batch:
+        return self.assemble(self.read(step.index), step)
+
+    def batches(self, steps: Sequence[Step]) -> list[Batch]:
+        rows = iter(self.read(np.concatenate([step.index for step in steps])))
+        return [self.assemble(list(islice(rows, len(step.index))), step) for step in steps]

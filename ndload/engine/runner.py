@@ -13,8 +13,6 @@ from ndload.engine.job import Job
 
 # Handing a load to a thread and back costs tens of microseconds; quicker loads stay in the caller.
 WORTH_A_THREAD_SECONDS = 200e-6
-# Making each batch of a group holds the GIL, so threads cannot share that much of its time.
-BATCH_SECONDS = 4e-6
 # How many more slow loads than quick ones, or the reverse, it takes to change that decision.
 EVIDENCE = 3
 # Small steps are loaded in groups, which share the calls and the hand-over. A group ends at
@@ -74,7 +72,7 @@ class Runner:
         self.seconds += wall
         self._step_seconds = seconds / len(group)
         if self._asked is None and self._thread_safe and 2 * len(group) > most:
-            self._weigh(seconds - BATCH_SECONDS * len(group))
+            self._weigh(seconds - job.load.serial_seconds * len(group))
 
     def _largest_group(self, step_bytes: int | None) -> int:
         if step_bytes is None or self._asked == 0:

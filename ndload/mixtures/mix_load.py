@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,12 @@ from ndload.engine.batch import DataBatch
 from ndload.engine.blocks import Blocks, Opener, stored_alike
 from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter
-from ndload.engine.load import Load, Step
+from ndload.engine.load import Load, RowLoad, Step
 from ndload.mixtures.joining import form_of, join
 from ndload.mixtures.plan import Numbering
+
+if TYPE_CHECKING:
+    from ndload.engine.plans.base import Ints
 
 # Each source shows what its batches are like with this many rows. Few other sizes are the same.
 EXAMPLE_ROWS = 7
@@ -40,6 +43,28 @@ class MixedBlocks:
         own, source = divmod(block, len(self._stored))
         openers = [each.hold(own) for each, _ in self._stored[source]]
         return lambda: [opener() for opener in openers]
+
+
+class MixedRows(RowLoad[DataBatch]):
+    """Reads each row from its source, all of which have one recipe, so no batches need joining."""
+
+    def __init__(self, loads: Sequence[RowLoad[DataBatch]], numbering: Numbering) -> None:
+        self._loads, self._numbering = loads, numbering
+
+    def read(self, index: Ints) -> list[Any]:
+        sources, _, samples = self._numbering.split(index)
+        found = {}
+        for source in set(sources.tolist()):
+            try:
+                found[source] = iter(self._loads[source].read(samples[sources == source]))
+            except Exception as error:
+                error.add_note(f"in source {self._numbering.keys[source]!r}")
+                raise
+        return [next(found[source]) for source in sources.tolist()]
+
+    def assemble(self, rows: list[Any], step: Step) -> DataBatch:
+        _, _, samples = self._numbering.split(step.index)
+        return self._loads[0].assemble(rows, step._replace(index=samples))
 
 
 class MixLoad(Load[DataBatch]):
@@ -72,7 +97,12 @@ class MixLoad(Load[DataBatch]):
         if self.thread_safe:
             size = sum(getattr(array, "nbytes", 0) for array in example)
             self.step_bytes = size * batch_size // EXAMPLE_ROWS
+            self.serial_seconds = max(load.serial_seconds for load in loads)
         self._runs_users_code = any(it._has_own_load for it in iterators)
+        alike = [load for load in loads if isinstance(load, RowLoad)]
+        self._by_row = None
+        if len(alike) == len(loads) and len({load.recipe for load in alike}) == 1:
+            self._by_row = MixedRows(alike, numbering)
 
     def _example(self, source: int, skips: bool) -> tuple[DataBatch, list[str]]:
         """Return a batch of one source, and its form."""
@@ -104,7 +134,12 @@ class MixLoad(Load[DataBatch]):
                 f"[{'; '.join(only_first)}] where {second!r} has [{'; '.join(only_second)}]"
             )
 
+    def batches(self, steps: Sequence[Step]) -> list[DataBatch]:
+        return super().batches(steps) if self._by_row is None else self._by_row.batches(steps)
+
     def batch(self, step: Step) -> DataBatch:
+        if self._by_row is not None:
+            return self._by_row.batch(step)
         numbering, real = self._numbering, len(step.index) - step.pad
         sources, passes, samples = numbering.split(step.index)
         groups, parts = numbering.groups(sources, passes), []

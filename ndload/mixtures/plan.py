@@ -10,6 +10,7 @@ from __future__ import annotations
 import copy
 import heapq
 import json
+import math
 import zlib
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import pairwise
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
 
 # Sample numbers stay below this, which leaves int64 room for the sums that are made of them.
 MAX_NUMBER = 2**62
+# Several steps are drawn in one go, with the other ranks' rows between them, if a step has at most
+# this many of those. They cost about as much as a call for the step would.
+MOST_WASTED_DRAWS = 128
 
 
 class Interleave:
@@ -298,7 +302,12 @@ class _MixSchedule(Schedule):
 
     def samples(self, numbers: range, rank: int) -> list[Samples]:
         found: list[Samples] = []
-        for number in numbers:
+        full = range(numbers.start, min(numbers.stop, self.cut.full_steps))
+        shape = len(full), self.cut.parts, self.cut.size
+        if len(full) > 1 and (self.cut.parts - 1) * self.cut.size <= MOST_WASTED_DRAWS:
+            drawn = self._take(self.cut.span(full.start, 0)[0], math.prod(shape))
+            found = [(row.copy(), 0, None) for row in drawn.reshape(shape)[:, rank]]
+        for number in numbers[len(found) :]:
             start, count = self.cut.span(number, rank)
             pad = max(self.cut.pad_to - count, 0)
             # Filler repeats the batch's own rows or, if it has none, the row before.

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from ndload._core.base.pool import Pool
 from ndload._core.sequences.segments import mark_segments
+from ndload._core.sequences.token_rows import write_rows
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.conversion import Conversion
 from ndload.arrays.nested import offsets_of
@@ -17,7 +17,7 @@ from ndload.arrays.source import Source
 from ndload.datasets.tokens import TokenFiles
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
-from ndload.engine.load import Load, Step
+from ndload.engine.load import RowLoad, Step
 from ndload.sequences.on_demand import OnDemand, as_sequences
 from ndload.sequences.pack_load import NO_LABEL, PackedBatch
 from ndload.sequences.padded import holding
@@ -55,27 +55,26 @@ class TokenRows(Source):
     def __len__(self) -> int:
         return max(self.num_tokens - 1, 0) // self._length
 
-    def take(self, index: Ints) -> NDArray[Any]:
+    def take(self, index: Ints) -> list[NDArray[Any]]:
+        """Return a vector for each row, which may be a view of the tokens."""
         check_index(index, DATA_NAME, len(self))
         tokens, starts, width = self._tokens, index * self._length, self._length + 1
-        rows: NDArray[Any]
         if isinstance(tokens, TokenFiles):
-            rows = np.empty((len(index), width), self.dtype)
-            for start, row in zip(starts.tolist(), rows, strict=True):
-                tokens.read(start, row)
-            return rows
+            return tokens.runs(starts.tolist(), width)
         if isinstance(tokens, OnDemand):  # Read just the documents that the rows have pieces of.
             firsts = np.searchsorted(self._offsets, starts, "right") - 1
             stops = np.searchsorted(self._offsets, starts + width)
             needed = np.unique(np.concatenate(list(map(np.arange, firsts, stops))))
             tokens = tokens.take(needed)
             starts += tokens.offsets[np.searchsorted(needed, firsts)] - self._offsets[firsts]
-        rows = sliding_window_view(tokens.values, width)[starts]
-        return rows
+        return [tokens.values[start : start + width] for start in starts.tolist()]
 
 
-class TokenLoad(Load[DataBatch]):
+class TokenLoad(RowLoad[DataBatch]):
     """Splits `rows` into tokens and labels, and with `eos`, into segments."""
+
+    # Rows from memory take no longer than this, and gain nothing from threads. Those from disks do.
+    serial_seconds = 100e-6
 
     def __init__(
         self, rows: TokenRows, length: int, batch_size: int, eos: int | None, dtype: np.dtype[Any]
@@ -84,28 +83,37 @@ class TokenLoad(Load[DataBatch]):
         self._length, self._eos, self._pool = length, eos, Pool()
         self._dtype, self._label_dtype = dtype, holding(NO_LABEL, dtype)
         self._narrow = None if np.can_cast(rows.dtype, dtype) else Conversion(DATA_NAME, dtype, 0)
+        self.recipe = TokenLoad, length, eos, dtype
+        self.step_bytes = batch_size * length * (dtype.itemsize + self._label_dtype.itemsize)
         self._data_descs = [DataDesc(DATA_NAME, (batch_size, length), dtype, "NT")]
         self._label_descs = [DataDesc(LABEL_NAME, (batch_size, length), self._label_dtype, "NT")]
 
-    def batch(self, step: Step) -> DataBatch:
-        rows, real = self.rows.take(step.index), len(step.index) - step.pad
-        if self._narrow is not None:
-            rows = self._narrow(rows, step.index)
-        shape = len(rows), self._length
-        data = self._pool.empty(shape, self._dtype)
-        label = self._pool.empty(shape, self._label_dtype)
-        data[...], label[...] = rows[:, :-1], rows[:, 1:]
+    def read(self, index: Ints) -> list[NDArray[Any]]:
+        rows = self.rows.take(index)
+        if self._narrow is None or not rows:
+            return rows
+        return list(self._narrow(np.stack(rows), index))
+
+    def assemble(self, rows: list[NDArray[Any]], step: Step) -> DataBatch:
+        shape, real = (len(rows), self._length), len(rows) - step.pad
+        written = np.int32 if self._dtype == np.int32 else np.int64  # The kernel has these two.
+        data, label = self._pool.empty(shape, written), self._pool.empty(shape, written)
+        write_rows(rows[:real], data, label)
         if step.pad:
             data[real:], label[real:] = 0, NO_LABEL
-        arguments = [data], [label], 0, None, None, self._data_descs, self._label_descs
+        arrays = (
+            [data.astype(self._dtype, copy=False)],
+            [label.astype(self._label_dtype, copy=False)],
+        )
+        arguments = *arrays, 0, None, None, self._data_descs, self._label_descs
         if self._eos is None:
             return DataBatch(*arguments)
 
         if data.size >= 2**31:
             raise ValueError(f"{len(data)} rows of {shape[1]} tokens do not fit int32 cu_seqlens")
-        ends = rows[:, :-1] == self._eos
+        ends = data == self._eos
         ends[real:] = False
-        label[ends] = NO_LABEL
+        label.put(np.flatnonzero(ends), NO_LABEL)  # Few are ends, so this beats a mask.
         batch = PackedBatch(*arguments)
         positions, ids = self._pool.empty(shape, np.int64), self._pool.empty(shape, np.int32)
         batch.cu_seqlens, batch.max_seqlen = mark_segments(ends.view(np.uint8), positions, ids)

@@ -219,9 +219,17 @@ def packed_rows(batch):
     ]
 
 
-def test_packed_rows_are_those_of_each_sources_own_epochs():
+@pytest.mark.parametrize(
+    "other",
+    [
+        lambda: PackedIter(DOCUMENTS, 12, 3),
+        lambda: TokenIter(np.arange(99, dtype="u2") % 11, 12, 3, eos=0),
+        lambda: TokenIter(np.arange(99) % 11, 12, 3, eos=5),
+    ],
+)
+def test_packed_rows_are_those_of_each_sources_own_epochs(other):
     def sources():
-        return {0: PackedIter(DOCUMENTS, 12, 3), 1: TokenIter(DOCUMENTS, 12, 2, eos=0)}
+        return {0: other(), 1: TokenIter(DOCUMENTS, 12, 2, eos=0)}
 
     it = MixIter(sources(), {0: 3, 1: 2}, 7, num_samples=101, last_batch_handle="pad")
     found = defaultdict(list)
@@ -230,7 +238,7 @@ def test_packed_rows_are_those_of_each_sources_own_epochs():
         for source, row in zip(batch.source, packed_rows(batch), strict=False):
             found[source].append(row)
     for name, source in sources().items():
-        own = [row for _ in range(6) for batch in source for row in packed_rows(batch)]
+        own = [row for _ in range(9) for batch in source for row in packed_rows(batch)]
         assert len(found[name]) > 2 * source.num_samples
         assert found[name] == own[: len(found[name])]
 
