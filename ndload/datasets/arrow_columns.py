@@ -81,7 +81,7 @@ class Column(Source):
     ) -> list[Any]:
         """Return the rows of each index, from the chunks that `chunk` gives."""
         try:
-            return self._batches(Rows(self.table.bounds, indices, chunk))
+            return self._batches(Rows(self.table.bounds, indices, chunk, self))
         except BadRow as error:
             row, problem = error.args
         if problem == "is null":

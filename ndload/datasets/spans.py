@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from io import UnsupportedOperation
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from ndload._core.base.errors import FormatError
+from ndload._core.base.pages import blocks_read, request_bytes
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
@@ -34,6 +37,7 @@ class Spans(Source):
 
     def __init__(self, files: Sequence[File], bounds: Ints, offsets: Ints, sizes: Ints) -> None:
         self.files, self.bounds, self.offsets, self.sizes = files, bounds, offsets, sizes
+        self._is_cold = True  # Whether the last batch came from the disk. Threads may race on it.
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -46,15 +50,30 @@ class Spans(Source):
         order = np.argsort(index)
         rows = index[order]
         numbers, starts = np.unique(self.file_of(rows), return_index=True)
+        by_file = list(zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True))
+        before = blocks_read()
+        if self._is_cold and len(rows) > 1:
+            for number, own in by_file:
+                self.request(number, own)
         found: list[bytes] = []
-        for number, own in zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True):
+        for number, own in by_file:
             found += self.read(number, own)
+        self._is_cold = blocks_read() > before
         return [found[place] for place in np.argsort(order).tolist()]
+
+    def request(self, number: int, rows: Ints) -> None:
+        """Ask the disk for some ascending rows of one file, unless they follow one another."""
+        if len(rows) > 1 and rows[-1] - rows[0] < len(rows):  # The system reads those ahead.
+            return
+        with self.files[number].open() as file, suppress(UnsupportedOperation):  # It is remote.
+            for offset, size in zip(self.offsets[rows], self.sizes[rows], strict=True):
+                request_bytes(file.fileno(), offset, size)
 
     def read(self, number: int, rows: Ints) -> list[bytes]:
         """Return some rows of one file."""
         with self.files[number].open() as file:
-            return self.read_from(file, rows)
+            # A buffer would fetch pages beyond those that were asked for.
+            return self.read_from(getattr(file, "raw", file), rows)
 
     def read_from(self, file: BinaryIO, rows: Ints) -> list[bytes]:
         """Return rows from the open file that has them, going forward only."""
@@ -62,7 +81,10 @@ class Spans(Source):
         spans = list(zip(self.offsets[rows].tolist(), self.sizes[rows].tolist(), strict=True))
         for offset, size in sorted(set(spans)):
             file.seek(offset)
-            found[offset, size] = data = file.read(size)
+            data = file.read(size)
+            while len(data) < size and (more := file.read(size - len(data))):  # Past 2 GiB.
+                data += more
+            found[offset, size] = data
             if len(data) < size:
                 row = rows[spans.index((offset, size))]
                 raise FormatError(f"{self.place(row)}: the file was cut short while it was open")

@@ -124,6 +124,10 @@ class Members(Spans):
         within = row - self.bounds[number]
         return f"{self.files[number].path}: column {self.name!r}, row {within}, key {key!r}"
 
+    def request(self, number: int, rows: Ints) -> None:
+        if not self._compressed[number]:
+            super().request(number, rows)
+
     def read(self, number: int, rows: Ints) -> list[bytes]:
         if not self._compressed[number]:
             return super().read(number, rows)

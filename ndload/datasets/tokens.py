@@ -6,7 +6,8 @@ import os
 import struct
 import weakref
 from bisect import bisect_right
-from itertools import accumulate
+from collections.abc import Iterable
+from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ import numpy as np
 from ndload._base.lazy import lazy
 from ndload._base.mapped import map_file
 from ndload._core.base.errors import FormatError
+from ndload._core.base.pages import request_arrays
 from ndload._core.datasets.token_index import first_misfit
 from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
@@ -194,7 +196,9 @@ class TokenFiles(Source):
         index = checked_rows(index, self)
         offsets = offsets_of(self.lengths[index])
         values = np.empty(offsets[-1], self.dtype)
-        for row, start in enumerate(self._offsets[:-1][index].tolist()):
+        starts = self._offsets[:-1][index].tolist()
+        self._request(starts, self.lengths[index])
+        for row, start in enumerate(starts):
             self._read(start, values[offsets[row] : offsets[row + 1]])
         return Ragged(values, offsets)
 
@@ -203,6 +207,7 @@ class TokenFiles(Source):
 
     def runs(self, starts: list[int], count: int) -> list[NDArray[Any]]:
         """Return `count` tokens from each of `starts` on: if possible, as a view of their file."""
+        self._request(starts, repeat(count))
         runs = []
         for start in starts:
             number = bisect_right(self._starts, start) - 1
@@ -217,11 +222,20 @@ class TokenFiles(Source):
     def _read(self, start: int, out: NDArray[Any]) -> None:
         """Fill `out` with the tokens from number `start` on, which may lie in several files."""
         while len(out):
-            number = bisect_right(self._starts, start) - 1
-            first = start - self._starts[number]
-            tokens = self._mapped(number)[first : first + len(out)]
+            tokens = self._first_part(start, len(out))
             out[: len(tokens)] = tokens
             start, out = start + len(tokens), out[len(tokens) :]
+
+    def _request(self, starts: list[int], counts: Iterable[int]) -> None:
+        """Ask the disk for that many tokens from each start on, all at once."""
+        spans = zip(starts, counts, strict=False)
+        request_arrays(self, (self._first_part(start, count) for start, count in spans if count))
+
+    def _first_part(self, start: int, count: int) -> NDArray[Any]:
+        """Return a view of `count` tokens from number `start` on, or of as many as its file has."""
+        number = bisect_right(self._starts, start) - 1
+        first = start - self._starts[number]
+        return self._mapped(number)[first : first + count]
 
     def _mapped(self, number: int) -> NDArray[Any]:
         if (tokens := self._maps.get(number)) is None:

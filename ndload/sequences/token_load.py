@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._core.base.pages import request_arrays
 from ndload._core.base.pool import Pool
 from ndload._core.sequences.segments import mark_segments
 from ndload._core.sequences.token_rows import write_rows
@@ -67,7 +68,9 @@ class TokenRows(Source):
             needed = np.unique(np.concatenate(list(map(np.arange, firsts, stops))))
             tokens = tokens.take(needed)
             starts += tokens.offsets[np.searchsorted(needed, firsts)] - self._offsets[firsts]
-        return [tokens.values[start : start + width] for start in starts.tolist()]
+        runs = [tokens.values[start : start + width] for start in starts.tolist()]
+        request_arrays(self, runs)
+        return runs
 
 
 class TokenLoad(RowLoad[DataBatch]):

@@ -54,6 +54,12 @@ cdef class Csr:
 cdef const void *pin(list pins, array, const char *formats, int64_t size) except? NULL
 cdef Ids pin_ids(list pins, array, int64_t size) except *
 
+# These ask the disk for the nodes' entries in `indptr`, and for the rows' edges.
+cdef void request_offsets(const Rows *rows, const int64_t *nodes, int64_t count) noexcept nogil
+cdef void request_edges(const Rows *rows, const Span *spans, int64_t count) noexcept nogil
+cdef void request_spans(const void *values, int64_t item_size, const Span *spans,
+                        int64_t count) noexcept nogil
+
 # Each raises an error that names the value.
 cdef int bad_node(int64_t node, int64_t num_nodes) except -1 nogil
 cdef int bad_row(int64_t row, int64_t start, int64_t end, int64_t num_edges) except -1 nogil
@@ -128,11 +134,13 @@ cdef inline int find_rows(const Rows *rows, const int64_t *nodes, int64_t count,
                 prefetch_id(own.listed, id_at(own.directory, nodes[i] >> own.shift))
         for i in range(count):
             row_span(&own, nodes[i], &spans[i])
-        return 0
-    for i in range(count):
-        prefetch_id(own.indptr, nodes[i])
-    for i in range(count):
-        row_span(&own, nodes[i], &spans[i])
+    else:
+        request_offsets(rows, nodes, count)
+        for i in range(count):
+            prefetch_id(own.indptr, nodes[i])
+        for i in range(count):
+            row_span(&own, nodes[i], &spans[i])
+    request_edges(rows, spans, count)
     return 0
 
 

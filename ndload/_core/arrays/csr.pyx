@@ -5,10 +5,14 @@ from cpython.buffer cimport PyBuffer_IsContiguous
 from cpython.memoryview cimport PyMemoryView_FromObject, PyMemoryView_GET_BUFFER
 from libc.string cimport strchr
 
+from ndload._core.base.pages cimport Request, add_to_request, begin_request, send_request
+
 import numpy as np
 
 cdef enum:
     BUCKETS_PER_ROW = 4  # At most, in a directory. Few then hold several rows to search.
+    # Few of a hub's edges are read. Hubs are also few and much used, so they soon are cached.
+    LONGEST_REQUEST = 1 << 14  # edges of one row
 
 
 @cython.final
@@ -63,6 +67,36 @@ cdef const void *pin(list pins, array, const char *formats, int64_t size) except
 cdef Ids pin_ids(list pins, array, int64_t size) except *:
     cdef const void *data = pin(pins, array, "ilq", size)
     return Ids(data, size, PyMemoryView_GET_BUFFER(pins[len(pins) - 1]).itemsize == 8)
+
+
+cdef void request_offsets(const Rows *rows, const int64_t *nodes, int64_t count) noexcept nogil:
+    cdef Request request
+    cdef int64_t i
+    cdef size_t first = <size_t>rows.indptr.data, size = 8 if rows.indptr.wide else 4
+    if begin_request(&request, rows.indptr.data):
+        for i in range(count):  # The nodes are not checked yet, and unsigned numbers may wrap.
+            add_to_request(&request, <const void *>(first + <size_t>nodes[i] * size), 2 * size)
+        send_request(&request)
+
+
+cdef void request_edges(const Rows *rows, const Span *spans, int64_t count) noexcept nogil:
+    request_spans(rows.indices.data, 8 if rows.indices.wide else 4, spans, count)
+    request_spans(rows.times.data, 8 if rows.times.wide else 4, spans, count)
+    request_spans(rows.weights, 8 if rows.wide_weights else 4, spans, count)
+    request_spans(rows.sums, sizeof(double), spans, count)
+
+
+cdef void request_spans(const void *values, int64_t item_size, const Span *spans,
+                        int64_t count) noexcept nogil:
+    cdef Request request
+    cdef int64_t i, length
+    if begin_request(&request, values):
+        for i in range(count):
+            length = min(spans[i].end - spans[i].start, <int64_t>LONGEST_REQUEST)
+            add_to_request(
+                &request, <const char *>values + spans[i].start * item_size, length * item_size
+            )
+        send_request(&request)
 
 
 cdef int bad_node(int64_t node, int64_t num_nodes) except -1 nogil:

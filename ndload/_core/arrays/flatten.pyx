@@ -3,6 +3,8 @@
 from libc.stdint cimport int64_t
 from libc.string cimport memcpy
 
+from ndload._core.base.pages cimport Request, add_to_request, begin_request, send_request
+
 import numpy as np
 
 
@@ -38,7 +40,13 @@ def join_spans(values, const int64_t[::1] starts not None, const int64_t[::1] en
     cdef const unsigned char[::1] source = values.reshape(-1).view(np.uint8)
     cdef unsigned char[::1] out = result.reshape(-1).view(np.uint8)
     cdef Py_ssize_t step = source.shape[0] // count
+    cdef Request request
     with nogil:
+        if begin_request(&request, &source[0]):
+            for i in range(starts.shape[0]):
+                size = (ends[i] - starts[i]) * step
+                add_to_request(&request, &source[0] + starts[i] * step, size)
+            send_request(&request)
         for i in range(starts.shape[0]):
             size = (ends[i] - starts[i]) * step
             memcpy(&out[0] + at, &source[0] + starts[i] * step, size)

@@ -8,6 +8,7 @@ from libc.stdlib cimport llabs
 from libc.string cimport memcpy
 
 from ndload._core.base.intrinsics cimport end_streaming, prefetch, stream_copy
+from ndload._core.base.pages cimport Request, add_to_request, begin_request, send_request
 from ndload._core.base.pool cimport Pool
 
 import math
@@ -151,6 +152,20 @@ cdef void _arrange(Copy *copy, const Py_buffer *source, int axis, Py_ssize_t cou
             copy.loops[inner], copy.loops[inner - 1] = copy.loops[inner - 1], copy.loops[inner]
 
 
+cdef void _request_rows(const Copy *copy, const char *source) noexcept nogil:
+    """Ask the disk for the rows, unless they are interleaved, as in Fortran order."""
+    cdef Request request
+    cdef Py_ssize_t i, reach, below = 0, above = copy.run
+    if copy.row_depth > 0 or not begin_request(&request, source):
+        return
+    for i in range(1, copy.depth):
+        reach = (copy.loops[i].extent - 1) * copy.loops[i].source_step
+        below, above = below + min(reach, 0), above + max(reach, 0)
+    for i in range(copy.loops[0].extent):
+        add_to_request(&request, source + copy.offsets[i] + below, above - below)
+    send_request(&request)
+
+
 cdef inline int64_t _row_at(const Job *job, Py_ssize_t i) noexcept nogil:
     """Read a number once, since another thread may write to the caller's array."""
     cdef int64_t wide
@@ -192,6 +207,8 @@ cdef int _gather(const Py_buffer *source, int axis, const Job *job, bint streami
         rows.extent = min(<Py_ssize_t>BLOCK, known)
         if job.size == 0:
             continue
+        if not is_run or known == 1:
+            _request_rows(&copy, <const char *>source.buf)
         if is_run and copy.depth == 1 and step == copy.run and not copy.streaming:
             memcpy(out + start * step, <char *>source.buf + copy.offsets[0], rows.extent * step)
             continue

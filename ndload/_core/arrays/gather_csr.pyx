@@ -3,7 +3,10 @@
 from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memcpy
 
-from ndload._core.arrays.csr cimport Csr, Rows, Span, neighbor_at, prefetch_id, row_span
+from ndload._core.arrays.csr cimport (
+    Csr, Rows, Span, neighbor_at, prefetch_id, request_edges, request_offsets, request_spans,
+    row_span,
+)
 from ndload._core.base.intrinsics cimport prefetch
 from ndload._core.base.pool cimport Pool
 
@@ -22,6 +25,8 @@ def take_rows(Csr matrix not None, const unsigned char[::1] values not None, dty
     # The spans are kept, so that the copy fits even if the matrix changes meanwhile.
     cdef int64_t[:, ::1] found = np.empty((count + 1, 2), np.int64)
     cdef Span *spans = <Span *>&found[0, 0]
+    if count:
+        request_offsets(&rows, &index[0], count)
     for i in range(count):
         prefetch_id(rows.indptr, index[min(i + 16, count - 1)])
         row_span(&rows, index[i], &spans[i])
@@ -39,6 +44,8 @@ def take_rows(Csr matrix not None, const unsigned char[::1] values not None, dty
         return data, indices, indptr
     cdef void *columns = &indices_out[0]
     with nogil:
+        request_edges(&rows, spans, count)
+        request_spans(&values[0], itemsize, spans, count)
         for i in range(count):
             position = spans[min(i + 8, count - 1)].start
             prefetch(&values[0] + position * itemsize)

@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t, uint8_t
 from libc.string cimport memcpy
 
 from ndload._core.base.intrinsics cimport prefetch, unaligned_int32, unaligned_int64
+from ndload._core.base.pages cimport Request, add_to_request, begin_request, send_request
 from ndload._core.base.pool cimport Pool
 from ndload._core.base.spans cimport address, prefetch_start
 
@@ -70,14 +71,17 @@ cdef struct Span:
 
 @cython.final
 cdef class Rows:
-    """Where the rows of some batches lie. `get_chunk(n)` has those from `bounds[n]` to the next."""
+    """Where the rows of some batches lie. `get_chunk(n)` has those from `bounds[n]` to the next.
+
+    Rows that may be on the disk are asked for. `column` is any object that stands for them all.
+    """
 
     cdef Span *spans
     cdef Py_ssize_t count
     cdef int64_t[::1] cuts  # Where each batch's spans start, and where the last one's end.
     cdef object memory, chunks  # What the spans are in, and what they point to.
 
-    def __cinit__(self, const int64_t[::1] bounds not None, indices, get_chunk):
+    def __cinit__(self, const int64_t[::1] bounds not None, indices, get_chunk, column):
         cdef const int64_t[::1] index = np.concatenate(indices, dtype=np.int64)
         cdef Py_ssize_t i
         self.cuts, self.count = np.cumsum([0, *map(len, indices)], dtype=np.int64), index.shape[0]
@@ -90,7 +94,30 @@ cdef class Rows:
                 self.spans[i].row = index[i]
                 self.spans[i].start = _chunk_of(index[i], &bounds[0], bounds.shape[0] - 1)
         self.chunks = _attach(self.spans, self.count, bounds, get_chunk)
+        self.request_offsets(column)
         self.measure()
+        self.request_values(column)
+
+    cdef request_offsets(self, column):
+        cdef Request request
+        cdef Py_ssize_t i
+        cdef int size
+        if begin_request(&request, <char *><void *>column + 1):  # They are watched apart.
+            for i in range(self.count):
+                if size := (<Chunk>self.spans[i].chunk).offset_size:
+                    add_to_request(&request, _offset(&self.spans[i]), 2 * size)
+            send_request(&request)
+
+    cdef request_values(self, column):
+        cdef Request request
+        cdef Py_ssize_t i
+        cdef int64_t size
+        if begin_request(&request, <void *>column):
+            with nogil:
+                for i in range(self.count):
+                    size = self.spans[i].count * (<Chunk>self.spans[i].chunk).value_size
+                    add_to_request(&request, _values(&self.spans[i]), size)
+                send_request(&request)
 
     cdef measure(self):
         """Turn each row's number in its chunk into a span of values, which must lie there."""
@@ -183,6 +210,11 @@ cdef inline const char *_values(const Span *span) noexcept nogil:
     return first + span.start * (<Chunk>span.chunk).value_size
 
 
+cdef inline const uint8_t *_offset(const Span *span) noexcept nogil:
+    """The row's entry in its chunk's offsets, until the span is measured."""
+    return &(<Chunk>span.chunk).offset_bytes[0] + span.start * (<Chunk>span.chunk).offset_size
+
+
 cdef inline int64_t _chunk_of(int64_t row, const int64_t *bounds, int64_t count) noexcept nogil:
     """The last chunk that starts at or before `row`: a binary search with no branch to miss."""
     cdef int64_t first = 0, half
@@ -216,6 +248,5 @@ cdef dict _attach(Span *spans, Py_ssize_t count, const int64_t[::1] bounds, get_
             numbers[slot], remembered[slot] = number, <void *>chunk
         spans[i].chunk, spans[i].start = remembered[slot], spans[i].row - bounds[number]
         if (<Chunk>spans[i].chunk).offset_size:
-            prefetch(&(<Chunk>spans[i].chunk).offset_bytes[0]
-                     + spans[i].start * (<Chunk>spans[i].chunk).offset_size)
+            prefetch(_offset(&spans[i]))
     return chunks

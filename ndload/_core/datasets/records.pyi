@@ -1,5 +1,4 @@
-from mmap import mmap
-from typing import Any, NamedTuple, TypeVar, final
+from typing import Any, NamedTuple, Protocol, TypeVar, final
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +14,14 @@ class IRHeader(NamedTuple):
     id: int
     id2: int
 
+class _OpenFile(Protocol):
+    descriptor: int
+
 @final
 class Reader:
-    def __new__(cls, data: NDArray[np.uint8], name: str, mapping: mmap | None = None) -> Reader: ...
+    def __new__(cls, source: NDArray[np.uint8] | _OpenFile, name: str) -> Reader: ...
     @property
-    def source(self) -> NDArray[np.uint8]: ...
+    def source(self) -> NDArray[np.uint8] | _OpenFile: ...
     @property
     def size(self) -> int: ...
     @property

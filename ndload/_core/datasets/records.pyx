@@ -7,19 +7,27 @@ writer cuts a record wherever it holds the magic at a multiple of 4, and the rea
 cimport cython
 from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
-from cpython.time cimport PyTime_PerfCounterRaw
+from libc.errno cimport EINTR, errno
 from libc.stdint cimport int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
-from ndload._core.base.intrinsics cimport prefetch
-
-import mmap
-import sys
+import os
 from collections import namedtuple
 
 import numpy as np
 
 from ndload._core.base.errors import FormatError
+from ndload._core.base.pages import request_bytes
+
+cdef extern from * nogil:
+    """
+    #if defined(_WIN32)
+    #define pread(descriptor, out, size, offset) (-1)  /* Files are mapped there. */
+    #else
+    #include <unistd.h>
+    #endif
+    """
+    Py_ssize_t pread(int descriptor, void *out, size_t size, int64_t offset) noexcept
 
 cdef uint32_t MAGIC = 0xCED7230AU
 
@@ -29,16 +37,20 @@ cdef enum:
 cdef enum:
     LENGTH_BITS = 29
     HEADER_SIZE = 24
-    FIRST_PREFETCH = 1024  # Bytes fetched before the record's size is known.
-    MOST_PREFETCH = 8192
+    WINDOW = 4096  # Bytes that are read before the record's size is known.
     WORTH_THE_GIL = 1 << 16  # A shorter copy takes less time than getting the GIL back may.
-    # Asking for the file's size costs as much as reading a cached record, so a quick loop asks
-    # only this often, in nanoseconds.
-    SIZE_CHECK_NS = 30000
-    WORTH_A_REQUEST = 1 << 14  # A smaller record comes from the disk with its first page.
 
 cdef enum Fault:
-    SOUND, PAST_END, NO_RECORD, CUT, BROKEN_CHAIN
+    SOUND, PAST_END, NO_RECORD, CUT, BROKEN_CHAIN, UNREAD
+
+cdef struct File:
+    # One call's view of `size` bytes, of which those from `start` to `stop` are at `held`. The
+    # others are read, not mapped: touching a mapped page that has been cut off kills the process.
+    int descriptor
+    int error  # After UNREAD, the system's error, or 0 if the file has become shorter.
+    int64_t size, start, stop
+    const uint8_t *held
+    uint8_t window[WINDOW]
 
 cdef struct Extent:
     int64_t size  # of the record, with its parts joined
@@ -63,10 +75,6 @@ Attributes:
 HEADER_DTYPE = np.dtype([("flag", "u4"), ("label", "f4"), ("id", "u8"), ("id2", "u8")])
 NO_HEADER = 0xFFFFFFFF  # The `flag` that `Reader.headers` gives for a record that has none.
 
-cdef int64_t PAGE_SIZE = mmap.PAGESIZE
-# Elsewhere this advice is missing, or waits for the disk.
-cdef object WILL_NEED = mmap.MADV_WILLNEED if sys.platform == "linux" else None
-
 
 cdef inline uint32_t word_at(const uint8_t *place) noexcept nogil:
     cdef uint32_t word
@@ -78,13 +86,6 @@ cdef inline int64_t padded(int64_t length) noexcept nogil:
     return (length + 3) & ~3
 
 
-cdef inline void prefetch_span(const uint8_t *file, size_t offset, int64_t begin,
-                               int64_t end) noexcept nogil:
-    cdef int64_t at
-    for at in range(begin, end, 64):
-        prefetch(<const void *>(<size_t>file + offset + at))
-
-
 cdef inline int64_t copy_some(uint8_t *out, int64_t room, int64_t at, const void *source,
                               int64_t length) noexcept nogil:
     """Copy to out[at:] as much as fits below `room`, and return at + length."""
@@ -93,28 +94,58 @@ cdef inline int64_t copy_some(uint8_t *out, int64_t room, int64_t at, const void
     return at + length
 
 
-cdef Fault parse(const uint8_t *file, int64_t file_size, int64_t offset, Extent *extent,
-                 uint8_t *out, int64_t room) noexcept nogil:
+cdef Fault read_at(File *file, uint8_t *out, int64_t offset, int64_t length) noexcept nogil:
+    cdef int64_t count
+    while length:
+        count = pread(file.descriptor, out, length, offset)
+        if count > 0:
+            out, offset, length = out + count, offset + count, length - count
+        elif count == 0 or errno != EINTR:
+            file.error = errno if count else 0
+            return UNREAD
+    return SOUND
+
+
+cdef Fault fetch(File *file, uint8_t *out, int64_t offset, int64_t length) noexcept nogil:
+    """Copy bytes that lie within the file's size. A few come by way of the window."""
+    cdef int64_t count = 0
+    if length <= HEADER_SIZE and not file.start <= offset <= file.stop - length:
+        file.start = file.stop = offset
+        if read_at(file, file.window, offset, min(file.size - offset, <int64_t>WINDOW)):
+            return UNREAD
+        file.stop = min(file.size, offset + WINDOW)
+    if file.start <= offset < file.stop:
+        count = min(length, file.stop - offset)
+        memcpy(out, file.held + offset - file.start, count)
+    return read_at(file, out + count, offset + count, length - count)
+
+
+cdef Fault parse(File *file, int64_t offset, Extent *extent, uint8_t *out,
+                 int64_t room) noexcept nogil:
     """Measure the record at `offset`, and copy up to `room` bytes of it to `out`."""
     cdef int64_t at = offset, size = 0, length
-    cdef uint32_t word, flag
-    if offset >= file_size:
+    cdef uint32_t[2] words
+    cdef uint32_t flag
+    if offset >= file.size:
         return PAST_END
     if offset < 0 or offset % 4:
         return NO_RECORD
     while True:
-        if file_size - at < 8:
+        if file.size - at < 8:
             return CUT
-        word = word_at(file + at + 4)
-        flag, length = word >> LENGTH_BITS, word & ((1 << LENGTH_BITS) - 1)
+        if fetch(file, <uint8_t *>words, at, 8):
+            return UNREAD
+        flag, length = words[1] >> LENGTH_BITS, words[1] & ((1 << LENGTH_BITS) - 1)
         if at == offset:
-            if word_at(file + at) != MAGIC or flag > FIRST:
+            if words[0] != MAGIC or flag > FIRST:
                 return NO_RECORD
-        elif word_at(file + at) != MAGIC or not MIDDLE <= flag <= LAST:
+        elif words[0] != MAGIC or not MIDDLE <= flag <= LAST:
             return BROKEN_CHAIN
-        if padded(length) > file_size - at - 8:
+        if padded(length) > file.size - at - 8:
             return CUT
-        size = copy_some(out, room, size, file + at + 8, length)
+        if size < room and fetch(file, out + size, at + 8, min(length, room - size)):
+            return UNREAD
+        size += length
         at += 8 + padded(length)
         if flag == WHOLE or flag == LAST:
             extent.size, extent.end = size, at
@@ -124,32 +155,47 @@ cdef Fault parse(const uint8_t *file, int64_t file_size, int64_t offset, Extent 
 
 @cython.final
 cdef class Reader:
-    """Reads records from the bytes of a file. It has no position, so threads can share it.
+    """Reads records from a file. It has no position, so threads can share it.
 
-    `name` and each method's `key` are for errors only. `mapping` is the mmap that `data` views.
+    `source` is the file's bytes, or an object whose `descriptor` is open for as long as it lives.
+    `name` and each method's `key` are for errors only.
     """
 
     cdef const uint8_t[::1] data
-    cdef const uint8_t *start
+    cdef int descriptor
+    cdef bint has_descriptor
+    cdef int64_t last_end  # It only decides about a hint, so threads may race on it.
     cdef readonly object source
-    cdef object mapping
-    cdef int64_t checked_at  # It only times a system call, so threads may race on it.
     cdef readonly int64_t size
     cdef readonly str name
 
-    def __cinit__(self, data not None, str name, mapping=None):
-        self.data, self.source, self.name, self.mapping = data, data, name, mapping
-        self.size = self.data.shape[0]
-        self.start = &self.data[0] if self.size else NULL
+    def __cinit__(self, source not None, str name):
+        self.source, self.name = source, name
+        if hasattr(source, "descriptor"):
+            self.descriptor, self.has_descriptor = source.descriptor, True
+            self.size = os.fstat(self.descriptor).st_size
+        else:
+            self.data = source
+            self.size = self.data.shape[0]
+
+    cdef void begin(self, File *file) noexcept:
+        file.descriptor, file.size = self.descriptor, self.size
+        file.start, file.stop, file.held = 0, 0, file.window
+        if self.size and not self.has_descriptor:
+            file.stop, file.held = self.size, &self.data[0]
 
     cpdef str place(self, int64_t offset, key):
         """Name a record, to start an error message."""
         return f"{self.name}: {'' if key is None else f'key {key!r}, '}offset {offset}"
 
-    cdef fail_if(self, Fault fault, int64_t offset, key):
+    cdef fail_if(self, Fault fault, const File *file, int64_t offset, key):
         if fault == SOUND:
             return
-        if fault == PAST_END:
+        if fault == UNREAD and file.error:
+            raise OSError(file.error, os.strerror(file.error), self.name)
+        if fault == UNREAD:
+            reason = f"the file was truncated from {self.size} bytes while it was open"
+        elif fault == PAST_END:
             reason = (f"the file ends at byte {self.size}. It is truncated, "
                       "or the index belongs to another file")
         elif fault == CUT:
@@ -166,49 +212,40 @@ cdef class Reader:
             reason = "no record starts here. This is not a RecordIO file"
         raise FormatError(f"{self.place(offset, key)}: {reason}.")
 
-    cdef check_size(self, int64_t offset, key):
-        """Touching a mapped page that has been cut off would kill the process."""
-        cdef int64_t now = PyTime_PerfCounterRaw()
-        if self.mapping is not None and now - self.checked_at > SIZE_CHECK_NS:
-            if self.mapping.size() < self.size:
-                raise FormatError(f"{self.place(offset, key)}: the file was truncated from "
-                                  f"{self.size} to {self.mapping.size()} bytes while it was open.")
-            self.checked_at = now
-
     cpdef request(self, int64_t offset, int64_t size):
-        """Start reading these bytes from the disk, if they are not cached.
-
-        Left to itself, the system reads up to megabytes around each page that a random read misses.
-        """
-        if self.mapping is not None and WILL_NEED is not None and 0 <= offset < self.size:
-            self.mapping.madvise(WILL_NEED, offset - offset % PAGE_SIZE, size + offset % PAGE_SIZE)
+        """Start reading these bytes from the disk, if they are not cached."""
+        if self.has_descriptor:
+            request_bytes(self.descriptor, offset, max(size, <int64_t>WINDOW))
 
     def end(self, int64_t offset, key=None):
         """Check the record at `offset`, and return the offset of the next."""
+        cdef File file
         cdef Extent extent
-        self.check_size(offset, key)
-        self.fail_if(parse(self.start, self.size, offset, &extent, NULL, 0), offset, key)
+        self.begin(&file)
+        self.fail_if(parse(&file, offset, &extent, NULL, 0), &file, offset, key)
         return extent.end
 
     def read(self, int64_t offset, key=None):
         """Return a copy of the record at `offset`, and the offset of the next."""
+        cdef File file
         cdef Extent extent
         cdef Fault fault
-        # Records of a few kilobytes are too short for the processor's own prefetcher.
-        prefetch_span(self.start, offset, 0, FIRST_PREFETCH)
-        self.check_size(offset, key)
-        self.fail_if(parse(self.start, self.size, offset, &extent, NULL, 0), offset, key)
-        if extent.size > WORTH_A_REQUEST:
+        self.begin(&file)
+        self.fail_if(parse(&file, offset, &extent, NULL, 0), &file, offset, key)
+        # The system would take a read of the rest for the start of a sequential pass.
+        if extent.end > file.stop and offset != self.last_end:
             self.request(offset, extent.end - offset)
+        self.last_end = extent.end
         cdef int64_t size = extent.size
-        prefetch_span(self.start, offset, FIRST_PREFETCH, min(size + 8, MOST_PREFETCH))
         record = PyBytes_FromStringAndSize(NULL, size)
         cdef uint8_t *out = <uint8_t *>PyBytes_AS_STRING(record)
         if size < WORTH_THE_GIL:
-            fault = parse(self.start, self.size, offset, &extent, out, size)
+            fault = parse(&file, offset, &extent, out, size)
         else:
             with nogil:
-                fault = parse(self.start, self.size, offset, &extent, out, size)
+                fault = parse(&file, offset, &extent, out, size)
+        if fault == UNREAD:
+            self.fail_if(fault, &file, offset, key)
         if fault or extent.size != size:
             raise FormatError(f"{self.place(offset, key)}: the file changed while it was read.")
         return record, extent.end
@@ -220,16 +257,17 @@ cdef class Reader:
         cdef Py_ssize_t count = 0
         result = np.empty(most, np.int64)
         cdef int64_t[::1] offsets = result
-        self.check_size(offset, None)
+        cdef File file
+        self.begin(&file)
         with nogil:
             while count < most and offset < self.size:
-                fault = parse(self.start, self.size, offset, &extent, NULL, 0)
+                fault = parse(&file, offset, &extent, NULL, 0)
                 if fault:
                     break
                 offsets[count] = offset
                 offset = extent.end
                 count += 1
-        self.fail_if(fault, offset, None)
+        self.fail_if(fault, &file, offset, None)
         return result[:count], offset
 
     def headers(self, const int64_t[::1] offsets not None):
@@ -239,11 +277,12 @@ cdef class Reader:
         cdef uint8_t *out
         result = np.empty(offsets.shape[0], HEADER_DTYPE)
         cdef uint8_t[::1] raw = result.view(np.uint8)
-        self.check_size(0, None)
+        cdef File file
+        self.begin(&file)
         with nogil:
             for i in range(offsets.shape[0]):
                 out = &raw[i * HEADER_SIZE]
-                if (parse(self.start, self.size, offsets[i], &extent, out, HEADER_SIZE)
+                if (parse(&file, offsets[i], &extent, out, HEADER_SIZE)
                         or extent.size < HEADER_SIZE):
                     memset(out, 0xFF, HEADER_SIZE)
         return result

@@ -9,6 +9,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from ndload._core.base.intrinsics cimport prefetch, unaligned_int64
+from ndload._core.base.pages cimport Request, add_to_request, begin_request, send_request
 from ndload._core.base.pool cimport Pool
 from ndload._core.base.spans cimport address, prefetch_start
 
@@ -203,6 +204,12 @@ cdef void _fill_strip(_Batch batch, const int64_t *strip) noexcept nogil:
     cdef const char *rows
     cdef char *out = batch.targets[strip[ARRAY]] + strip[PLACE] * ptr[slots] * row_bytes
     cdef int64_t added
+    cdef Request request
+    if begin_request(&request, source):
+        for graph in range(count):
+            size = (ptr[graph + 1] - ptr[graph]) * row_bytes
+            add_to_request(&request, source + starts[graph] * row_bytes, size)
+        send_request(&request)
     for graph in range(count):
         if graph + AHEAD < count:
             size = (ptr[graph + AHEAD + 1] - ptr[graph + AHEAD]) * row_bytes

@@ -8,7 +8,8 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from ndload._core.arrays.csr cimport (
-    Rows, Span, draw_weighted, neighbor_at, prefetch_id, prefetch_row, prefetch_sums, row_span,
+    Rows, Span, draw_weighted, neighbor_at, prefetch_id, prefetch_row, prefetch_sums,
+    request_edges, request_offsets, row_span,
     weight_at,
 )
 from ndload._core.graph.finder cimport LONG_ROW, EdgeFinder, find_in_row, scan_row
@@ -77,9 +78,16 @@ cdef class _Walker:
     cdef int run(self, Walk *walks, int64_t count, int64_t width) except -1 nogil:
         cdef Rows rows = self.rows
         cdef int64_t i, step = 1
+        cdef int64_t[BLOCK] nodes
+        cdef Span[BLOCK] spans
         while step < width and count:
             for i in range(count):
-                row_span(&rows, walks[i].node, &walks[i].row)
+                nodes[i] = walks[i].node
+            request_offsets(&rows, nodes, count)
+            for i in range(count):
+                row_span(&rows, nodes[i], &spans[i])
+                walks[i].row = spans[i]
+            request_edges(&rows, spans, count)
             if self.near_nodes is not None and step > 1:
                 self.choose_with_bias(walks, count)
             elif rows.sums:

@@ -5,6 +5,7 @@ from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBu
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memchr, memcpy, memset
 
+from ndload._core.base.pages cimport Request, add_to_request, begin_request, send_request
 from ndload._core.base.pool cimport Pool
 from ndload._core.base.spans cimport address, fill, pattern, prefetch_start, widen
 
@@ -61,6 +62,16 @@ cdef class PackedRows:
             if not 0 <= starts[piece] <= num_values - self.lengths[piece]:
                 raise ValueError("the sequences' offsets have changed since they were checked")
         return copy
+
+    cdef void request(self, const void *values, const int64_t[::1] starts,
+                      int64_t size) noexcept nogil:
+        """Ask the disk for the pieces, whose values have `size` bytes."""
+        cdef Request request
+        cdef int64_t i
+        if begin_request(&request, values):
+            for i in range(starts.shape[0]):
+                add_to_request(&request, <char *>values + starts[i] * size, self.lengths[i] * size)
+            send_request(&request)
 
     def segments(self, const int64_t[:] sequences not None):
         """Return position ids, segment ids, cu_seqlens, and the sequence of each of its segments.
@@ -120,6 +131,7 @@ cdef class PackedRows:
         cdef Py_buffer view
         PyObject_GetBuffer(values, &view, PyBUF_C_CONTIGUOUS)
         with nogil:
+            self.request(view.buf, starts, source_size)
             for row in range(self.counts.shape[0]):
                 end = out + self.width * size
                 for _ in range(self.counts[row]):
@@ -152,6 +164,8 @@ cdef class PackedRows:
         cdef char *out = address(label)
         cdef const uint8_t *flags
         with nogil:
+            if mask.shape[0]:
+                self.request(&mask[0], starts, 1)
             for row in range(self.counts.shape[0]):
                 at = row * self.width
                 for _ in range(self.counts[row]):

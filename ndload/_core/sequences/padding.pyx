@@ -7,6 +7,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memcpy, memset
 
 from ndload._core.base.intrinsics cimport prefetch
+from ndload._core.base.pages cimport Request, add_to_request, begin_request, send_request
 from ndload._core.base.pool cimport Pool
 from ndload._core.base.spans cimport address, fill, pattern, prefetch_start, widen
 
@@ -146,6 +147,7 @@ cdef class Padder:
         """Return -1, or the position in the index of a sequence that cannot be read."""
         cdef const char *sources[BLOCK]
         cdef int64_t block, first, i, sample, start, end
+        cdef Request request
         for i in range(job.rows):
             prefetch(<char *>&self.offsets[0] + 8 * <size_t>job.lengths[i])
         memset(job.mask, 0, job.rows * job.width)
@@ -168,6 +170,10 @@ cdef class Padder:
                 job.lengths[i] = end - start
                 sources[i - first] = <const char *>self.values.buf + start * self.source_size
                 prefetch_start(sources[i - first], (end - start) * self.source_size)
+            if begin_request(&request, self.values.buf):
+                for i in range(first, min(first + BLOCK, job.rows)):
+                    add_to_request(&request, sources[i - first], job.lengths[i] * self.source_size)
+                send_request(&request)
             for i in range(first, min(first + BLOCK, job.rows)):
                 if self.time_major:
                     self.write_column(job, i, sources[i - first])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -103,8 +103,10 @@ class RecordFile:
         except FormatError as error:
             raise FormatError(f"{self.place(position)}: {error}") from None
 
-    def request(self, positions: Iterable[int]) -> None:
+    def request(self, positions: Sequence[int]) -> None:
         """Start reading these records from the disk, all at once, if they are not cached."""
+        if len(positions) < 2 or positions[-1] - positions[0] == len(positions) - 1:
+            return  # The system reads ahead of a sequential pass by itself.
         offset_at = self._index.offset_at
         for position in positions:
             # The next offset ends the record, unless the index skips about in the file.

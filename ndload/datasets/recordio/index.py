@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copyreg
-import mmap
 import os
+import weakref
 from bisect import bisect_left
 from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._base.lazy import lazy
-from ndload._base.mapped import by_path, map_file
+from ndload._base.mapped import by_path, map_file, stamp_of
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import Reader
 from ndload.datasets.recordio.lists import read_index
@@ -86,18 +86,26 @@ def open_reader(path: Path) -> Reader:
         raise IsADirectoryError(f"{path} is a folder; `ndload pack` makes a .rec file of images")
     if os.path.exists(path) and not os.path.isfile(path):
         raise ValueError(f"{path} is a pipe or a device; save the records in a file first")
-    return _reader_of(map_file(path), os.fspath(path))
+    # Windows has no positioned reads, but lets nobody shorten a file that is mapped.
+    return Reader(_OpenFile(path) if hasattr(os, "pread") else map_file(path), os.fspath(path))
 
 
-def _reader_of(data: NDArray[np.uint8], name: str) -> Reader:
-    """A reader of `data`, and of the mmap at the end of its chain of views."""
-    owner: object = data
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return Reader(data, name, owner if isinstance(owner, mmap.mmap) else None)
+class _OpenFile:
+    """A file that is open while this lives. It pickles by path, and must not change meanwhile."""
+
+    def __init__(self, path: Path, version: object = None) -> None:
+        self.descriptor, self._path = os.open(path, os.O_RDONLY), os.path.realpath(path)
+        weakref.finalize(self, os.close, self.descriptor).atexit = False  # Threads may outlast it.
+        self._version = stamp_of(os.fstat(self.descriptor)), os.pread(self.descriptor, 256, 0)
+        if version not in (None, self._version):
+            raise FormatError(f"{path} has changed since it was opened; open it again")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        _OpenFile(self._path, self._version)  # An error is clearer here than in another process.
+        return _OpenFile, (self._path, self._version)
 
 
-copyreg.pickle(Reader, lambda reader: (_reader_of, (by_path(reader.source), reader.name)))
+copyreg.pickle(Reader, lambda reader: (Reader, (by_path(reader.source), reader.name)))
 
 
 def default_index_path(path: Path) -> str:
