@@ -117,6 +117,7 @@ class Origin(NamedTuple):
     leg_start: int  # the first draw under these settings
     offsets: Ints  # each source's real count of draws, less what these weights would have given it
     absent: Mapping[str, Any]  # what the state said of sources that are not in the mixture now
+    epoch_size: int | None = None  # the rows of that epoch, if it was over and so must not grow
 
 
 class MixPlan(Plan):
@@ -155,17 +156,19 @@ class MixPlan(Plan):
             raise ValueError(f"epoch {epoch} ends at row {most:,}, which is too many to number")
         return _MixSchedule(self, epoch, first, cut)
 
-    def _steps(self, taken: int) -> CountSchedule:
-        """Return the steps of an epoch that follow its first `taken` rows."""
-        return CountSchedule(Permutation(max(self.num_samples, taken), None), taken, self.settings)
+    def _steps(self, size: int, taken: int) -> CountSchedule:
+        """Return the steps of an epoch of `size` rows that follow its first `taken`."""
+        return CountSchedule(Permutation(max(size, taken), None), taken, self.settings)
 
     def _cut(self, epoch: int) -> tuple[int, CountSchedule]:
         """Return an epoch's first draw and its steps. What one leaves over begins the next."""
-        origin, whole = self.origin, self._steps(0)
+        origin, whole = self.origin, self._steps(self.num_samples, 0)
         rows = whole.taken_before(whole.num_steps)
         if epoch < origin.epoch:
             return max(origin.epoch_start - (origin.epoch - epoch) * rows, 0), whole
-        rest = self._steps(origin.leg_start - origin.epoch_start)
+        rest = self._steps(
+            origin.epoch_size or self.num_samples, origin.leg_start - origin.epoch_start
+        )
         if epoch == origin.epoch:
             return origin.epoch_start, rest
         end = origin.epoch_start + rest.taken_before(rest.num_steps)
@@ -200,6 +203,7 @@ class MixPlan(Plan):
         }
         return {
             "num_samples": self.num_samples,
+            "finished": step == cut.num_steps,
             "epoch_start": first,
             "leg_start": first + cut.start,
             "drawn": first + cut.taken_before(step),
@@ -229,6 +233,8 @@ class MixPlan(Plan):
                 leg_start if position.step else drawn,
                 np.array(counts, np.int64) - self.interleave.tally(drawn),
                 {name: entry for name, entry in saved.items() if name not in present},
+                # A loop may go straight to the next epoch, and would miss rows added to this one.
+                drawn - epoch_start if state.get("finished") else None,
             )
         )
         if epoch_start + plan._cut(position.epoch)[1].taken_before(position.step) != drawn:

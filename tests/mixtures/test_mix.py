@@ -115,6 +115,22 @@ def test_sources_carry_on_through_any_changes(seed):
         assert all(it.state_dict() == state for it in ranks)
 
 
+@pytest.mark.parametrize("last", ["keep", "discard"])
+@pytest.mark.parametrize("resumes", [1, 2])
+def test_an_epoch_that_was_finished_does_not_grow_with_a_new_source(last, resumes):
+    it = mix_of({"a": 1, "b": 1}, last_batch_handle=last)
+    rows = rows_of(it, [next(it) for _ in range(len(it))])
+    for _ in range(resumes):
+        state = it.state_dict()
+        it = mix_of({"a": 1, "b": 1, "d": 1}, batch_size=1, last_batch_handle=last)
+        it.load_state_dict(through_json(state))
+    it.set_epoch(1)
+    rows += rows_of(it, it)
+    for name in "abd":
+        samples = [sample for source, sample in rows if source == name]
+        assert samples == list(islice(passes_of(numbers(SIZES[name], ord(name))), len(samples)))
+
+
 def changed(**options):
     """A mixture that was resumed with other weights in the middle of epoch 1."""
     before = mix_of({"a": 1, "b": 1}, num_samples=40)
