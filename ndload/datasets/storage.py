@@ -82,6 +82,8 @@ def _matches(pattern: str) -> list[str]:
     found = []
     for each in _without_braces(pattern):
         matches = [each] if os.path.exists(each) else _glob(each)
+        if not matches and os.path.isfile(each + ".bin") and os.path.isfile(each + ".idx"):
+            matches = [each + ".bin"]  # Megatron's users name a pair of files by its prefix.
         if not matches:
             problem = os.strerror(errno.ENOENT) if glob.escape(each) == each else "Nothing matches"
             raise FileNotFoundError(errno.ENOENT, problem, each)
