@@ -189,27 +189,32 @@ class TokenFiles(Source):
         return np.concatenate([shard.lengths() for shard in self._shards], dtype=np.int64)
 
     @lazy
-    def _offsets(self) -> Ints:
+    def offsets(self) -> Ints:
+        """The number of each sequence's first token, and that of all tokens."""
         return offsets_of(self.lengths)
 
     def take(self, index: Ints) -> Ragged:
         index = checked_rows(index, self)
-        offsets = offsets_of(self.lengths[index])
-        values = np.empty(offsets[-1], self.dtype)
-        starts = self._offsets[:-1][index].tolist()
-        self._request(starts, self.lengths[index])
-        for row, start in enumerate(starts):
-            self._read(start, values[offsets[row] : offsets[row + 1]])
-        return Ragged(values, offsets)
+        lengths = self.lengths[index]
+        return Ragged(self.joined(self.offsets[index], lengths), offsets_of(lengths))
+
+    def joined(self, starts: Ints, counts: Ints) -> NDArray[Any]:
+        """Return `counts[i]` tokens from each of `starts` on, end to end in new memory."""
+        self._request(starts, counts)
+        values, at = np.empty(counts.sum(), self.dtype), 0
+        for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+            self._read(start, values[at : at + count])
+            at += count
+        return values
 
     def example(self) -> Ragged:
         return Ragged(np.empty(0, self.dtype), [0])
 
-    def runs(self, starts: list[int], count: int) -> list[NDArray[Any]]:
+    def runs(self, starts: Ints, count: int) -> list[NDArray[Any]]:
         """Return `count` tokens from each of `starts` on: if possible, as a view of their file."""
         self._request(starts, repeat(count))
         runs = []
-        for start in starts:
+        for start in starts.tolist():
             number = bisect_right(self._starts, start) - 1
             if number in self._maps and start + count <= self._starts[number + 1]:
                 first = start - self._starts[number]
@@ -226,9 +231,9 @@ class TokenFiles(Source):
             out[: len(tokens)] = tokens
             start, out = start + len(tokens), out[len(tokens) :]
 
-    def _request(self, starts: list[int], counts: Iterable[int]) -> None:
+    def _request(self, starts: Ints, counts: Iterable[int]) -> None:
         """Ask the disk for that many tokens from each start on, all at once."""
-        spans = zip(starts, counts, strict=False)
+        spans = zip(starts.tolist(), counts, strict=False)
         request_arrays(self, (self._first_part(start, count) for start, count in spans if count))
 
     def _first_part(self, start: int, count: int) -> NDArray[Any]:
@@ -247,6 +252,6 @@ class TokenFiles(Source):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = vars(self) | {"_maps": {}}
-        for derived in ("lengths", "_offsets"):  # They are quicker to make again than to send.
+        for derived in ("lengths", "offsets"):  # They are quicker to make again than to send.
             state.pop(derived, None)
         return state

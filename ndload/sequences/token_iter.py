@@ -15,7 +15,8 @@ from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.count import plan_by_count
 from ndload.sequences.packed_iter import MAX_LENGTH
-from ndload.sequences.token_load import TokenLoad, TokenRows
+from ndload.sequences.token_load import TokenLoad
+from ndload.sequences.token_rows import TokenRows
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike

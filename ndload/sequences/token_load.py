@@ -1,4 +1,4 @@
-"""Cuts documents, end to end, into rows of tokens and their labels."""
+"""The load that makes batches of tokens and their labels from rows."""
 
 from __future__ import annotations
 
@@ -6,71 +6,21 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._core.base.pages import request_arrays
 from ndload._core.base.pool import Pool
 from ndload._core.sequences.segments import mark_segments
 from ndload._core.sequences.token_rows import write_rows
-from ndload.arrays.array_sources import check_index
 from ndload.arrays.conversion import Conversion
-from ndload.arrays.nested import offsets_of
-from ndload.arrays.ragged import Ragged
-from ndload.arrays.source import Source
-from ndload.datasets.tokens import TokenFiles
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import RowLoad, Step
-from ndload.sequences.on_demand import OnDemand, as_sequences
 from ndload.sequences.pack_load import NO_LABEL, PackedBatch
 from ndload.sequences.padded import holding
+from ndload.sequences.token_rows import TokenRows
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     Ints = NDArray[np.int64]
-
-
-class TokenRows(Source):
-    """Row r has `length + 1` tokens from number `r * length` on: its last is the next's first."""
-
-    def __init__(self, tokens: object, length: int) -> None:
-        self._length = length
-        self.identity = tokens.identity if isinstance(tokens, Source) else None
-        if isinstance(tokens, np.ndarray) and tokens.ndim == 1 and not tokens.dtype.hasobject:
-            tokens = Ragged(tokens, [0, len(tokens)])
-        self._tokens: TokenFiles | Ragged | OnDemand
-        if isinstance(tokens, TokenFiles):
-            self._tokens, self.num_tokens = tokens, tokens.num_tokens
-        else:
-            self._tokens = documents = as_sequences(tokens, DATA_NAME)
-            if documents.step_shape:
-                raise ValueError(f"tokens are single numbers, not of shape {documents.step_shape}")
-            if isinstance(documents, Ragged):
-                self._offsets = documents.offsets
-            else:
-                self._offsets = offsets_of(documents.lengths)
-            self.num_tokens = int(self._offsets[-1])
-        self.dtype, self.thread_safe = self._tokens.dtype, self._tokens.thread_safe
-        if self.num_tokens and self.dtype.kind not in "iu":
-            raise TypeError(f"tokens must be integers, not {self.dtype}")
-
-    def __len__(self) -> int:
-        return max(self.num_tokens - 1, 0) // self._length
-
-    def take(self, index: Ints) -> list[NDArray[Any]]:
-        """Return a vector for each row, which may be a view of the tokens."""
-        check_index(index, DATA_NAME, len(self))
-        tokens, starts, width = self._tokens, index * self._length, self._length + 1
-        if isinstance(tokens, TokenFiles):
-            return tokens.runs(starts.tolist(), width)
-        if isinstance(tokens, OnDemand):  # Read just the documents that the rows have pieces of.
-            firsts = np.searchsorted(self._offsets, starts, "right") - 1
-            stops = np.searchsorted(self._offsets, starts + width)
-            needed = np.unique(np.concatenate(list(map(np.arange, firsts, stops))))
-            tokens = tokens.take(needed)
-            starts += tokens.offsets[np.searchsorted(needed, firsts)] - self._offsets[firsts]
-        runs = [tokens.values[start : start + width] for start in starts.tolist()]
-        request_arrays(self, runs)
-        return runs
 
 
 class TokenLoad(RowLoad[DataBatch]):

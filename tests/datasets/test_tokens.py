@@ -42,6 +42,36 @@ def test_megatrons_files_read_as_it_reads_them(golden, written, name, suffix):
     assert data["tokens"].dtype == name
 
 
+def test_a_prefix_stands_for_its_pair(golden, written):
+    prefixes = [golden / "tokens" / name for name in ("int32", "uint16")]
+    expected = written["int32"] + written["uint16"]
+    assert sequences(open_dataset(prefixes)) == expected
+    assert sequences(open_dataset(golden / "tokens" / "{int32,uint16}")) == expected
+
+
+@pytest.mark.parametrize("length", [1, 4, 15])
+def test_rows_run_across_selected_sequences(golden, written, length):
+    chosen = [9, 2, 2, 10, 0, 5, 4, 1, 3, 7]
+    stream = [token for number in chosen for token in written["uint16"][number]]
+    column = open_dataset(golden / "tokens" / "uint16").select(chosen)["tokens"]
+    data, label = next(pickle.loads(pickle.dumps(TokenIter(column, length, 99, shuffle=False))))
+    assert data.size == (len(stream) - 1) // length * length > 0
+    assert data.ravel().tolist() == stream[: data.size]
+    assert label.ravel().tolist() == stream[1 : data.size + 1]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="needs sparse files")
+def test_a_selection_of_large_files_is_not_read_whole(tmp_path):
+    for number in range(3):
+        with open(tmp_path / f"{number}.bin", "wb") as file:
+            file.write(struct.pack("<H", number + 1))
+            file.truncate(2 * 10**11)
+    chosen = open_dataset(tmp_path, dtype="u2").select([2, 0])
+    batch = TokenIter(chosen["tokens"], 2, 2).load([0, 10**11 // 2 - 1], 0)
+    assert batch["data"].tolist() == [[3, 0], [0, 0]]
+    assert batch.label[0].tolist() == [[0, 0], [0, 1]]
+
+
 def test_rows_run_across_files_of_all_kinds(golden, written, tmp_path):
     header = np.zeros(256, "<i4")
     header[:3] = 20240520, 1, 2
