@@ -103,7 +103,8 @@ def _rows(dataset: Any, numbers: Any) -> list[Any]:
     """Return what stacking the samples of a `TensorDataset` would, from one look-up."""
     if type(dataset) is Subset:
         return _rows(dataset.dataset, np.array([dataset.indices[n] for n in numbers], np.int64))
-    return list(dataset[torch.from_numpy(numbers)])
+    # A look-up keeps the layout of permuted images, which a model's `view` would refuse.
+    return [rows.contiguous() for rows in dataset[torch.from_numpy(numbers)]]
 
 
 @contextmanager
