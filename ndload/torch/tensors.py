@@ -32,7 +32,8 @@ class TensorBatch(DataBatch):
     def valid(self) -> Any:
         """True for each row that is a real sample, and False for filler."""
         tensors = (value for value in (self.index, *self) if isinstance(value, torch.Tensor))
-        rows = len(super().valid)
+        # torch.compile cannot trace the base class's, which is needed only without an index.
+        rows = len(super().valid if self.index is None else self.index)
         # Made on the device: a copy from the host would wait for all the work queued there.
         places = torch.arange(rows, device=getattr(next(tensors, None), "device", None))
         return places < rows - self.pad

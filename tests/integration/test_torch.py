@@ -155,6 +155,12 @@ def test_sequences_and_filler():
     assert loader.buckets == it.buckets
 
 
+def test_a_compiled_step_can_leave_out_filler():
+    batch = next(Loader(ndload.NDArrayIter(np.ones(3), batch_size=4, last_batch_handle="pad")))
+    total = torch.compile(lambda b: (b.data[0] * b.valid).sum(), fullgraph=True, backend="eager")
+    assert total(batch) == 3
+
+
 def test_state_and_epochs_pass_through():
     first, second, plain = Loader(arrays()), Loader(arrays()), arrays()
     first.sampler.set_epoch(3)
