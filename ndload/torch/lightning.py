@@ -31,12 +31,22 @@ class Resume(NamedTuple):
     states: list[Any]  # of those that have one
 
 
+class Learned(NamedTuple):
+    """Where the loaders were when the weights last changed, or else when the epoch began."""
+
+    global_step: int
+    batches: int  # of all epochs
+    loaders: list[Any]
+    states: list[Any]
+
+
 class Hooks:
     """The callback's methods. They change nothing in a run that has no loader of ours."""
 
     def __init__(self, package: str) -> None:
         self._package = package
         self._resume: Resume | None = None
+        self._learned: Learned | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return make_callback, (self._package,)
@@ -45,7 +55,7 @@ class Hooks:
         # Only one of us acts, and first, so that a progress bar gets the right number of batches.
         others = [each for each in trainer.callbacks if not isinstance(each, Hooks)]
         trainer.callbacks = [self, *others]
-        self._resume = None
+        self._resume = self._learned = None
         HOOKED.add(trainer)
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
@@ -57,6 +67,9 @@ class Hooks:
     def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         if any(_ours(each) or _has_bucket_sampler(each) for each in self._loaders(trainer)):
             checkpoint["ndload"] = True
+        learned = self._learned
+        if learned and learned.global_step == trainer.global_step and "loops" in checkpoint:
+            _take_back_batches(checkpoint["loops"]["fit_loop"], learned)
 
     def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
         loop = checkpoint.get("loops", {}).get("fit_loop", {})
@@ -79,6 +92,7 @@ class Hooks:
                 loader._is_placed = not length_hint(loader) and trainer.current_epoch == 0
         elif resume.in_mid_epoch:
             _go_on_in_mid_epoch(trainer, ours)
+            self._learned = _learned_so_far(trainer, loaders)
         else:
             trainer.fit_loop.epoch_loop.restarting = False  # Or it may go on with the last epoch.
             for loader in ours:
@@ -91,6 +105,13 @@ class Hooks:
             _count_batches_again(trainer.fit_loop)
         for loader in ours:
             loader._is_miscounted = False
+        self._learned = _learned_so_far(trainer, self._loaders(trainer))
+
+    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
+        # With manual optimization, nothing says that a batch without a step was accumulated.
+        learned, is_manual = self._learned, not module.automatic_optimization
+        if learned and (learned.global_step != trainer.global_step or is_manual):
+            self._learned = _learned_so_far(trainer, learned.loaders)
 
     def _loaders(self, trainer: Any) -> list[Any]:
         """Return the training loaders, out of any lists and dicts."""
@@ -123,6 +144,34 @@ def _is_our_state(state: Any) -> bool:
     """Checkpoints that were saved without the callback have only this to show whose they are."""
     keys = set(state) if isinstance(state, Mapping) else set()
     return keys >= {"version", "epoch", "legs"} or keys >= {"version", "epoch", "wrapper"}
+
+
+def _learned_so_far(trainer: Any, loaders: list[Any]) -> Learned | None:
+    """Return where the loaders are, if all are ours and can go back there."""
+    for loader in loaders:
+        ours = _ours(loader)
+        # Lightning reads ahead of a loader that has no length.
+        if not (ours and ours._resumable and length_hint(ours) and hasattr(loader, "state_dict")):
+            return None
+    batches = trainer.fit_loop.epoch_loop.batch_progress.total.ready
+    return Learned(trainer.global_step, batches, loaders, [each.state_dict() for each in loaders])
+
+
+def _take_back_batches(loop: dict[str, Any], learned: Learned) -> None:
+    """Have a saved fit loop repeat the batches that it has taken since the weights last changed.
+
+    A checkpoint has no gradients, and Ctrl-C or a signal may have it saved during a step.
+    """
+    batches, epochs = loop["epoch_loop.batch_progress"], loop["epoch_progress"]
+    if batches["is_last_batch"] and batches["current"]["processed"] == batches["current"]["ready"]:
+        return
+    loop["state_dict"]["combined_loader"] = learned.states
+    if extra := batches["total"]["ready"] - learned.batches:
+        batches["is_last_batch"] = False
+        for counts in batches["total"], batches["current"]:
+            counts.update(dict.fromkeys(counts, counts["ready"] - extra))
+        for counts in epochs["total"], epochs["current"]:  # `max_time` may have ended this one.
+            counts["processed"] = counts["completed"] = counts["started"] - 1
 
 
 def _settle_counts(loop: dict[str, Any]) -> bool:

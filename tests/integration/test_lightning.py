@@ -264,6 +264,32 @@ def test_the_epoch_that_max_time_cut_short_is_finished(tmp_path):
     assert first.seen + fit(arrays(), resume=tmp_path / "step=1.ckpt").seen == fit(arrays()).seen
 
 
+@pytest.mark.parametrize("accumulated", [1, 2])
+def test_batches_that_the_weights_have_not_learned_come_again(tmp_path, accumulated):
+    class Failing(Model):
+        def training_step(self, batch):
+            if len(self.seen) == fails_at:
+                self.trainer.save_checkpoint(tmp_path / "failed.ckpt")
+                raise OSError
+            return super().training_step(batch)
+
+    def run(**options):
+        torch.manual_seed(0)
+        return fit(arrays(), arrays(), accumulate_grad_batches=accumulated, **options)
+
+    whole = run()
+    for fails_at in 0, 1, 3, 4, 5, 6, 7:
+        with pytest.raises(OSError):
+            run(model=Failing)
+        resumed = run(resume=tmp_path / "failed.ckpt")
+        assert resumed.seen == whole.seen[fails_at - fails_at % 5 % accumulated :], fails_at
+        assert resumed.layer.weight == whole.layer.weight
+        assert resumed.validated == 23 * (3 - fails_at // 5)
+    first = run(max_time={"microseconds": 1})
+    first.trainer.save_checkpoint(tmp_path / "stopped.ckpt")
+    assert run(resume=tmp_path / "stopped.ckpt").layer.weight == whole.layer.weight
+
+
 @pytest.mark.parametrize("limit", [{}, {"max_steps": 15}])
 def test_a_resumed_run_can_be_resumed(tmp_path, limit):
     class Noting(Model):
