@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -63,6 +63,7 @@ class SamplerPlan(CountPlan):
     """Cuts what a sampler draws for an epoch, which is the same on every rank."""
 
     kind = "by sampler"
+    _checksum: str | None = None
 
     def __init__(self, sampler: Any, batch_size: int, options: Options) -> None:
         super().__init__(len(sampler), batch_size, None, options)
@@ -82,10 +83,18 @@ class SamplerPlan(CountPlan):
         return cast(drawn, np.int64, "the sampler's numbers")
 
     def schedule(self, epoch: int, legs: tuple[Leg, ...]) -> Schedule:
+        self._checksum = None  # A script may change the sampler's weights between epochs.
         return _Drawn(super().schedule(epoch, legs), self.draw(epoch))
 
+    def with_options(self, options: Options) -> Self:
+        plan = super().with_options(options)
+        plan._checksum = None
+        return plan
+
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"sampler": checksum(self.draw(0))}
+        if self._checksum is None:  # Trainers take a state after every step.
+            self._checksum = checksum(self.draw(0))
+        return super().identity() | {"sampler": self._checksum}
 
 
 class _Drawn(Schedule):
