@@ -34,7 +34,6 @@ class ListLoad(Load[list[int]]):
 class _Loop:
     """What shows that a `DataLoader` with workers runs the present loop, and so draws ahead."""
 
-    children: set[int]  # the processes that were running when it began
     sent: bool = False  # its first batch went to another process
     followed: bool = False  # the state was taken after one draw, by a loader that keeps count
 
@@ -47,10 +46,10 @@ class _FirstBatch(list[int]):
         return list, (list(self),)
 
 
-def _children() -> set[int]:
+def _has_child_processes() -> bool:
     import multiprocessing
 
-    return {child.pid for child in multiprocessing.active_children() if child.pid}
+    return bool(multiprocessing.active_children())
 
 
 class BucketSampler(IndexedIter[list[int]], LengthReport):
@@ -130,9 +129,9 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
             )
         batch = super()._advance(functions)
         is_first = self._step_in_leg == self._first_step + 1
-        if is_first and not functions and (children := _children()):
+        if is_first and not functions and _has_child_processes():
             batch = _FirstBatch(batch)
-            batch.loop = self._present = _Loop(children)
+            batch.loop = self._present = _Loop()
         return batch
 
     @property
@@ -162,12 +161,13 @@ class BucketSampler(IndexedIter[list[int]], LengthReport):
 
     def _refuse_if_ahead(self, loop: _Loop, drawn: int) -> None:
         loop.followed |= drawn == 1 and not self._progress.ran_out
-        is_over = self._progress.ran_out and not loop.children <= _children()
-        if loop.sent and not loop.followed and not is_over:
+        # Also after the loop: a `break` in its last few batches looks just like its end.
+        if loop.sent and not loop.followed:
             raise RuntimeError(
                 "a DataLoader's workers draw batches ahead of the loop, and a resume would skip "
-                "them. Call state_dict(delivered=n) with the number that this loop has had, or "
-                "use ndload.torch.DataLoader(dataset, lengths=...), which keeps count"
+                "them. Call state_dict(delivered=n) with the number that this loop has had or, "
+                "after a whole epoch, set_epoch(epoch + 1) first. Or use "
+                "ndload.torch.DataLoader(dataset, lengths=...), which keeps count"
             )
 
 

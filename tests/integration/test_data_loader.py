@@ -381,6 +381,21 @@ def test_a_dataset_may_not_change_its_length():
         list(loader)
 
 
+def test_permuted_images_are_laid_out_as_pytorch_stacks_them():
+    images = data.TensorDataset(torch.rand(8, 4, 4, 3).permute(0, 3, 1, 2))
+    (ours,), (theirs,) = next(DataLoader(images, 4)), next(iter(data.DataLoader(images, 4)))
+    assert torch.equal(ours.view(4, -1), theirs.view(4, -1))
+
+
+def test_a_state_after_each_step_does_not_draw_an_epoch_each_time(monkeypatch):
+    kind, draws = data.WeightedRandomSampler, []
+    loader = DataLoader(range(40), 2, sampler=kind(torch.ones(40), 40))
+    draw = kind.__iter__
+    monkeypatch.setattr(kind, "__iter__", lambda self: draws.append(1) or draw(self))
+    states = [loader.state_dict() for _ in loader]
+    assert len(states) == 20 and len(draws) <= 2
+
+
 def test_no_thread_may_take_its_batches():
     with pytest.raises(ValueError, match="give it num_workers"):
         ndload.PrefetchingIter(Loader(DataLoader(range(9))))
@@ -428,11 +443,13 @@ def test_a_bucket_sampler_gives_no_state_that_workers_have_run_past(persistent):
     for _ in loader:
         with pytest.raises(RuntimeError, match="delivered=n"):
             sampler.state_dict()
-    if persistent:  # Nothing shows that the loop has ended. These workers are not this loop's.
-        for step, _ in enumerate(data.DataLoader(range(40), batch_sampler=sampler), 1):
-            assert step == 1 or sampler.state_dict() == sampler.state_dict(delivered=step)
-    else:
-        assert sampler.state_dict()["epoch"] == 1
-        next(iter(loader))
-        with pytest.raises(RuntimeError, match="delivered=n"):
-            sampler.state_dict()
+    sampler.set_epoch(1)
+    assert sampler.state_dict()["epoch"] == 1
+    for step, _ in enumerate(loader, 1):
+        if step == len(loader) - 1:
+            break
+    with pytest.raises(RuntimeError, match="delivered=n"):
+        sampler.state_dict()
+    # Workers that live on are not this loop's.
+    for step, _ in enumerate(data.DataLoader(range(40), batch_sampler=sampler), 1):
+        assert step == 1 or sampler.state_dict() == sampler.state_dict(delivered=step)

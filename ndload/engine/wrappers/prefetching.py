@@ -53,7 +53,8 @@ class PrefetchingIter(Wrapper[Batch]):
         if any(inner._stays_in_loop for inner in inners):
             raise ValueError(
                 "a DataLoader seeds the global generators, which a thread would take from the "
-                "training loop. To load ahead, give it num_workers"
+                "training loop. Use it without PrefetchingIter and, to load ahead, give it "
+                "num_workers"
             )
         super().__init__(None)
         self._follow(inners[0])
