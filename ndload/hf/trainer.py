@@ -7,6 +7,7 @@ run, as for a stream. Our iterator keeps the place, and a callback ends each epo
 
 from __future__ import annotations
 
+import copy
 import inspect
 import math
 import sys
@@ -21,6 +22,7 @@ from torch.nn.parallel import DistributedDataParallel
 from transformers.trainer_utils import get_last_checkpoint
 
 from ndload.engine.batch import LABEL_NAME, DataBatch
+from ndload.engine.epochs import EpochIter
 from ndload.engine.protocol import DataIter
 from ndload.hf.inputs import Inputs, by_name, causal_lm, count_targets
 from ndload.hf.prepared import PreparedLoader
@@ -199,11 +201,18 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         it = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(it, str):
             it = self.eval_dataset[it]
-        return self._batches(it, partial(super().get_eval_dataloader, eval_dataset))
+        return self._batches(self._apart(it), partial(super().get_eval_dataloader, eval_dataset))
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """Return the batches of `test_dataset`."""
-        return self._batches(test_dataset, partial(super().get_test_dataloader, test_dataset))
+        theirs = partial(super().get_test_dataloader, test_dataset)
+        return self._batches(self._apart(test_dataset), theirs)
+
+    def _apart(self, it: Any) -> Any:
+        """Return `it`, or a copy if evaluating on it would move the training iterator."""
+        training = self.train_dataset
+        are_ours = isinstance(it, EpochIter) and isinstance(training, EpochIter)
+        return copy.copy(it) if are_ours and it._progress is training._progress else it
 
     def evaluation_loop(
         self,

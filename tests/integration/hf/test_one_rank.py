@@ -117,6 +117,14 @@ def test_the_trainer_resumes_with_another_batch_size(tmp_path, batch_size):
     assert first + rest == train(tmp_path, arrays(), num_train_epochs=3).model.seen
 
 
+@pytest.mark.parametrize("strategy", ["steps", "epoch"])
+def test_evaluating_on_the_training_iterator_does_not_move_it(tmp_path, make, strategy):
+    it, settings = make(), arguments(tmp_path, eval_strategy=strategy, eval_steps=4)
+    trainer = ndload.hf.Trainer(Regression(), settings, train_dataset=it, eval_dataset=it)
+    trainer.train()
+    assert trainer.model.seen == train(tmp_path, make()).model.seen
+
+
 def test_the_trainer_follows_epochs_of_other_lengths(tmp_path):
     seen = train(tmp_path, arrays(last_batch_handle="roll_over"), num_train_epochs=2).model.seen
     assert sorted(seen) == sorted(2 * list(range(COUNT)))
