@@ -2,11 +2,13 @@
 
 The files are Megatron's, of uint16 tokens in documents of about 400, and are in the page cache. A
 batch has 16 shuffled rows of 2,048 int64 tokens and their labels. With documents marked, it also
-has position ids, and no label after a document's end. Megatron-Core's `GPTDataset` and
-`BlendedDataset` make no attention mask, and are collated in the same process. Grain slices a memory
-map, and does the rest with NumPy on whole batches, at the better of no threads and two. The time to
-the first batch includes opening the files, but no imports; Megatron-Core is timed with its indexes
-already cached, and on a first run. The classes have 100 rows of 64 floats each, in batches of 256.
+has position ids, and no label after a document's end; ndload's has segment ids and their bounds
+too. Megatron-Core's `GPTDataset` and `BlendedDataset` make no attention mask, and are collated in
+the same process. They also shuffle the documents, and always give position ids and a loss mask.
+Grain slices a memory map, and does the rest with NumPy on whole batches, at the better of no
+threads and two. The time to the first batch includes opening the files, but no imports. Grain never
+reads the .idx files, whose ends ndload checks; Megatron-Core is timed with its indexes already
+cached, and on a first run. The classes have 100 rows of 64 floats each, in batches of 256.
 """
 
 import os
