@@ -18,6 +18,7 @@ cdef struct Request:
     int64_t count
     Place places[MOST_PLACES]
 
+cdef bint may_be_on_disk(const void *array) noexcept nogil
 cdef bint begin_request(Request *request, const void *array) noexcept nogil
 cdef void add_to_request(Request *request, const void *address, int64_t size) noexcept nogil
 cdef void send_request(Request *request) noexcept nogil

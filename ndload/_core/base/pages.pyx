@@ -79,10 +79,15 @@ cdef inline Watch *watch_of(size_t array) noexcept nogil:
     return watch
 
 
+cdef bint may_be_on_disk(const void *array) noexcept nogil:
+    """False if it has just been found cached. `array` is any address that stands for the array."""
+    return CAN_ASK and array != NULL and milliseconds() >= watch_of(<size_t>array).rest_until
+
+
 cdef bint begin_request(Request *request, const void *array) noexcept nogil:
-    """Return whether a request may be of use. `array` is any address that stands for the array."""
+    """Return whether a request may be of use."""
     request.array, request.count = <size_t>array, 0
-    return CAN_ASK and array != NULL and milliseconds() >= watch_of(request.array).rest_until
+    return may_be_on_disk(array)
 
 
 cdef void add_to_request(Request *request, const void *address, int64_t size) noexcept nogil:

@@ -8,17 +8,19 @@ cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
 from ndload._core.arrays.csr cimport (
-    Rows, Span, draw_weighted, neighbor_at, prefetch_id, prefetch_row, prefetch_sums,
-    request_edges, request_offsets, row_span,
+    Rows, Span, draw_weighted, find_rows, neighbor_at, prefetch_id, prefetch_row, prefetch_sums,
+    row_span,
     weight_at,
 )
 from ndload._core.graph.finder cimport LONG_ROW, EdgeFinder, find_in_row, scan_row
 from ndload._core.graph.idmap cimport IdMap, Table, find, label
+from ndload._core.base.pages cimport may_be_on_disk
 from ndload._core.base.rng cimport below, child, unit
 
 cdef enum:
     BLOCK = 128  # Walks that step together.
     AHEAD = 4  # How many walks early a whole row is prefetched.
+    STEPS_PER_LOOK = 8  # Looking whether the graph is cached costs a twentieth of a step.
     SCANNED_PER_DRAW = 64  # Searching this many entries of a row costs about as much as a draw.
     MIN_DRAWS = 16  # Rejection sampling gets this many tries, however short the rows.
 
@@ -78,16 +80,14 @@ cdef class _Walker:
     cdef int run(self, Walk *walks, int64_t count, int64_t width) except -1 nogil:
         cdef Rows rows = self.rows
         cdef int64_t i, step = 1
-        cdef int64_t[BLOCK] nodes
-        cdef Span[BLOCK] spans
+        cdef bint on_disk = False
         while step < width and count:
+            if on_disk or step % STEPS_PER_LOOK == 1:
+                on_disk = may_be_on_disk(rows.indptr.data) or may_be_on_disk(rows.indices.data)
+            if on_disk:
+                self.request_rows(walks, count)
             for i in range(count):
-                nodes[i] = walks[i].node
-            request_offsets(&rows, nodes, count)
-            for i in range(count):
-                row_span(&rows, nodes[i], &spans[i])
-                walks[i].row = spans[i]
-            request_edges(&rows, spans, count)
+                row_span(&rows, walks[i].node, &walks[i].row)
             if self.near_nodes is not None and step > 1:
                 self.choose_with_bias(walks, count)
             elif rows.sums:
@@ -99,6 +99,16 @@ cdef class _Walker:
             count = advance(&rows, walks, count, step, width)
             step += 1
         return 0
+
+    cdef int request_rows(self, const Walk *walks, int64_t count) except -1 nogil:
+        cdef int64_t[BLOCK] nodes
+        cdef Span[BLOCK] spans
+        cdef int64_t i
+        if count <= 0:
+            return 0
+        for i in range(count):
+            nodes[i] = walks[i].node
+        return find_rows(&self.rows, nodes, count, spans)  # It asks the disk for them.
 
     cdef int choose_by_weight(self, Walk *walks, int64_t count) except -1 nogil:
         cdef Rows rows = self.rows
