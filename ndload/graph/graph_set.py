@@ -33,6 +33,7 @@ STRUCTURE = ("num_nodes", "num_edges", "edge_index")
 GROUPS = ("node_fields", "edge_fields", "graph_fields")
 # The joiner's levels.
 GRAPHS, NODES, EDGES = range(3)
+MAX_ROWS = 1 << 40  # of nodes, and of edges
 
 
 class GraphSet:
@@ -78,8 +79,6 @@ class GraphSet:
         self.num_edges = _counts(num_edges, "num_edges", len(self.num_nodes))
         counts = np.ones(len(self), np.int64), self.num_nodes, self.num_edges
         self._offsets = np.stack([offsets_of(own) for own in counts], axis=1)
-        if (self._offsets < 0).any():
-            raise ValueError("the numbers of nodes or edges add up to more than int64 holds")
         graphs, nodes, edges = self._offsets[-1].tolist()
         ends = as_array(edge_index, "edge_index")
         if ends.shape != (2, edges):
@@ -157,7 +156,7 @@ class GraphSet:
             graphs._hold(*(arrays[name] for name in STRUCTURE), *groups)
             if not mmap:
                 graphs._check_edges()
-        except (KeyError, TypeError, ValueError) as error:
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
             problem = f"{error} is missing" if isinstance(error, KeyError) else error
             name = public_name(source)
             raise FormatError(f"{name} cannot be loaded as a GraphSet: {problem}") from None
@@ -228,6 +227,8 @@ def _counts(values: ArrayLike, name: str, length: int | None) -> Ids:
     counts = as_ids(values, name, length).astype(np.int64)
     if counts.min(initial=0) < 0:
         raise ValueError(f"{name}[{counts.argmin()}] is {counts.min()}")
+    if counts.sum(dtype=np.float64) > MAX_ROWS:  # As integers, the sum could wrap around.
+        raise ValueError(f"{name} adds up to more than {MAX_ROWS:,}")
     counts.flags.writeable = False  # Iterators plan by them.
     return counts
 
