@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -47,17 +48,29 @@ def flatten_graphs(graphs: Iterable[Any], fields: Mapping[str, Level] | None) ->
         fits = [level for level, own in counts.items() if lengths[name] == own]
         if len({array.shape for array in arrays}) == 1:
             fits.append("graph")
-        if levels[name] in fits:
-            fits = [str(levels[name])]
-        elif len(fits) != 1 or fields is not None:
-            raise ValueError(
-                f"the shapes of {name!r} fit {' and '.join(fits) or 'no'} fields: a node or edge "
-                f"field has a row for each, and a graph field has one shape in all. {ADVICE}"
-            )
-        if fits == ["graph"]:
+        level = levels[name] or _only(fits, name)
+        if level == "graph":
+            if level not in fits:
+                raise ValueError(f"the graph field {name!r} must have one shape in all graphs")
             arrays = [array if array.shape[:1] == (1,) else array[None] for array in arrays]
-        arguments.setdefault(f"{fits[0]}_fields", {})[name] = _joined(arrays, name)
+        elif level not in fits:
+            number = list(map(operator.eq, lengths[name], counts[level])).index(False)
+            raise ValueError(
+                f"graph {number} has {counts[level][number]} {level}s, but its {level} field "
+                f"{name!r} has shape {arrays[number].shape}. {ADVICE}"
+            )
+        arguments.setdefault(f"{level}_fields", {})[name] = _joined(arrays, name)
     return arguments
+
+
+def _only(fits: list[str], name: str) -> str:
+    """Return the one kind that a field's shapes fit."""
+    if len(fits) != 1:
+        raise ValueError(
+            f"the shapes of {name!r} fit {' and '.join(fits) or 'no'} fields: a node or edge "
+            f"field has a row for each, and a graph field has one shape in all. {ADVICE}"
+        )
+    return fits[0]
 
 
 def _as_dict(graph: Any, number: int) -> Mapping[str, Any]:
@@ -88,7 +101,8 @@ def _count_nodes(
         return [graph["num_nodes"] for graph in dicts]
     for name, level in levels.items():
         if level == "node":
-            return list(lengths[name])
+            pairs = zip(dicts, lengths[name], strict=True)
+            return [graph.get("num_nodes", length or 0) for graph, length in pairs]
     raise ValueError(f"the graphs need 'num_nodes', or a field that shows it. {ADVICE}")
 
 

@@ -234,3 +234,16 @@ def test_an_unclear_field_must_be_declared():
 def test_mistakes_are_named(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"num_nodes": 3}, r"graph 1 has 3 nodes, but its node field 'x' has shape \(2,\)"),
+        ({"edge_index": []}, "graph 1 has 0 edges, but its edge field 'edge_attr'"),
+    ],
+)
+def test_a_field_with_the_wrong_rows_does_not_become_a_graph_field(changes, message):
+    pair = {"x": [1, 2], "edge_index": [[0], [1]], "edge_attr": [5]}
+    with pytest.raises(ValueError, match=message):
+        GraphSet.from_graphs([pair, pair | changes])
