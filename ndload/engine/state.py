@@ -40,9 +40,7 @@ def to_state(plan: Plan, identity: State, position: Position) -> State:
         **identity,
         **plan.progress(position.epoch, position.step),
         "epoch": position.epoch,
-        "legs": [
-            {"epoch": leg.epoch, "steps": leg.steps, **leg.settings._asdict()} for leg in legs
-        ],
+        "legs": list(map(_write_leg, legs)),
     }
 
 
@@ -80,7 +78,15 @@ def check_state(state: Mapping[str, Any], identity: Mapping[str, Any]) -> None:
             )
 
 
+def _write_leg(leg: Leg) -> State:
+    written = {"epoch": leg.epoch, "steps": leg.steps, **leg.settings._asdict()}
+    if budgets := written.pop("budgets"):
+        written["budgets"] = list(budgets)
+    return written
+
+
 def _read_leg(leg: Mapping[str, Any]) -> Leg:
     whole_number("num_parts", leg["num_parts"], 1)
-    settings = Settings(*(leg[name] for name in Settings._fields))
+    given = {**leg, "budgets": tuple(leg.get("budgets", ()))}
+    settings = Settings(*(given[name] for name in Settings._fields))
     return Leg(whole_number("epoch", leg["epoch"]), whole_number("steps", leg["steps"]), settings)

@@ -135,14 +135,20 @@ def test_padding_is_slight_under_a_budget():
     assert masks.mean() > 0.95
 
 
-def test_a_state_resumes_with_another_batch_size_but_not_another_budget():
+@pytest.mark.parametrize("limits", [{"max_nodes": 20}, {"max_nodes": 9}, {"batch_size": 5}])
+def test_a_state_resumes_under_other_limits(limits):
     it = GraphIter(SET, 3, max_nodes=20, shuffle=True)
     served = [*next(it).index, *next(it).index]
-    other = GraphIter(SET, max_nodes=20, num_shapes=2, shuffle=True)
+    other = GraphIter(SET, **limits, num_shapes=2, shuffle=True)
     other.load_state_dict(json.loads(json.dumps(it.state_dict())))
     assert sorted(served + [i for b in other for i in b.index[b.valid]]) == list(range(40))
-    with pytest.raises(ValueError, match="max_nodes=20"):
-        GraphIter(SET, max_nodes=21, shuffle=True).load_state_dict(it.state_dict())
+
+
+@pytest.mark.parametrize(("max_nodes", "sizes"), [(4, [2, 2]), (5, [2])])
+def test_discard_keeps_a_last_batch_that_meets_a_budget(max_nodes, sizes):
+    pairs = GraphSet([2] * 4, [0] * 4, [[], []])
+    it = GraphIter(pairs, max_nodes=max_nodes, last_batch_handle="discard")
+    assert [batch.num_graphs for batch in it] == sizes
 
 
 @pytest.mark.parametrize("num_shapes", [None, 2])

@@ -34,6 +34,7 @@ class Settings(NamedTuple):
     batch_size: int | None
     max_tokens: int | None
     last_batch_handle: LastBatch
+    budgets: tuple[int | None, ...] = ()  # a plan's further limits on a batch
 
 
 class Leg(NamedTuple):

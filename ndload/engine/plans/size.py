@@ -55,19 +55,21 @@ class SizePlan(Plan):
         if batch_size is not None:
             batch_size = whole_number("batch_size", batch_size, 1)
         super().__init__(self.sizes.shape[1], batch_size, None, options)
-        self.budgets = {f"max_{kind}": _checked(kind, sizes[kind], budgets[kind]) for kind in sizes}
+        checked = tuple(_checked(kind, sizes[kind], budgets[kind]) for kind in sizes)
+        self.settings = self.settings._replace(budgets=checked)
         self._checksum = checksum(self.sizes[1:])
         self.shapes = None
         if num_shapes is not None:
             self.shapes = choose_shapes(self._trials(), self._bound(), num_shapes)
 
     def identity(self) -> dict[str, Any]:
-        return super().identity() | {"sizes": self._checksum} | self.budgets
+        return super().identity() | {"sizes": self._checksum}
 
     def limits(self, settings: Settings) -> Ints:
         """Return the budget for each row of `sizes`."""
-        given = settings.batch_size, *self.budgets.values()
-        return np.array([UNLIMITED if limit is None else limit for limit in given], np.int64)
+        given = settings.batch_size, *settings.budgets  # They may come from a saved state.
+        limits = [UNLIMITED if each is None else whole_number("a limit", each, 1) for each in given]
+        return np.array(limits, np.int64)
 
     def running_totals(self, order: Ints) -> Ints:
         """Return how much of each kind comes before each place in `order`, and before its end."""
@@ -124,10 +126,10 @@ class _SizeSchedule(Schedule):
 
     def __init__(self, plan: SizePlan, order: Ints, settings: Settings) -> None:
         self.order, self.parts = order, whole_number("num_parts", settings.num_parts, 1)
-        before = plan.running_totals(order)
-        cuts = next_fit(before, plan.limits(settings))
+        before, limits = plan.running_totals(order), plan.limits(settings)
+        cuts = next_fit(before, limits)
         if settings.last_batch_handle == "discard":
-            if len(order) and cuts[-1] - cuts[-2] != settings.batch_size:
+            if len(order) and (before[:, -1] - before[:, cuts[-2]] < limits).all():
                 cuts = cuts[:-1]  # The samples ran out before the last batch was full.
             cuts = cuts[: (len(cuts) - 1) // self.parts * self.parts + 1]
         self.cuts = _in_whole_steps(cuts, self.parts)
