@@ -28,6 +28,7 @@ Column = str | int  # A name, or a position from 0.
 
 # Unlike a hashtag, the mark of a comment is not followed by a word.
 COMMENT = r"[#%](?:[ \t#%][^\r\n]*)?(?=[\r\n])"
+MOVIELENS = re.compile(rb"\d+::\d+::")  # How its files of ratings begin.
 
 
 class TextOptions(NamedTuple):
@@ -69,6 +70,13 @@ def positions_of(place: str, chosen: Sequence[Column], names: list[str]) -> list
 def read_text(path: str, chosen: Sequence[Column], options: TextOptions) -> Iterator[Piece]:
     """Yield the pieces of one file."""
     chunks = read_chunks(path, quoted=True)
+    if (first := next(chunks, None)) is None:
+        return
+    chunks = itertools.chain([first], chunks)
+    if options.delimiter == "::" or (options.delimiter is None and MOVIELENS.match(first.text)):
+        # The parsers take a delimiter of one character.
+        chunks = (chunk._replace(text=chunk.text.replace(b"::", b"\t")) for chunk in chunks)
+        options = options._replace(delimiter="\t")
     for first in chunks:
         if (layout := _find_layout(first, chosen, options)) is not None:
             break
@@ -141,9 +149,28 @@ def _parse(chunk: Chunk, layout: Layout, chosen: Sequence[Column]) -> list[Piece
                 f"{layout.width}, with {layout.delimiter!r} between them"
             ) from None
         raise FormatError(f"{chunk.path}: {str(error)!r:.200}. Save it as UTF-8.") from None
+    if b'"' in chunk.text:
+        _check_quotes(chunk, layout.delimiter)
     trim = require("pyarrow.compute", "arrow").utf8_trim_whitespace
     columns = [trim(table[names[position]].combine_chunks()) for position in layout.positions]
     return [Piece(columns, chosen, place, chunk.progress)]
+
+
+def _check_quotes(chunk: Chunk, delimiter: str) -> None:
+    """Refuse a stray quote, which would make one field of all rows up to the next quote."""
+    ends = re.escape(delimiter) + r"\r\n"
+    within_a_field = rf'(?<=[^{ends}])"'
+    on_one_line = r'"(?:[^"\r\n]++|"")*+"'
+    whole_field = rf'"(?:[^"]++|"")*+" *[{ends}]'
+    sound = re.match(
+        rf'(?:[^"]++|{within_a_field}|{on_one_line}|{whole_field})*+'.encode(), chunk.text
+    )
+    if sound and sound.end() < len(chunk.text):
+        line = chunk.first_line + len(chunk.text[: sound.end() + 1].splitlines()) - 1
+        raise FormatError(
+            f"{chunk.path}, line {line}: a quote is opened, and closed in the middle of a field "
+            "on a later line. Remove it, or put its field in quotes and write it twice."
+        )
 
 
 def _data_only(text: bytes, layout: Layout) -> bytes:

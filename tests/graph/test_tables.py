@@ -295,3 +295,23 @@ def test_building_to_a_file_keeps_to_the_limit(tmp_path):
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path)
     before, after = map(int, output.split())
     assert (after - before) * 1024 < 20_000_000  # The graph itself takes 48 MB.
+
+
+def test_movielens_files_have_two_colons_between_fields(tmp_path):
+    (tmp_path / "ratings.dat").write_text("1::20::5::900\n2::10::3::800\n")
+    (tmp_path / "movies.dat").write_text("10::Up: A, B::1\n20::It::2\n1::a::3\n2::b::4\n")
+    graph = Graph.from_table(tmp_path / "ratings.dat", 0, 1, times=3)
+    assert graph.node_ids.tolist() == [1, 2, 10, 20]
+    titles = graph.read_features(tmp_path / "movies.dat", 0, 1, delimiter="::")
+    assert titles.tolist() == ["a", "b", "Up: A, B", "It"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_a_stray_quote_does_not_swallow_rows(tmp_path, end):
+    sound = ["a\tb\ttitle", '1\t2\t"Weird" Al', '1\t3\t7" disk', '1\t4\t"two', '""lines"""']
+    (tmp_path / "t").write_text(end.join(sound), newline="")
+    assert Graph.from_table(tmp_path / "t", "a", "b").num_edges == 3
+    stray = ['1\t5\t"Heroes', "1\t6\tx", '1\t7\t"Low']
+    (tmp_path / "t").write_text(end.join(sound + stray), newline="")
+    with pytest.raises(FormatError, match="line 6: a quote is opened"):
+        Graph.from_table(tmp_path / "t", "a", "b")
