@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import operator
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,42 +87,48 @@ class GraphLoad(DatasetLoad):
         self.slow_because: str | None = None
         self._flat: FlatGraphs | None = None
         self._contents: Contents | None = None
-        self._refresh()
+        self._read()
         self.needs_workers = self._flat is None
 
     def batches(self, steps: Sequence[Step]) -> list[Loaded]:
-        contents = self._contents
-        if steps[0].epoch != self.checked_epoch or contents is None or contents.is_stale():
-            self._refresh()
-            self.checked_epoch = steps[0].epoch
+        if not self._is_current(thorough=steps[0].epoch != self.checked_epoch):
+            self._read()
+        self.checked_epoch = steps[0].epoch
         if self._flat is None:
             return super().batches(steps)
         self.step_bytes = self._flat.graph_bytes * len(steps[0].index)
         return list(map(Loaded, self._flat.batches([step.index for step in steps]), steps))
 
-    def _refresh(self) -> None:
-        """Read the data set anew if it has changed. Scripts often rescale labels, for example."""
-        contents = Contents(self.dataset)
-        if self._contents is not None and contents.is_like(self._contents):
-            return
-        self._flat, self._contents, self.step_bytes = None, contents, None
+    def _is_current(self, *, thorough: bool) -> bool:
+        """Whether the data set is as it was read. Scripts often rescale labels, for example."""
+        if self._contents is None or self._contents.is_stale():
+            return False
+        if not thorough:
+            return True
+        # PyTorch does not count writes through `.data` or NumPy, but a few graphs show most.
+        return self._contents.is_unchanged() and (self._flat is None or self._is_right(self._flat))
+
+    def _read(self) -> None:
+        self._flat, self._contents, self.step_bytes = None, Contents(self.dataset), None
         try:
-            self._flat, self.slow_because = self._checked(contents.stored()), None
+            self._flat, self.slow_because = self._flattened(self._contents.stored()), None
         except Exception as error:  # If the graphs are at fault, PyG's way will say so.
             self.slow_because = str(error)
 
-    def _checked(self, stored: Stored) -> FlatGraphs:
-        """Return a joiner, having compared one of its batches with PyG's."""
+    def _flattened(self, stored: Stored) -> FlatGraphs:
         if self.fetch != "list":
             raise ValueError("there is no batch_size")
         collater: Any = self.collate_fn
-        index = np.linspace(0, len(stored.numbers) - 1, 4).astype(np.int64)
-        theirs = collater([stored.graphs[number] for number in stored.numbers[index].tolist()])
-        flat = FlatGraphs(stored, theirs, collater.follow_batch or ())
-        (ours,) = flat.batches([index])
-        if not _equal(*([vars(store) for store in each.stores] for each in (ours, theirs))):
+        flat = FlatGraphs(stored, collater(stored.probe()[1]), collater.follow_batch or ())
+        if not self._is_right(flat):
             raise ValueError("PyG collates these graphs in a way of its own")
         return flat
+
+    def _is_right(self, flat: FlatGraphs) -> bool:
+        """Whether a batch of a few graphs equals PyG's."""
+        index, graphs = flat.stored.probe()
+        ours, theirs = flat.batches([index])[0], self.collate_fn(graphs)
+        return _equal(*([vars(store) for store in each.stores] for each in (ours, theirs)))
 
     def close(self) -> None:
         if self._flat is not None:
@@ -137,52 +142,36 @@ class Contents:
     """What a data set holds at one moment."""
 
     def __init__(self, dataset: Any) -> None:
-        selections = []
-        while type(dataset) is Subset:
-            selections.append(dataset.indices)
-            dataset = dataset.dataset
-        self._dataset, self._in_memory = dataset, _is_in_memory(dataset)
-        self._graphs: list[Any] = []
-        self._numbers: Ids = np.empty(0, np.int64)
-        if self._in_memory or type(dataset) in (list, tuple):
-            self._numbers = _as_numbers(
-                dataset.indices() if self._in_memory else range(len(dataset))
-            )
-            for selection in reversed(selections):
-                self._numbers = self._numbers[_as_numbers(selection)]
-        if self._in_memory:
-            self._graphs = [dataset._data]
-        elif len(self._numbers) and isinstance(dataset[0], Data | HeteroData):
-            self._graphs = [dataset[number] for number in self._numbers.tolist()]
-        self._values, self._marks = self._look()
+        self._given = dataset
+        self._dataset, self._numbers, self._graphs = _unwrap(dataset)
+        self._in_memory = _is_in_memory(self._dataset)
+        self._values = _values(self._graphs)
+        tensors = [value for value in self._values if isinstance(value, torch.Tensor)]
+        # Tensors made in inference mode do not count their writes.
+        self._counting = [tensor for tensor in tensors if not tensor.is_inference()]
+        # Sharing a tensor with another process frees the memory that we view.
+        self._viewed = list(filter(is_plain_tensor, tensors)) if self._in_memory else []
+        self._first_marks = self._marks()
 
-    def _look(self) -> tuple[list[Any], list[Any]]:
-        """Return all graphs' attributes, and what changes when one is written to or moved."""
-        # `to_dict` would take as long as all the rest of an epoch.
-        values = [v for data in self._graphs for own in data.stores for v in own._mapping.values()]
-        marks = []
-        with suppress(RuntimeError):  # Tensors made in inference mode do not count their writes.
-            marks = [getattr(value, "_version", None) for value in values]
-        if self._in_memory:  # Sharing a tensor with another process frees the memory that we view.
-            marks += [value.data_ptr() for value in values if is_plain_tensor(value)]
-        return values, marks
+    def _marks(self) -> list[int]:
+        """Return what changes when a tensor is written to or moved."""
+        return [t._version for t in self._counting] + [t.data_ptr() for t in self._viewed]
+
+    def _holds(self, graphs: list[Any]) -> bool:
+        values = _values(graphs)
+        is_same = len(values) == len(self._values) and all(map(operator.is_, values, self._values))
+        return is_same and self._marks() == self._first_marks
 
     def is_stale(self) -> bool:
         """Whether a data set that is read in place has changed, which is quick to tell."""
         if not self._in_memory:
             return False
-        is_same = self._dataset.transform is None and self._dataset._data is self._graphs[0]
-        return not (is_same and self._holds(*self._look()))
+        return self._dataset.transform is not None or not self._holds([self._dataset._data])
 
-    def is_like(self, other: Contents) -> bool:
-        """Whether nothing has changed between two moments."""
-        same_order = np.array_equal(self._numbers, other._numbers)
-        return same_order and self._holds(other._values, other._marks)
-
-    def _holds(self, values: list[Any], marks: list[Any]) -> bool:
-        if len(values) != len(self._values) or marks != self._marks:
-            return False
-        return all(map(operator.is_, values, self._values))
+    def is_unchanged(self) -> bool:
+        """Whether the data set has the same graphs in the same order. A list is gone through."""
+        _, numbers, graphs = _unwrap(self._given)
+        return np.array_equal(numbers, self._numbers) and self._holds(graphs)
 
     def stored(self) -> Stored:
         """Return the graphs end to end, or raise with the reason why they cannot be."""
@@ -200,6 +189,29 @@ class Contents:
             raise TypeError("the graphs differ in their attributes, or in the types of those")
         data, slices = InMemoryDataset.collate(self._graphs)
         return Stored(data, slices, self._graphs, np.arange(count))
+
+
+def _unwrap(dataset: Any) -> tuple[Any, Ids, list[Any]]:
+    """Return the data set under any `Subset`s, its samples that are used, and what holds those."""
+    selections = []
+    while type(dataset) is Subset:
+        selections.append(dataset.indices)
+        dataset = dataset.dataset
+    in_memory = _is_in_memory(dataset)
+    if not in_memory and type(dataset) not in (list, tuple):
+        return dataset, np.empty(0, np.int64), []
+    numbers = _as_numbers(dataset.indices() if in_memory else range(len(dataset)))
+    for selection in reversed(selections):
+        numbers = numbers[_as_numbers(selection)]
+    if in_memory:
+        return dataset, numbers, [dataset._data]
+    are_graphs = len(numbers) and isinstance(dataset[0], Data | HeteroData)
+    return dataset, numbers, [dataset[number] for number in numbers.tolist()] if are_graphs else []
+
+
+def _values(graphs: list[Any]) -> list[Any]:
+    """Return all graphs' attributes. `to_dict` would take as long as all the rest of an epoch."""
+    return [value for data in graphs for own in data.stores for value in own._mapping.values()]
 
 
 def _is_in_memory(dataset: Any) -> bool:

@@ -38,6 +38,11 @@ class Stored(NamedTuple):
     graphs: Sequence[Any]  # the same, one by one
     numbers: Ids  # the place among them of each of the loader's samples
 
+    def probe(self) -> tuple[Ids, list[Any]]:
+        """Return the numbers of a few samples, from first to last, and their graphs."""
+        index = np.linspace(0, len(self.numbers) - 1, 4).astype(np.int64)
+        return index, [self.graphs[number] for number in self.numbers[index].tolist()]
+
 
 class Attribute(NamedTuple):
     """How one attribute of one store is joined."""
@@ -53,7 +58,7 @@ class FlatGraphs:
     """Joins graphs into batches like `template`, one of PyG's own, or raises if it cannot."""
 
     def __init__(self, stored: Stored, template: Any, follow_batch: Collection[str]) -> None:
-        self._template, self._numbers = template, stored.numbers
+        self.stored, self._template = stored, template
         self._levels = [np.arange(len(stored.graphs) + 1)]
         self._columns: list[tuple[NDArray[Any], int, int, Sequence[int]]] = []
         # These go by the keys of PyG's stores, None being that of the top level.
@@ -133,7 +138,7 @@ class FlatGraphs:
 
     def batches(self, indices: list[Ids]) -> list[Any]:
         """Return the batch of each vector of the loader's sample numbers."""
-        places = [self._numbers[index] for index in indices]
+        places = [self.stored.numbers[index] for index in indices]
         return list(map(self._batch, places, self._joiner.join(places, [None] * len(places))))
 
     def _batch(self, places: Ids, arrays: list[NDArray[Any]]) -> Any:

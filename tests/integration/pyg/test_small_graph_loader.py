@@ -263,3 +263,19 @@ def test_a_graph_set_of_pygs_graphs_gives_pygs_arrays():
     ours = next(ndload.GraphIter(ndload.GraphSet.from_graphs(dataset), 23))
     for name, expected in next(iter(loader.DataLoader(dataset, 23))).items():
         np.testing.assert_array_equal(ours[name] if name in ours else getattr(ours, name), expected)
+
+
+def test_changes_to_a_list_that_pytorch_does_not_count_are_followed():
+    with torch.inference_mode():
+        graphs = graphs_of(with_(embedding=torch.rand))
+    graphs = [graph.update({"x": graph.x.clone()}) for graph in graphs]
+    ours = DataLoader(graphs, 5)
+    graphs[1].x.add_(1)
+    assert_like_pyg(ours)
+    for graph in graphs:
+        graph.x.numpy()[:] *= 2
+    assert_like_pyg(ours)
+    for graph in graphs:
+        graph.vector = graph.pop("embedding")
+    assert_like_pyg(ours)
+    assert ours.slow_because is None
