@@ -149,7 +149,8 @@ def _parse(chunk: Chunk, layout: Layout, chosen: Sequence[Column]) -> list[Piece
                 f"{layout.width}, with {layout.delimiter!r} between them"
             ) from None
         raise FormatError(f"{chunk.path}: {str(error)!r:.200}. Save it as UTF-8.") from None
-    if b'"' in chunk.text:
+    # Only where a field may span lines, since the check takes longer than the parsing.
+    if b'"' in chunk.text and len(table) < max(map(chunk.text.count, (b"\n", b"\r"))):
         _check_quotes(chunk, layout.delimiter)
     trim = require("pyarrow.compute", "arrow").utf8_trim_whitespace
     columns = [trim(table[names[position]].combine_chunks()) for position in layout.positions]
