@@ -1,4 +1,4 @@
-"""Graph files, read whole and mapped, and then sampled."""
+"""Graph files of both versions, read whole and mapped, and then sampled."""
 
 import tempfile
 from pathlib import Path
@@ -10,6 +10,7 @@ from ndload import Graph, HeteroGraph
 # A mapped graph is checked as it is sampled.
 ALLOWED = (ValueError,)
 WORDS = [b"weights", b"ticks", b"node_times", b"datetime64[s]", b"null", b"-1", b"9999999999"]
+WORDS += [b"rows", b"node_ids", b"id_count"]
 
 
 def seeds():
@@ -22,6 +23,11 @@ def seeds():
             weights={"to": src},
             edge_times={"from": src},
         ),
+        # Few edges among many nodes make version 2, which lists the rows that have any.
+        HeteroGraph.from_edges(
+            {("a", "to", "a"): (src, dst)}, num_nodes={"a": 2000}, edge_times={"to": src}
+        ),
+        Graph.from_table({"from": ["ann", "bob"], "to": ["bob", "cy"]}, "from", "to"),
     ]
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder, f"{number}.nd") for number in range(len(graphs))]
@@ -38,3 +44,4 @@ def run(data, path):
         nodes = range(min(graph._sizes[kind], 5))
         times = None if graph._clock is None else np.array(3).astype(graph._clock)
         graph.sample_neighbors({kind: nodes} if typed else nodes, [2, -1], times=times, rng=0)
+        _ = graph.node_ids
