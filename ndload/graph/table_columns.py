@@ -145,14 +145,14 @@ def value_column(piece: Piece, column: int, *, keeps_text: bool = False) -> NDAr
     """Return a column as numbers or dates. Lists of one length become the rows of a matrix."""
     pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
     values = piece.columns[column]
+    count = len(values)
+    if is_text(values):  # First, since gaps are far quicker to find among numbers.
+        values, count = _parse(values.cast(pa.large_string()))
     if (gaps := find_gaps(values)).any():
         raise piece.error(int(gaps.argmax()), column, "the value is missing")
-    if is_text(values):
-        parsed, count = _parse(values.cast(pa.large_string()))
-        if parsed is None and not keeps_text:
-            problem = "is not a number such as 4.5, or a date such as 2024-01-31, like any above it"
-            raise piece.error(count, column, f"{show(values[count].as_py())} {problem}")
-        values = values if parsed is None else parsed
+    if count < len(values) and not keeps_text:
+        problem = "is not a number such as 4.5, or a date such as 2024-01-31, like any above it"
+        raise piece.error(count, column, f"{show(values[count].as_py())} {problem}")
     if pa.types.is_decimal(values.type):
         values = values.cast(pa.float64())
     if not hasattr(values, "value_lengths") or is_text(values):
@@ -164,7 +164,7 @@ def value_column(piece: Piece, column: int, *, keeps_text: bool = False) -> NDAr
 
 
 def _parse(texts: Any) -> tuple[Any, int]:
-    """Return numbers or dates, and their count; or None, and how many of the first are alike."""
+    """Return numbers or dates, and their count; or `texts`, and how many of the first parse."""
     pa = require("pyarrow", "arrow")
     dates = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
 
@@ -177,4 +177,4 @@ def _parse(texts: Any) -> tuple[Any, int]:
 
     if (values := parsed(len(texts))) is not None:
         return values, len(texts)
-    return None, bisect.bisect(range(len(texts)), False, key=lambda i: parsed(i + 1) is None)
+    return texts, bisect.bisect(range(len(texts)), False, key=lambda i: parsed(i + 1) is None)
