@@ -47,7 +47,7 @@ class Column(Source):
         """Return the length of each sequence."""
         lengths, bounds = np.empty(len(self), np.int64), self.table.bounds
         for number in np.flatnonzero(np.diff(bounds)).tolist():
-            lengths[bounds[number] : bounds[number + 1]] = np.diff(self.chunk(number).offsets)
+            lengths[bounds[number] : bounds[number + 1]] = self.chunk(number).lengths()
         return lengths
 
     def chunk(self, number: int) -> Chunk:

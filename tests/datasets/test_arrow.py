@@ -254,3 +254,12 @@ def test_a_mapped_hugging_face_data_set_pickles_without_its_rows(tmp_path):
     pickled = pickle.dumps(open_dataset(mapped)["y"])
     assert len(pickled) < 10_000
     assert read_all(pickle.loads(pickled)) == list(range(5, 40_000))
+
+
+def test_packing_does_not_pass_over_a_null_list():
+    table = pa.table({"ids": [[1, 2], None, [3, 4]]})
+    with pytest.raises(FormatError, match="row 1 is null"):
+        list(ndload.PackedIter(open_dataset(table)["ids"], 4, 2))
+    for data in open_dataset(table).select([0, 2]), open_dataset(table, fill={"ids": 0}):
+        (batch,) = ndload.PackedIter(data["ids"], 4, 1)
+        assert sorted(batch.data[0].ravel()) == [1, 2, 3, 4]

@@ -17,8 +17,7 @@ class Chunk:
         nulls: NDArray[np.bool_] | None = ...,
         array: Any = ...,
     ) -> Chunk: ...
-    @property
-    def offsets(self) -> Any: ...
+    def lengths(self) -> NDArray[np.int64]: ...
 
 @final
 class Rows:

@@ -33,8 +33,7 @@ cdef class Chunk:
     """
 
     cdef const uint8_t[::1] value_bytes, offset_bytes, nulls
-    cdef readonly object offsets
-    cdef object array
+    cdef object offsets, array
     cdef int64_t num_rows, num_values, value_size, first_offset
     cdef int offset_size
     cdef bint has_nulls
@@ -56,6 +55,11 @@ cdef class Chunk:
             self.nulls, self.has_nulls = nulls.view(np.uint8), True
             if len(nulls) != self.num_rows:
                 raise ValueError(f"{len(nulls)} marks cannot be for {self.num_rows} rows")
+
+    def lengths(self):
+        """Return each row's number of values. A null has one or more, so that plans read it."""
+        lengths = np.diff(self.offsets)
+        return np.maximum(lengths, self.nulls) if self.has_nulls else lengths
 
     cdef inline int64_t offset(self, int64_t row) noexcept nogil:
         if self.offset_size == 4:
