@@ -13,7 +13,6 @@ import numpy as np
 from ndload._base.arguments import whole_number
 from ndload._base.lazy import lazy
 from ndload._core.engine.shuffle import Permutation, derive
-from ndload.arrays.array_sources import check_index
 from ndload.arrays.source import Source
 from ndload.datasets.cache import digest
 from ndload.datasets.matrix import Matrix
@@ -137,14 +136,11 @@ class Dataset:
             IndexError: If it names a row that does not exist, or is a mask of another length.
         """
         rows = np.arange(*index.indices(len(self))) if isinstance(index, slice) else np.array(index)
-        if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "biu"):
-            raise TypeError(f"index must be row numbers, a mask or a slice, not {index!r:.80}")
-        if rows.dtype == bool:
+        if rows.dtype == bool and rows.ndim == 1:
             if len(rows) != len(self):
                 raise IndexError(f"the mask has {len(rows)} values for {len(self)} rows")
             rows = np.flatnonzero(rows)
-        check_index(rows, "the data set", len(self))
-        rows = rows.astype(np.int64, copy=False)
+        rows = checked_rows(rows, self)
         chosen = copy.copy(self)
         chosen._rows = rows if self._rows is None else self._rows[rows]
         return chosen

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Sized
 from contextlib import suppress
 from io import UnsupportedOperation
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -114,12 +114,12 @@ class Labels(Source):
         return self._rows[checked_rows(index, self)]
 
 
-def checked_rows(index: ArrayLike, column: Source) -> Ints:
-    """Return row numbers as an array, or raise if one is not a row of `column`."""
+def checked_rows(index: ArrayLike, data: Sized) -> Ints:
+    """Return row numbers as an array, or raise if one is not a row of `data`."""
     rows = np.asarray(index)
     if rows.ndim != 1 or (rows.size and rows.dtype.kind not in "iu"):
         raise TypeError(f"index must be a vector of row numbers, not {index!r:.80}")
-    check_index(rows, "the column", len(column))
+    check_index(rows, "the data set", len(data))
     return rows.astype(np.int64, copy=False)
 
 
