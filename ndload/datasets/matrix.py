@@ -81,13 +81,13 @@ class Matrix(Source):
 
     def take_many(self, indices: Sequence[Ints]) -> list[NDArray[Any]]:
         with suppress(BadRow):  # The kernel raises that where it gets no chunk.
-            rows = Rows(self._bounds, indices, self._chunk)
+            rows = Rows(self._bounds, indices, self._chunk, self)
             return rows.join(self._dtype, self._shape, self._pool)
         index = np.concatenate(indices)
         blocks = np.searchsorted(self._bounds, index, "right") - 1
         chunks = {block: self._chunk(block) for block in np.unique(blocks).tolist()}
         ready = np.isin(blocks, [block for block in chunks if chunks[block] is not None])
-        rows = Rows(self._bounds, [index[ready]], chunks.get)
+        rows = Rows(self._bounds, [index[ready]], chunks.get, self)
         joined = np.empty((len(index), *self._shape), self._dtype)
         joined[ready] = rows.join(self._dtype, self._shape, self._pool)[0]
         joined[~ready] = _joined(self._parts, index[~ready])
