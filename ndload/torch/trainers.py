@@ -27,11 +27,13 @@ class TrainerIter(MapIter[Any]):
 
     @property
     def batch_sampler(self) -> SimpleNamespace | None:
-        """None, or else something that stops a Lightning `Trainer` that lacks our callback."""
-        # Such a Trainer can resume without a word to the loader, so its first epoch must fail. It
-        # shows itself by calling `batch_sampler.sampler.set_epoch`, as well as the sampler's.
-        if HOOKED or not {"lightning.pytorch", "pytorch_lightning"} & sys.modules.keys():
+        """For scripts that call `loader.batch_sampler.sampler.set_epoch`."""
+        if not {"lightning.pytorch", "pytorch_lightning"} & sys.modules.keys():
+            return SimpleNamespace(sampler=self.sampler)
+        if HOOKED:
             return None
+        # Lightning makes that call as well as the sampler's. A Trainer that lacks our callback can
+        # resume without a word to the loader, so its first epoch must fail.
         return SimpleNamespace(sampler=SimpleNamespace(set_epoch=_refuse_trainer))
 
 
@@ -56,5 +58,6 @@ def _refuse_trainer(epoch: int) -> NoReturn:
     raise RuntimeError(
         "this Lightning Trainer lacks ndload's callback, without which a resumed run would repeat "
         "or lose samples. Install ndload with pip and import it before you build the Trainer, or "
-        "pass callbacks=ndload_lightning.callbacks()"
+        "pass callbacks=ndload_lightning.callbacks(). In a loop of your own, call "
+        "loader.set_epoch(epoch)"
     )

@@ -396,6 +396,16 @@ def test_a_state_after_each_step_does_not_draw_an_epoch_each_time(monkeypatch):
     assert len(states) == 20 and len(draws) <= 2
 
 
+def test_a_script_may_set_the_epoch_through_the_batch_sampler(monkeypatch):
+    for name in "lightning.pytorch", "pytorch_lightning":
+        monkeypatch.delitem(sys.modules, name, raising=False)
+    sampler = data.BatchSampler(data.DistributedSampler(range(8), 2, 0), 2, False)
+    loader = DataLoader(range(8), batch_sampler=sampler)
+    loader.batch_sampler.sampler.set_epoch(3)
+    next(loader)
+    assert loader.epoch == 3
+
+
 def test_no_thread_may_take_its_batches():
     with pytest.raises(ValueError, match="give it num_workers"):
         ndload.PrefetchingIter(Loader(DataLoader(range(9))))
