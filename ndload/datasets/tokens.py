@@ -6,7 +6,7 @@ import os
 import struct
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -43,7 +43,7 @@ MAGICS = (INDEX_MAGIC, *LLMC_DTYPES)
 # The index of a trillion tokens has gigabytes, and cutting them into rows needs none of it. So
 # opening checks about this many sequences, at the files' ends. `lengths` checks them all.
 CHECKED_AT_ONCE = 1 << 18
-# Each map holds a file descriptor. Past this many in a process, files are mapped for each read.
+# Each map holds a file descriptor. Past this many in a process, files are opened for each read.
 MOST_MAPS = 256
 _KEPT_MAPS: weakref.WeakValueDictionary[int, NDArray[Any]] = weakref.WeakValueDictionary()
 
@@ -61,6 +61,16 @@ class Shard(NamedTuple):
     def num_tokens(self) -> int:
         """The number of its tokens."""
         return (self.file.size - self.offset) // self.dtype.itemsize
+
+    def read(self, first: int, most: int) -> NDArray[Any]:
+        """Return up to `most` of its tokens, from number `first` on, without mapping it."""
+        size = min(most, self.num_tokens - first) * self.dtype.itemsize
+        with self.file.open() as file:
+            file.seek(self.offset + first * self.dtype.itemsize)
+            data = file.read(size)
+        if len(data) < size:
+            raise FormatError(f"{self.file.path} was cut short while it was open")
+        return np.frombuffer(data, self.dtype)
 
     def lengths(self) -> NDArray[Any]:
         """Return the lengths of its sequences, after checking them all."""
@@ -219,7 +229,7 @@ class TokenFiles(Source):
             if number in self._maps and start + count <= self._starts[number + 1]:
                 first = start - self._starts[number]
                 runs.append(self._maps[number][first : first + count])
-            else:  # A view of a map that is not kept would hold its descriptor.
+            else:
                 runs.append(np.empty(count, self.dtype))
                 self._read(start, runs[-1])
         return runs
@@ -227,27 +237,36 @@ class TokenFiles(Source):
     def _read(self, start: int, out: NDArray[Any]) -> None:
         """Fill `out` with the tokens from number `start` on, which may lie in several files."""
         while len(out):
-            tokens = self._first_part(start, len(out))
+            number, first = self._find(start)
+            if (mapped := self._mapped(number)) is None:
+                tokens = self._shards[number].read(first, len(out))
+            else:
+                tokens = mapped[first : first + len(out)]
             out[: len(tokens)] = tokens
             start, out = start + len(tokens), out[len(tokens) :]
 
     def _request(self, starts: Ints, counts: Iterable[int]) -> None:
-        """Ask the disk for that many tokens from each start on, all at once."""
-        spans = zip(starts.tolist(), counts, strict=False)
-        request_arrays(self, (self._first_part(start, count) for start, count in spans if count))
+        """Ask the disk for that many tokens from each start on, all at once, if they are mapped."""
 
-    def _first_part(self, start: int, count: int) -> NDArray[Any]:
-        """Return a view of `count` tokens from number `start` on, or of as many as its file has."""
-        number = bisect_right(self._starts, start) - 1
-        first = start - self._starts[number]
-        return self._mapped(number)[first : first + count]
+        def views() -> Iterator[NDArray[Any]]:
+            for start, count in zip(starts.tolist(), counts, strict=False):
+                number, first = self._find(start)
+                if count and (mapped := self._mapped(number)) is not None:
+                    yield mapped[first : first + count]
 
-    def _mapped(self, number: int) -> NDArray[Any]:
-        if (tokens := self._maps.get(number)) is None:
+        request_arrays(self, views())
+
+    def _find(self, token: int) -> tuple[int, int]:
+        """Return the number of the file that has a token, and its place there."""
+        number = bisect_right(self._starts, token) - 1
+        return number, token - self._starts[number]
+
+    def _mapped(self, number: int) -> NDArray[Any] | None:
+        """Return a file's tokens, or None if the process has too many maps to make this one."""
+        if (tokens := self._maps.get(number)) is None and len(_KEPT_MAPS) < MOST_MAPS:
             shard = self._shards[number]
             tokens = map_file(shard.file.local_path())[shard.offset :].view(shard.dtype)
-            if len(_KEPT_MAPS) < MOST_MAPS:
-                self._maps[number] = _KEPT_MAPS[id(tokens)] = tokens
+            self._maps[number] = _KEPT_MAPS[id(tokens)] = tokens
         return tokens
 
     def __getstate__(self) -> dict[str, Any]:

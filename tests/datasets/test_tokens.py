@@ -72,7 +72,9 @@ def test_a_selection_of_large_files_is_not_read_whole(tmp_path):
     assert batch.label[0].tolist() == [[0, 0], [0, 1]]
 
 
-def test_rows_run_across_files_of_all_kinds(golden, written, tmp_path):
+@pytest.mark.parametrize("most_maps", [0, tokens.MOST_MAPS])
+def test_rows_run_across_files_of_all_kinds(golden, written, tmp_path, monkeypatch, most_maps):
+    monkeypatch.setattr(tokens, "MOST_MAPS", most_maps)
     header = np.zeros(256, "<i4")
     header[:3] = 20240520, 1, 2
     (tmp_path / "a.bin").write_bytes(header.tobytes() + struct.pack("<2H", 65535, 2))
