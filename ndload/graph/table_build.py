@@ -43,9 +43,8 @@ if TYPE_CHECKING:
     Spools = dict[str, Spool]
 
 MIN_MEMORY_LIMIT = 1 << 20
-SMALL_SPOOL = (
-    1 << 16
-)  # Bytes that need no file, which spares a graph of many relations its handles.
+# Bytes that need no file, which spares a graph of many relations its handles.
+SMALL_SPOOL = 1 << 16
 MOST_STEP = 1 << 20  # The rows of a spool that are dealt at once.
 # Building a block takes up to this many times the bytes of its columns.
 BLOCK_GROWTH = 5

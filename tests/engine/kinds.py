@@ -56,6 +56,12 @@ def graphs():
     return ndload.GraphSet.load("graphs.nd", mmap=True)
 
 
+def padded_labor(**options):
+    unweighted = ndload.Graph.from_edges(*np.loadtxt("edges.txt", int).T)
+    options = OPTIONS | {"strategy": "labor", "num_shapes": 2} | options
+    return ndload.NeighborIter(unweighted, range(ROWS), [3, 3], features=mapped(), **options)
+
+
 def images(**options):
     pytest.importorskip("simplejpeg")
     if not Path("x.rec").exists():
@@ -130,6 +136,7 @@ KINDS = {
     "neighbours": lambda **o: ndload.NeighborIter(
         graph(), range(ROWS), [3, 3], features=mapped(), **OPTIONS | o
     ),
+    "padded labor": padded_labor,
     "links": lambda **o: ndload.LinkIter(graph(), range(ROWS), range(ROWS), [3], **OPTIONS | o),
     "small graphs": lambda **o: ndload.GraphIter(graphs(), **OPTIONS | o),
     "budgets": lambda **o: ndload.GraphIter(graphs(), max_nodes=11, num_shapes=2, **OPTIONS | o),
