@@ -73,7 +73,7 @@ class DataLoader(TrainerIter):
             or "roll_over" its samples into the next epoch.
         num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
         part_index: This process's rank, if `num_parts` is a number.
-        num_threads: 0 to load no batch before it is asked for, without workers. Otherwise None.
+        num_threads: None or 0, since `num_workers` says how many processes load ahead.
         on_error: Whether a sample that fails to load should "raise", or be left out: "skip".
 
     Raises:

@@ -48,7 +48,7 @@ class DatasetIter(SeededIter[Any]):
         self._follow_sampler()
 
     def _advance(self, functions: Functions) -> Any:
-        is_loading = not self._runner.ready
+        is_loading = not self._runner.ready  # Only the quick way for graphs loads in groups.
         if not is_loading and not _same(self._attributes, _attributes(self._step_load.dataset)):
             self._end_threads()  # The loop changes the dataset, and the next batch must see that.
             self._step_load.step_bytes = None

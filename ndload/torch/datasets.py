@@ -38,7 +38,10 @@ def _pinned(value: Any) -> Any:
 
 
 class DatasetLoad(Load[Loaded]):
-    """Fetches and collates. The process's own generators are left as they were."""
+    """Fetches and collates. The process's own generators are left as they were.
+
+    It gives no `step_bytes`, so that no batch is loaded early: the loop may change the dataset.
+    """
 
     #: False if making a batch takes less time than passing it between processes.
     needs_workers = True
@@ -47,9 +50,6 @@ class DatasetLoad(Load[Loaded]):
         self.dataset, self.collate_fn, self.fetch = dataset, collate_fn, fetch
         self._shares_generators = True
         self._spare = np.random.MT19937(0)  # stands in for NumPy's global bit generator
-        # Saving the generators takes as long as a quick batch, so such batches share that in
-        # groups. The default copies its samples, but another function might reuse its output.
-        self.step_bytes = 0 if collate_fn is default_collate else None
 
     def take_over_generators(self) -> None:
         """Stop putting the generators back. In a worker, nothing else draws from them."""

@@ -305,16 +305,15 @@ def test_worker_init_fn_reaches_the_users_dataset(persistent):
 
 def test_without_workers_the_next_batch_sees_what_the_loop_sets():
     class Scaled(Noisy):
-        scale = 0
-
         def __getitem__(self, number):
-            return self.scale
+            return self.settings["scale"]
 
     dataset = Scaled(500)
+    dataset.settings = {"scale": 0}
     for step, batch in enumerate(DataLoader(data.Subset(dataset, range(500)))):
         assert batch.item() == step // 100
         if step % 100 == 99:
-            dataset.scale += 1
+            dataset.settings["scale"] += 1
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, lambda it: pickle.loads(pickle.dumps(it))])
