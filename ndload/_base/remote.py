@@ -29,6 +29,10 @@ _CACHES = ("simplecache", "filecache", "blockcache", "cached")
 _SECRETS = re.compile(r"(?<=://)[^/]*@|(?<=://)[^/:@]*:(?!\d*/|:)[^@]*@|[?#].*", re.DOTALL)
 
 
+class FetchError(OSError):
+    """Remote data could not be fetched or kept. No sample is to blame, so none is skipped."""
+
+
 def is_url(location: object) -> TypeGuard[str]:
     """Whether `location` is for fsspec, such as "s3://..." or "simplecache::https://..."."""
     return isinstance(location, str) and bool(re.match(r"[A-Za-z][\w+.:-]+://", location))
@@ -94,6 +98,47 @@ class Remote:
                 raise failure
             time.sleep(waits.pop(0))
 
+    def fetch(self, action: Callable[..., Result], *arguments: object) -> Result:
+        """Like `call`, but a failure is a `FetchError`."""
+        try:
+            return self.call(action, *arguments)
+        except (OSError, ValueError) as error:
+            number = getattr(error, "errno", None)
+            problem = re.sub(r"^\[Errno \d+\] ", "", str(error))
+            raise FetchError(number or errno.EIO, problem) from None
+
+    def read(self, start: int, stop: int) -> bytes:
+        """Return some bytes of the object, all of which it must have."""
+        system, path = self._locate_origin()
+        data: bytes = system.cat_file(path, start=start, end=stop)
+        if len(data) != stop - start:
+            raise OSError("the server does not give parts of an object; download it first")
+        return data
+
+    def is_folder(self) -> bool:
+        """Whether this names a folder. To HTTP, any page would seem one."""
+        system, path = self._locate_origin()
+        return not self._is_http and system.info(path)["type"] == "directory"
+
+    def subfolders(self) -> list[str]:
+        """Return the names of the folders in this one."""
+        system, path = self._locate_origin()
+        found = (each for each in system.ls(path, detail=True) if each["type"] == "directory")
+        names = (each["name"].rstrip("/").rpartition("/")[2] for each in found)
+        return [unquote(name) if self._is_http else name for name in names]
+
+    def glob(self) -> dict[str, dict[str, object]]:
+        """Return the URL of each object that this pattern matches, and its listed version."""
+        system, path = self._locate_origin()
+        system.invalidate_cache()
+        found = system.glob(path, detail=True).items()
+        prefix = "" if self._is_http else f"{self._protocol}://"
+        return {
+            unquote(name) if self._is_http else prefix + name: _version_in(info)
+            for name, info in found
+            if info["type"] == "file" and not name.endswith("/")
+        }
+
     @contextmanager
     def open(self, whole: bool) -> Iterator[BinaryIO]:
         """Yield the object as a file that can seek. `whole` says that all of it will be read.
@@ -137,8 +182,7 @@ class Remote:
         """Return what the origin says of the object that would change if it were replaced."""
         system, path = self._locate_origin()
         system.invalidate_cache(path)
-        info = {key.lower(): value for key, value in system.info(path).items()}
-        return {key: info.get(key) for key in ("size", "etag", "last-modified", "mtime")}
+        return _version_in(system.info(path))
 
     def changed(self) -> OSError:
         """Return the error for an object that was replaced while it was read."""
@@ -276,6 +320,11 @@ class _Parts(io.RawIOBase):
         return self.file.read(size)
 
 
+def _version_in(info: Mapping[str, object]) -> dict[str, object]:
+    lowered = {key.lower(): value for key, value in info.items()}
+    return {key: lowered.get(key) for key in ("size", "etag", "last-modified", "mtime")}
+
+
 def _with_http_defaults(options: dict[str, Any]) -> dict[str, Any]:
     """Replace aiohttp's defaults: five minutes for a transfer, no proxy, and URLs spelt anew."""
     timeout = require("aiohttp", "url").ClientTimeout(sock_connect=SILENCE, sock_read=SILENCE)
@@ -291,6 +340,9 @@ async def _require_success(response: Any) -> None:
 
 
 def _http_status(error: BaseException) -> int | None:
+    botocore = sys.modules.get("botocore.exceptions")
+    if botocore and isinstance(error, botocore.ClientError):
+        return cast(int | None, error.response.get("ResponseMetadata", {}).get("HTTPStatusCode"))
     aiohttp = sys.modules.get("aiohttp")
     return error.status if aiohttp and isinstance(error, aiohttp.ClientResponseError) else None
 
@@ -298,6 +350,9 @@ def _http_status(error: BaseException) -> int | None:
 def _is_lost_connection(error: BaseException) -> bool:
     aiohttp = sys.modules.get("aiohttp")
     if aiohttp and isinstance(error, aiohttp.ClientConnectionError | aiohttp.ClientPayloadError):
+        return True
+    botocore = sys.modules.get("botocore.exceptions")
+    if botocore and isinstance(error, botocore.ConnectionError | botocore.HTTPClientError):
         return True
     return isinstance(error, ConnectionError)
 

@@ -25,6 +25,7 @@ Result = TypeVar("Result")
 
 # How long stopping waits for calls that are under way. A slower thread ends with its call.
 PATIENCE_SECONDS = 2.0
+REQUESTS = 16  # How many are sent to a server at once, to hide its latency.
 
 
 class Task:
@@ -93,10 +94,18 @@ def map_in_threads(
     work: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
 ) -> Iterator[Result]:
     """Yield `work(item)` for each item in order, a few ahead, on up to `threads` threads."""
+    return _map_on(min(threads or most_threads(), most_threads()), work, items)
+
+
+def map_requests(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map_in_threads`, for work that mostly waits, and so needs no core for each thread."""
+    return _map_on(REQUESTS, work, items)
+
+
+def _map_on(count: int, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     items = iter(items)
     first = list(itertools.islice(items, 2))
-    count = min(threads or most_threads(), most_threads()) if len(first) > 1 else 1
-    if count == 1:
+    if len(first) < 2 or count == 1:
         yield from map(work, itertools.chain(first, items))
         return
     workers, pending = Workers(count), deque[Task]()

@@ -31,6 +31,7 @@ class Source(ABC):
             without reading the sequences.
         blocks: If the rows are stored in blocks that are costly to open, which rows each has.
             Iterators then shuffle a few blocks at a time, and call `hold` for those to come.
+        num_openers: How many threads should open blocks, if that mostly waits for a network.
         identity: Text that changes when the rows' numbers come to mean other samples. A saved
             state is refused where it differs.
 
@@ -50,6 +51,7 @@ class Source(ABC):
     may_wait: bool = True
     lengths: NDArray[np.int64] | None = None
     blocks: Blocks | None = None
+    num_openers: int = 0
     identity: str | None = None
 
     @abstractmethod

@@ -13,7 +13,7 @@ from ndload.datasets.arrow_columns import Column, dataset_of
 from ndload.datasets.arrow_tables import Scan, Table, reading, scan_files
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.request import Request
-from ndload.datasets.storage import File
+from ndload.datasets.storage import File, Storage
 
 SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 FILE_MAGIC, STREAM_MAGIC = MAGICS = b"ARROW1", b"\xff\xff\xff\xff"
@@ -22,20 +22,27 @@ STREAM_END = STREAM_MAGIC + bytes(4)
 
 def read(request: Request) -> Dataset:
     """Open Arrow files, which are mapped when a row of them is first read."""
-    paths = [each for path in request.paths for each in _shards(path)]
-    files = request._replace(paths=paths).files(SUFFIXES)
+    files = files_of(request)
     table = MappedTable(files, scan_files("arrow", files, _scan, request.cache))
     return dataset_of("arrow", table, Column, request.fill)
 
 
-def _shards(path: str) -> list[str]:
+def files_of(request: Request) -> list[File]:
+    """Return the Arrow files that were asked for."""
+    paths = [each for path in request.paths for each in _shards(path, request.storage)]
+    return request._replace(paths=paths).files(SUFFIXES)
+
+
+def _shards(path: str, storage: Storage) -> list[str]:
     """Return the files that a `save_to_disk` folder lists. Others in it are caches of `map`."""
-    if os.path.isfile(os.path.join(path, "dataset_dict.json")):
-        splits = [each.path for each in os.scandir(path) if each.is_dir()]
-        raise ValueError(f"{path} holds several splits. Open one of {sorted(splits)}")
-    if not os.path.isfile(state := os.path.join(path, "state.json")):
+    if not storage.is_folder(path):
         return [path]
-    with File.at(state).open() as file:
+    if storage.is_file(os.path.join(path, "dataset_dict.json")):
+        splits = [os.path.join(path, name) for name in storage.subfolders(path)]
+        raise ValueError(f"{path} holds several splits. Open one of {sorted(splits)}")
+    if not storage.is_file(state := os.path.join(path, "state.json")):
+        return [path]
+    with storage.at(state).open() as file:
         try:
             names = [os.path.basename(each["filename"]) for each in json.load(file)["_data_files"]]
         except (ValueError, KeyError, TypeError, RecursionError) as error:

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ndload._base.extras import require
+from ndload._base.threads import map_requests
 from ndload._core.base.errors import FormatError
 from ndload.arrays.nested import offsets_of
 from ndload.datasets.arrow_values import class_names, form_of
@@ -75,20 +76,25 @@ def reading(place: File | str) -> Iterator[None]:
 
 
 def scan_files(
-    format: str, files: list[File], scan: Callable[[File], Scan], cache: Cache
+    format: str,
+    files: list[File],
+    scan: Callable[[File], Scan],
+    cache: Cache,
+    *,
+    remote: bool = False,
 ) -> list[Scan]:
     """Return each file's scan, or raise if their schemas differ. Those of many are cached."""
     pa = require("pyarrow", "arrow")
 
     def scan_all() -> list[Scan]:
-        return _alike(files, map(scan, files))
+        return _alike(files, map_requests(scan, files) if remote else map(scan, files))
 
     def write(path: str) -> None:
         scans = scan_all()
         with open(path, "w") as file:
             json.dump([scans[0].schema.serialize().hex().decode(), [s.chunks for s in scans]], file)
 
-    if len(files) < MANY_FILES:
+    if len(files) < MANY_FILES and not remote:
         return scan_all()
     with open(cache.entry(f"{format} chunks 1", files, write)) as file:
         schema, chunks = json.load(file)

@@ -9,6 +9,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from ndload._base.threads import map_requests
 from ndload.datasets.storage import File
 
 
@@ -44,6 +45,12 @@ class Cache:
                     _replace(stem, path, files, write)
         return path
 
+    def subfolder(self, name: str) -> str:
+        """Return a folder for files that are not entries, after making it."""
+        self._make_private()
+        os.makedirs(path := os.path.join(self.folder, name), exist_ok=True)
+        return path
+
     def _make_private(self) -> None:
         try:
             os.makedirs(self.folder, 0o700, exist_ok=True)
@@ -67,8 +74,8 @@ def _replace(stem: str, path: str, files: Sequence[File], write: Callable[[str],
     draft = f"{path}-{os.urandom(8).hex()}.part"
     try:
         write(draft)
-        for file in files:
-            file.local_path()  # One that changed meanwhile must not be kept under its old stamp.
+        # One that changed meanwhile must not be kept under its old stamp.
+        list(map_requests(lambda file: file.check(), files))
         with open(draft, "r+b") as written:
             os.fsync(written.fileno())  # After a power cut, the name must not outlive the data.
         os.replace(draft, path)

@@ -58,8 +58,13 @@ def find_classes(folder: str) -> tuple[Classes, list[str]]:
     """
     if os.path.isfile(listed := os.path.join(folder, CLASSES_FILE)):
         return read_classes(listed), []
-    names, linked = _class_names(folder), []
     splits = {path: _class_names(path) for path in other_splits(folder) if os.path.isdir(path)}
+    return link_splits(_class_names(folder), splits)
+
+
+def link_splits(names: set[str], splits: dict[str, set[str]]) -> tuple[Classes, list[str]]:
+    """Number `names` with those of the splits that shared names link to them. Return those too."""
+    linked = []
     while path := next((each for each in splits if splits[each] & names), None):
         names |= splits.pop(path)
         linked.append(path)

@@ -122,6 +122,19 @@ class Dataset:
     def _selected(self, source: Source) -> Source:
         return source if self._rows is None else Selection(source, self._rows)
 
+    def with_sources(self, sources: Mapping[str, Source]) -> Self:
+        """Put other sources in place of some columns.
+
+        Args:
+            sources: By column, a source that has a row for each stored row.
+
+        Returns:
+            A data set that reads those.
+        """
+        changed = copy.copy(self)
+        changed._sources = self._sources | dict(sources)
+        return changed
+
     def select(self, index: ArrayLike | slice) -> Self:
         """Choose some rows, and copy none.
 
@@ -184,6 +197,7 @@ class Selection(Source):
     def __init__(self, source: Source, rows: NDArray[np.int64]) -> None:
         self.source, self.rows = source, rows
         self.thread_safe, self.may_wait = source.thread_safe, source.may_wait
+        self.num_openers = source.num_openers
         self.identity = f"{source.identity}, selected by {checksum(rows)}"
 
     def __len__(self) -> int:

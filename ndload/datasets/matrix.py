@@ -20,7 +20,7 @@ from ndload.arrays.field import Field, first_to_load
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.spans import checked_rows
-from ndload.engine.blocks import Opener, Stored, stored_alike
+from ndload.engine.blocks import Opener, Stored, joint_bytes, stored_alike
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -48,12 +48,13 @@ class Matrix(Source):
         self._shape = (sum(part.width for part in self._parts),)
         self.thread_safe = all(source.thread_safe for source in sources)
         self.may_wait = any(source.may_wait for source in sources)
+        self.num_openers = sources[0].num_openers
         self.identity = sources[0].identity
         alike = stored_alike(sources)
         self._in_blocks = [source for source, _ in alike]
         self._bounds = np.array([0, len(self)], np.int64)
         if alike:
-            nbytes = np.sum([blocks.nbytes for _, blocks in alike], axis=0)
+            nbytes = joint_bytes([blocks for _, blocks in alike])
             self.blocks, self._bounds = alike[0][1]._replace(nbytes=nbytes), alike[0][1].bounds
         self._start_holding()
 

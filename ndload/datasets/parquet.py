@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -48,22 +48,35 @@ def _footer(file: File) -> Any:
 
 
 def _scan(file: File) -> Scan:
-    """After its rows, each chunk lists the decoded size of each column, in order of their names."""
     with reading(file):
-        footer = _footer(file)
-        schema, chunks = footer.schema.to_arrow_schema(), []
-        # Parquet stores a nested column as several leaves.
-        leaves = [(field.name, _num_leaves(field.type)) for field in schema]
-        for group in map(footer.row_group, range(footer.num_row_groups)):
-            sizes = map(_decoded_bytes, map(group.column, range(group.num_columns)))
-            by_name = {name: sum(islice(sizes, count)) for name, count in leaves}
-            chunks.append([group.num_rows, *(by_name[name] for name in sorted(by_name))])
+        return scan_footer(_footer(file))
+
+
+def scan_footer(footer: Any) -> Scan:
+    """After its rows, each chunk lists the decoded size of each column, in order of their names."""
+    schema, chunks = footer.schema.to_arrow_schema(), []
+    leaves = [(field.name, num_leaves(field.type)) for field in schema]
+    for group in map(footer.row_group, range(footer.num_row_groups)):
+        sizes = map(_decoded_bytes, map(group.column, range(group.num_columns)))
+        by_name = {name: sum(islice(sizes, count)) for name, count in leaves}
+        chunks.append([group.num_rows, *(by_name[name] for name in sorted(by_name))])
     return Scan(schema, chunks)
 
 
-def _num_leaves(kind: Any) -> int:
+def read_chunk(file: str | BinaryIO, footer: Any, group: int, column: str) -> Any:
+    """Decode one column of one row group."""
+    options = {"metadata": footer, "page_checksum_verification": True}
+    if not isinstance(file, str):  # Reading ahead would stray into other columns.
+        options["pre_buffer"] = False
+    with require("pyarrow.parquet", "arrow").ParquetFile(file, **options) as reader:
+        chunks = reader.read_row_group(group, [column], use_threads=False).column(column)
+    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+
+
+def num_leaves(kind: Any) -> int:
+    """Return how many columns Parquet stores for one of an Arrow type, which may be nested."""
     kind = getattr(kind, "storage_type", kind)
-    return sum(_num_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+    return sum(num_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
 def _decoded_bytes(leaf: Any) -> int:
@@ -86,11 +99,7 @@ class ParquetTable(Table):
 
     def chunk(self, number: int, column: str) -> Any:
         file, group = self.place_of(number)
-        path, footer = self.files[file].local_path(), _footer(self.files[file])
-        parquet = require("pyarrow.parquet", "arrow")
-        with parquet.ParquetFile(path, metadata=footer, page_checksum_verification=True) as reader:
-            chunks = reader.read_row_group(group, [column], use_threads=False).column(column)
-        return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
+        return read_chunk(self.files[file].local_path(), _footer(self.files[file]), group, column)
 
     def mapped_copy(self, column: str) -> MappedTable:
         """Return a column with the same chunks from an Arrow file in the cache."""

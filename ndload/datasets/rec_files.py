@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -17,10 +17,10 @@ from ndload.datasets.class_folders import Classes
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.recordio.faces import first_identity_key, image_positions
 from ndload.datasets.recordio.file import RecordFile
-from ndload.datasets.recordio.index import find_index
+from ndload.datasets.recordio.index import find_index, open_index, open_reader
 from ndload.datasets.request import Request
 from ndload.datasets.spans import Arrays, Labels, Spans, cached_arrays
-from ndload.datasets.storage import File
+from ndload.datasets.storage import LOCAL, File, Storage
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -34,10 +34,12 @@ MAX_CLASS = 2**53  # A label that is larger is no class number.
 def read(request: Request) -> Dataset:
     """Open .rec files, each with the .idx and the .classes.json beside it if it has them."""
     files = request.files(SUFFIXES)
-    listed = [File.at(path) for file in files if (path := find_index(file.path))]
-    index = cached_arrays(request.cache, "records index 1", files + listed, lambda: _build(files))
+    storage = request.storage
+    listed = {f: storage.at(path) for f in files if (path := find_index(f.path, storage.is_file))}
+    build = partial(_build, files, {} if storage is LOCAL else listed)
+    index = cached_arrays(request.cache, "records index 1", [*files, *listed.values()], build)
     images = Bodies(files, index["bounds"], index["offsets"], index["sizes"])
-    own = [_classes_beside(file) for file in files]
+    own = [_classes_beside(file, storage) for file in files]
     if request.classes is None:
         classes = _common_classes(files, own)
     else:
@@ -71,11 +73,15 @@ class Bodies(Spans):
         return f"{super().place(row)}: offset {self.offsets[row]}"
 
 
-def _build(files: Sequence[File]) -> Arrays:
+def _build(files: Sequence[File], apart: dict[File, File]) -> Arrays:
+    """`apart` has the .idx of each file whose local copy does not lie beside it."""
     offsets, sizes, values, widths = [], [], [], []
     with progress("indexing", sum(file.size for file in files)) as bar:
         for file in files:
-            records = RecordFile(file.local_path())
+            path, listed = file.local_path(), None
+            if file in apart:  # RecordFile would let an index that it is given list only a part.
+                open_index(open_reader(path), listed := apart[file].local_path(), whole=True)
+            records = RecordFile(path, listed)
             first_identity = first_identity_key(records)
             positions = np.arange(len(records))
             if first_identity is not None:
@@ -118,9 +124,11 @@ def _shaped(values: NDArray[np.float32], widths: Ints) -> Arrays:
     return {"labels": values, "label_offsets": np.append(0, np.cumsum(widths))}
 
 
-def _classes_beside(file: File) -> Classes | None:
+def _classes_beside(file: File, storage: Storage) -> Classes | None:
     path = class_folders.classes_path(file.path)
-    return class_folders.read_classes(path) if os.path.isfile(path) else None
+    if not storage.is_file(path):
+        return None
+    return class_folders.read_classes(storage.at(path).local_path())
 
 
 def _common_classes(files: Sequence[File], own: list[Classes | None]) -> Classes | None:

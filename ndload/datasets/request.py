@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ndload._core.base.errors import FormatError
 from ndload.datasets.cache import Cache
 from ndload.datasets.class_folders import SPLIT_WORD
-from ndload.datasets.storage import File, files_in
+from ndload.datasets.storage import LOCAL, File, Storage
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -29,20 +29,22 @@ class Request(NamedTuple):
     dtype: DTypeLike | None
     classes: Classes | None
     fill: Mapping[str, object] | None
+    storage: Storage = LOCAL
 
     def files(self, suffixes: tuple[str, ...]) -> list[File]:
         """Return the files that were named, and those in the folders that end in `suffixes`."""
         paths = []
         for path in self.paths:
-            paths += _one_split(path, suffixes) if os.path.isdir(path) else [path]
-        return [File.at(path) for path in paths]
+            is_folder = self.storage.is_folder(path)
+            paths += _one_split(path, suffixes, self.storage) if is_folder else [path]
+        return [self.storage.at(path) for path in paths]
 
 
-def _one_split(folder: str, suffixes: tuple[str, ...]) -> list[str]:
-    paths = [path for path in files_in(folder) if path.lower().endswith(suffixes)]
+def _one_split(folder: str, suffixes: tuple[str, ...], storage: Storage) -> list[str]:
+    paths = [path for path in storage.files_in(folder) if path.lower().endswith(suffixes)]
     if not paths:
         raise FormatError(f"{folder} has no files that end in {' or '.join(suffixes)}")
-    if os.path.isdir(os.path.join(folder, "_delta_log")):
+    if "_delta_log" in storage.subfolders(folder):
         raise ValueError(
             f"{folder} is a Delta table, whose files include rows that were deleted or replaced. "
             "Pass the list that deltalake's DeltaTable.file_uris() gives"

@@ -34,6 +34,7 @@ class Spans(Source):
     """
 
     thread_safe = True
+    in_index = False  # Whether the index has the values, so that no file is read.
 
     def __init__(self, files: Sequence[File], bounds: Ints, offsets: Ints, sizes: Ints) -> None:
         self.files, self.bounds, self.offsets, self.sizes = files, bounds, offsets, sizes

@@ -13,9 +13,9 @@ from itertools import product
 from typing import BinaryIO, NamedTuple
 
 from ndload._base.mapped import Stamp, stamp_of
-from ndload._base.remote import is_url, public_name
+from ndload._base.remote import is_url, local_path, public_name
 from ndload._core.base.errors import FormatError
-from ndload.datasets.class_folders import files_below
+from ndload.datasets.class_folders import entries, files_below
 
 MAX_PATHS = 1 << 20  # that one brace pattern may stand for
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
@@ -40,15 +40,49 @@ class File(NamedTuple):
         """Its size in bytes."""
         return self.stamp[0]
 
-    def local_path(self) -> str:
-        """Return a path for a library to open, or raise if the file is no longer this version."""
+    def check(self) -> None:
+        """Raise if the file is no longer this version."""
         if stamp_of(self.path) != self.stamp:
             raise FormatError(f"{self.path} has changed since it was opened; open it again")
+
+    def require_room(self, nbytes: int, reason: str) -> None:
+        """Raise if the file is remote, and the cache cannot keep `nbytes` of its data set."""
+
+    def local_path(self) -> str:
+        """Return a path for a library to open, or raise if the file is no longer this version."""
+        self.check()
         return self.path
 
     def open(self) -> BinaryIO:
         """Open it for reading, or raise if it is no longer this version."""
         return open(self.local_path(), "rb")
+
+
+class Storage:
+    """Where files are looked for: on this machine. `remote.store` has the other kind."""
+
+    def at(self, path: str) -> File:
+        """Return the file at `path`."""
+        return File.at(path)
+
+    def is_file(self, path: str) -> bool:
+        """Whether there is a file at `path`."""
+        return os.path.isfile(path)
+
+    def is_folder(self, path: str) -> bool:
+        """Whether `path`, which the user named, is a folder."""
+        return os.path.isdir(path)
+
+    def files_in(self, folder: str) -> list[str]:
+        """Return the files at any depth that are listed, in order."""
+        return files_in(folder)
+
+    def subfolders(self, folder: str) -> list[str]:
+        """Return the names of the folders in one."""
+        return [entry.name for entry in entries(folder) if entry.is_dir()]
+
+
+LOCAL = Storage()
 
 
 def expand(source: object) -> list[str]:
@@ -71,16 +105,21 @@ def files_in(folder: str) -> list[str]:
     """Return the files at any depth, less hidden ones and the work files of Spark, as _SUCCESS."""
     start = len(os.path.join(folder, ""))
     found = files_below(folder, frozenset())
-    return _in_order(path for path in found if os.sep + "_" not in os.sep + path[start:])
+    return in_order(path for path in found if is_listed(path[start:]))
+
+
+def is_listed(inner_path: str) -> bool:
+    """Whether no part of a path inside a folder starts with a dot or an underscore."""
+    return not any(part.startswith((".", "_")) for part in re.split(r"[/\\]", inner_path))
 
 
 def _matches(pattern: str) -> list[str]:
-    if is_url(pattern):
+    if is_url(pattern := local_path(pattern)):
         raise ValueError(f"{public_name(pattern)} is a URL; download the data set first")
     if os.path.exists(pattern):  # A name may have brackets or braces of its own.
         return [pattern]
     found = []
-    for each in _without_braces(pattern):
+    for each in without_braces(pattern):
         matches = [each] if os.path.exists(each) else _glob(each)
         if not matches and os.path.isfile(each + ".bin") and os.path.isfile(each + ".idx"):
             matches = [each + ".bin"]  # Megatron's users name a pair of files by its prefix.
@@ -89,17 +128,20 @@ def _matches(pattern: str) -> list[str]:
             raise FileNotFoundError(errno.ENOENT, problem, each)
         # "**" matches a folder and also what is in it, which must not be read twice.
         named = set(map(os.path.normpath, matches))
-        found += _in_order(m for m in matches if os.path.dirname(os.path.normpath(m)) not in named)
+        found += in_order(m for m in matches if os.path.dirname(os.path.normpath(m)) not in named)
     return found
 
 
 def _glob(pattern: str) -> list[str]:
-    """Return the matches, less what Spark and `ndload index` leave beside the data."""
-    matches = glob.glob(pattern, recursive=True)
-    return [path for path in matches if not path.endswith((os.sep + "_SUCCESS", ".ndindex"))]
+    return [path for path in glob.glob(pattern, recursive=True) if is_data(path)]
 
 
-def _without_braces(pattern: str) -> list[str]:
+def is_data(match: str) -> bool:
+    """Whether a pattern's match is not one that Spark or `ndload index` left beside the data."""
+    return os.path.basename(match) != "_SUCCESS" and not match.endswith(".ndindex")
+
+
+def without_braces(pattern: str) -> list[str]:
     """Expand {a,b} and {000..127} as a shell does."""
     choices: list[list[str]] = []
     for number, part in enumerate(_BRACES.split(pattern)):
@@ -114,10 +156,10 @@ def _without_braces(pattern: str) -> list[str]:
             width = max(len(end) if end.startswith("0") else 0 for end in (first, last))
             choices.append([str(each).zfill(width) for each in numbers])
         if math.prod(map(len, choices)) > MAX_PATHS:
-            raise ValueError(f"{pattern} stands for more than {MAX_PATHS:,} paths")
+            raise ValueError(f"{public_name(pattern)} stands for more than {MAX_PATHS:,} paths")
     return ["".join(parts) for parts in product(*choices)]
 
 
-def _in_order(paths: Iterable[str]) -> list[str]:
+def in_order(paths: Iterable[str]) -> list[str]:
     """Sort by name, with numbers by their value: part-2 comes before part-10."""
     return sorted(paths, key=lambda path: (re.sub(r"\d+", lambda n: n[0].zfill(20), path), path))

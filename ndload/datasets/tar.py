@@ -41,7 +41,7 @@ READS_BEFORE_COPY = 3
 def read(request: Request) -> Dataset:
     """Open tar shards."""
     shards = request.files(SUFFIXES)
-    index = TarIndex(shards, request.cache)
+    index = TarIndex(shards, request.cache, request.storage)
     if not index.fields:
         raise FormatError(
             f"there are no samples in {request.paths[0]}. A sample is the files that share a name "
@@ -80,7 +80,6 @@ class Members(Spans):
     """One field of every sample, as bytes. Subclasses decode them."""
 
     holds = "bytes"
-    in_index = False  # Whether the index has the values, so that no shard is read.
 
     def __init__(
         self, name: str, shards: Sequence[File], index: TarIndex, keys: Keys, cache: Cache
@@ -89,7 +88,7 @@ class Members(Spans):
         super().__init__(shards, index.bounds, field.offsets, field.sizes)
         self.name, self._keys, self._cache = name, keys, cache
         self._numbers, self._one_size = field.numbers, field.one_size
-        self._compressed = index.compressed
+        self.compressed = index.compressed
         self._unpacked = _Unpacked()
         if (
             not self.in_index
@@ -129,7 +128,7 @@ class Members(Spans):
             super().request(number, rows)
 
     def read(self, number: int, rows: Ints) -> list[bytes]:
-        if not self._compressed[number]:
+        if not self.compressed[number]:
             return super().read(number, rows)
         if (held := self._unpacked.held.get(number)) is not None:
             members = held()
@@ -138,11 +137,13 @@ class Members(Spans):
         if self._unpacked.reads[number] <= READS_BEFORE_COPY:
             with opened(self.files[number]) as stream:
                 return self.read_from(stream, rows)
+        nbytes = sum(shard.size for shard in self.files)
+        self.files[number].require_room(nbytes, "compressed shards are read from all over")
         with open(_plain_copy(self.files[number], self._cache), "rb") as file:
             return self.read_from(file, rows)
 
     def hold(self, block: int) -> Opener:
-        if not self._compressed[block]:
+        if not self.compressed[block]:
             return super().hold(block)
         return self._unpacked.held.setdefault(block, Once(partial(self._read_shard, block)))
 

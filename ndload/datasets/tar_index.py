@@ -5,15 +5,17 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ndload._base.bars import progress
+from ndload._base.threads import map_requests
 from ndload._core.base.errors import FormatError
 from ndload.datasets.cache import Cache
 from ndload.datasets.spans import Arrays, cached_arrays
-from ndload.datasets.storage import File
+from ndload.datasets.storage import LOCAL, File, Storage
 from ndload.datasets.tar_listing import Member, compression_of, read_index, scan
 
 if TYPE_CHECKING:
@@ -38,8 +40,8 @@ class FieldIndex(NamedTuple):
 class TarIndex:
     """The samples of some shards. Shard s has the rows from `bounds[s]` on."""
 
-    def __init__(self, shards: Sequence[File], cache: Cache) -> None:
-        arrays = cached_arrays(cache, "tar index 2", shards, lambda: _build(shards))
+    def __init__(self, shards: Sequence[File], cache: Cache, storage: Storage) -> None:
+        arrays = cached_arrays(cache, "tar index 2", shards, lambda: _build(shards, storage))
         self.bounds, self.compressed = arrays["bounds"], arrays["compressed"]
         self.key_text, self.key_offsets = arrays["key_text"], arrays["key_offsets"]
         #: Of the samples' keys, in their order.
@@ -51,14 +53,21 @@ class TarIndex:
             self.fields[name] = FieldIndex(offsets, sizes, numbers, shard_bytes, absent, one_size)
 
 
-def _build(shards: Sequence[File]) -> Arrays:
+def _listing(storage: Storage, shard: File) -> tuple[list[Member], bool]:
+    """Return a shard's members, and whether it is compressed."""
+    members = read_index(shard, storage) or scan(shard)
+    with shard.open() as file:
+        return members, compression_of(file) is not None
+
+
+def _build(shards: Sequence[File], storage: Storage) -> Arrays:
     samples, compressed = [], []
     names: dict[str, None] = {}
     with progress("indexing", sum(shard.size for shard in shards)) as bar:
-        for shard in shards:
-            samples.append(_Samples(shard, read_index(shard) or scan(shard), names))
-            with shard.open() as file:
-                compressed.append(compression_of(file) is not None)
+        listings = (map if storage is LOCAL else map_requests)(partial(_listing, storage), shards)
+        for shard, (members, is_compressed) in zip(shards, listings, strict=True):
+            samples.append(_Samples(shard, members, names))
+            compressed.append(is_compressed)
             bar.update(shard.size)
     key_lengths = np.concatenate([[0], *(each.key_lengths for each in samples)])
     bounds = np.cumsum([0, *(len(each.key_lengths) for each in samples)], dtype=np.int64)
@@ -72,8 +81,8 @@ def _build(shards: Sequence[File]) -> Arrays:
     fields = {name: np.hstack([each.pop(name) for each in samples]) for name in sorted(names)}
     _add_any_image(fields)
     facts = []
-    for number, (name, members) in enumerate(fields.items()):
-        _, sizes, _ = arrays[f"members {number}"] = members
+    for number, (name, field) in enumerate(fields.items()):
+        _, sizes, _ = arrays[f"members {number}"] = field
         present = sizes[sizes != ABSENT]
         arrays[f"bytes {number}"] = np.diff(np.append(0, np.cumsum(sizes.clip(0)))[bounds])
         facts.append((name, len(sizes) - len(present), bool(present.min() == present.max())))

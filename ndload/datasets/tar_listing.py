@@ -13,9 +13,10 @@ from typing import BinaryIO, NamedTuple
 
 from ndload._base.atomic import atomic_write
 from ndload._core.base.errors import FormatError
-from ndload.datasets.storage import File
+from ndload.datasets.storage import LOCAL, File, Storage
 
 INDEX_SUFFIX, INDEX_VERSION = ".ndindex", 1
+HEAD_BYTES, TAIL_BYTES = 4096, 16384  # A tar file may end in 11 KiB of zeros.
 # The first bytes of each kind of compressed file, and the standard module that reads it.
 COMPRESSIONS = {b"\x1f\x8b": "gzip", b"BZh": "bz2", b"\xfd7zXZ\0": "lzma"}
 ZSTD = b"\x28\xb5\x2f\xfd"
@@ -113,19 +114,31 @@ def ending_of(field: str) -> str:
 def write_index(shard: File) -> list[Member]:
     """Scan a shard, and keep the result beside it."""
     members = scan(shard)
-    shard.local_path()  # One that changed meanwhile must not be kept under its old stamp.
+    ends = _ends(shard)
+    shard.check()  # One that changed meanwhile must not be kept under its old stamp.
     with atomic_write(shard.path + INDEX_SUFFIX) as file:
-        content = {"version": INDEX_VERSION, "stamp": shard.stamp, "members": members}
+        content = {"version": INDEX_VERSION, "stamp": shard.stamp, "ends": ends, "members": members}
         file.write(json.dumps(content).encode())
     return members
 
 
-def read_index(shard: File) -> list[Member] | None:
+def _ends(shard: File) -> list[int]:
+    """Return what tells a shard's version after an upload, which loses its time of change."""
+    with shard.open() as file:
+        head = file.read(HEAD_BYTES)
+        file.seek(max(shard.size - TAIL_BYTES, 0))
+        return [shard.size, zlib.crc32(head), zlib.crc32(file.read())]
+
+
+def read_index(shard: File, storage: Storage = LOCAL) -> list[Member] | None:
     """Return the index beside a shard, unless it is absent, damaged or of another version of it."""
     with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        with File.at(shard.path + INDEX_SUFFIX).open() as file:
+        with storage.at(shard.path + INDEX_SUFFIX).open() as file:
             content = json.load(file)
-        if content["version"] == INDEX_VERSION and tuple(content["stamp"]) == shard.stamp:
+        # Every index has the ends, so that one which serves here also serves once it is uploaded.
+        ends = content["ends"]
+        fits = tuple(content["stamp"]) == shard.stamp if storage is LOCAL else ends == _ends(shard)
+        if content["version"] == INDEX_VERSION and fits:
             members = [Member(*each) for each in content["members"]]
             if all(map(_is_sound, members)):
                 return members

@@ -117,9 +117,9 @@ def read(request: Request) -> Dataset:
         prefix, suffix = os.path.splitext(file.path)
         if suffix == ".idx":
             if prefix + ".bin" not in named:
-                shards.append(_megatron(File.at(prefix + ".bin"), file))
-        elif suffix == ".bin" and os.path.exists(prefix + ".idx"):
-            shards.append(_megatron(file, File.at(prefix + ".idx")))
+                shards.append(_megatron(request.storage.at(prefix + ".bin"), file))
+        elif suffix == ".bin" and request.storage.is_file(prefix + ".idx"):
+            shards.append(_megatron(file, request.storage.at(prefix + ".idx")))
         else:
             shards.append(_without_index(file, given))
     checked = max(CHECKED_AT_ONCE // len(shards), 2)

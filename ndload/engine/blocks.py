@@ -56,6 +56,8 @@ class Stored(Protocol):
     def blocks(self) -> Blocks | None: ...
     @property
     def identity(self) -> str | None: ...
+    @property
+    def num_openers(self) -> int: ...
     def __len__(self) -> int: ...
     def hold(self, block: int) -> Opener: ...
 
@@ -67,6 +69,12 @@ def stored_alike(sources: Sequence[Stored]) -> list[tuple[Stored, Blocks]]:
         return []
     largest = max((blocks for _, blocks in stored), key=lambda blocks: int(blocks.nbytes.sum()))
     return [(source, blocks) for source, blocks in stored if blocks.is_like(largest)]
+
+
+def joint_bytes(alike: Sequence[Blocks]) -> Ints:
+    """Add up each block's sizes. Columns that lie together share an array, and count once."""
+    total: Ints = np.sum(list({id(each.nbytes): each.nbytes for each in alike}.values()), axis=0)
+    return total
 
 
 class Lookahead:
@@ -104,7 +112,8 @@ class Lookahead:
         if self._num_threads == 0:
             return
         if self._workers is None:
-            self._workers = Workers(self._num_threads or default_threads())
+            asked = [source.num_openers for source in self._sources]
+            self._workers = Workers(max([self._num_threads or default_threads(), *asked]))
         for block in blocks:
             if block not in earlier:
                 for opener in self._held[block]:

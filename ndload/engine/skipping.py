@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from ndload._base.remote import FetchError
 from ndload._core.engine.shuffle import Permutation
 from ndload.engine.load import Load, Step
 
@@ -94,7 +95,7 @@ def _error_of(load: Load[Any], step: Step, sample: int) -> Exception | None:
     for rows in sorted({1, len(step.index)}):
         try:
             load.batch(step._replace(index=np.full(rows, sample, np.int64), pad=0))
-        except MemoryError:  # The sample is not to blame.
+        except (MemoryError, FetchError):  # The sample is not to blame.
             raise
         except Exception as raised:
             error = raised

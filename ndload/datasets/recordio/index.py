@@ -116,10 +116,10 @@ def default_index_path(path: Path) -> str:
     return stem + (".IDX" if extension.isupper() else ".idx")
 
 
-def find_index(path: Path) -> str | None:
+def find_index(path: Path, is_file: Callable[[str], bool] = os.path.isfile) -> str | None:
     """The index that lies beside a RecordIO file, if there is one."""
     names = default_index_path(path), os.fspath(path) + ".idx"
-    return next(filter(os.path.isfile, names), None)
+    return next(filter(is_file, names), None)
 
 
 def open_index(reader: Reader, path: Path, *, whole: bool) -> RecordIndex:

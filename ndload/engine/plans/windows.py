@@ -16,7 +16,7 @@ import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.engine.shuffle import Permutation
-from ndload.engine.blocks import Blocks, Stored, stored_alike
+from ndload.engine.blocks import Blocks, Stored, joint_bytes, stored_alike
 from ndload.engine.options import Options
 from ndload.engine.plans.base import Ahead, Leg, Plan, Schedule, Settings, checksum, order_seed
 from ndload.engine.plans.count import CountSchedule, RollOverPlan, RollOverSchedule, plan_by_count
@@ -44,7 +44,7 @@ def plan_reading(sources: Sequence[Stored], batch_size: int | None, options: Opt
     """
     if alike := [blocks for _, blocks in stored_alike(sources)]:
         counts = np.diff(alike[0].bounds)
-        nbytes = sum((blocks.nbytes for blocks in alike), INDEX_BYTES * counts)
+        nbytes = joint_bytes(alike) + INDEX_BYTES * counts
         blocks = alike[0]._replace(nbytes=np.where(counts > 0, nbytes, 0))
         if _suit_windows(blocks, options.shuffle):
             kind = RollingWindowPlan if options.last_batch_handle == "roll_over" else WindowPlan

@@ -1,0 +1,92 @@
+"""Finds the objects that URLs name."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Sequence
+from contextlib import suppress
+from urllib.parse import urlsplit
+
+from ndload._base.remote import Remote, is_url, public_name
+from ndload._base.threads import map_requests
+from ndload.datasets.remote.objects import Fetcher, RemoteFile
+from ndload.datasets.storage import File, Storage, in_order, is_data, is_listed, without_braces
+
+
+class Store(Storage):
+    """Objects and folders, known by names that show no secret.
+
+    Attributes:
+        paths: The names of those that `urls` stand for, in order.
+    """
+
+    def __init__(self, urls: Sequence[object], fetcher: Fetcher) -> None:
+        self._fetcher, self._urls = fetcher, []
+        for url in urls:
+            if not is_url(url) or "::" in url.partition("://")[0]:
+                raise ValueError(
+                    f"{public_name(url)} is not a plain URL, and all must be if one is"
+                )
+            self._urls += without_braces(url)
+        self._files: dict[str, File] = {}
+        self._folders: dict[str, list[str]] = {}
+        self.paths = [path for paths in map_requests(self._find, self._urls) for path in paths]
+
+    def at(self, path: str) -> File:
+        if path not in self._files:
+            url = self._url_of(path)
+            remote = Remote(url, self._fetcher.options)
+            self._add(path, url, remote.call(remote.version))
+        return self._files[path]
+
+    def is_file(self, path: str) -> bool:
+        with suppress(FileNotFoundError, PermissionError):  # A signature covers just one object.
+            self.at(path)
+        return path in self._files
+
+    def is_folder(self, path: str) -> bool:
+        return path in self._folders
+
+    def files_in(self, folder: str) -> list[str]:
+        return self._folders[folder]
+
+    def subfolders(self, folder: str) -> list[str]:
+        remote = Remote(self._url_of(folder + "/"), self._fetcher.options)
+        return [name for name in remote.call(remote.subfolders) if not name.startswith(".")]
+
+    def _find(self, url: str) -> list[str]:
+        name, remote = public_name(url), Remote(url, self._fetcher.options)
+        if "*" in name or "[" in urlsplit(name).path:
+            if not (found := list(filter(is_data, self._matches(name)))):
+                raise FileNotFoundError(errno.ENOENT, "Nothing matches", name)
+            return found
+        if not name.endswith("/") and not remote.call(remote.is_folder):
+            self._add(name, url, remote.call(remote.version))
+            return [name]
+        name = name.rstrip("/")
+        found = self._matches(f"{name}/**")
+        self._folders[name] = [path for path in found if is_listed(path[len(name) + 1 :])]
+        return [name]
+
+    def _matches(self, pattern: str) -> list[str]:
+        remote = Remote(self._url_of(pattern), self._fetcher.options)
+        versions = {public_name(url): each for url, each in remote.call(remote.glob).items()}
+        for path, version in versions.items():
+            if version["etag"]:  # Otherwise the listing says too little, and each one is asked.
+                self._add(path, self._url_of(path), version)
+        return in_order(file.path for file in map_requests(self.at, versions))
+
+    def _add(self, path: str, url: str, version: dict[str, object]) -> None:
+        if version["size"] is None:
+            raise OSError(f"{path}: the server does not say its size; download it first")
+        file = RemoteFile.of(path, url, version, self._fetcher)
+        if self._files.setdefault(path, file) != file:
+            raise ValueError(f"several objects are named {path}; their URLs' paths must differ")
+
+    def _url_of(self, path: str) -> str:
+        """Give a name the login and the query of the first URL, if it is on the same host."""
+        first, _, query = self._urls[0].partition("?")
+        origin = "/".join(first.split("/")[:3]) + "/"
+        if not path.startswith(shown := public_name(origin)):
+            return path
+        return origin + path.removeprefix(shown) + (f"?{query}" if query else "")
