@@ -7,7 +7,7 @@ KERNELS := $(shell find ndload/_core -name '*.pyx' -o -name '*.pxd')
 # stubtest and cython-lint run other tools by name.
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build demo test test-integration test-versions lint docs fuzz stress bench clean
+.PHONY: build demo test test-integration test-hosts test-versions lint docs fuzz stress bench clean
 
 # Two steps, so that make sees that installing has just compiled the kernels.
 build: $(VENV)/.base
@@ -21,6 +21,9 @@ test: build $(VENV)/.test
 
 test-integration: build $(VENV)/.test $(VENV)/.integration
 	$(BIN)/python -m pytest tests/integration
+
+test-hosts: build $(VENV)/.test $(VENV)/.integration
+	$(BIN)/python -m pytest -s tests/hosts/test_several_hosts.py
 
 test-versions:
 	.ci/oldest-cython
