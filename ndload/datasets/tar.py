@@ -124,7 +124,7 @@ class Members(Spans):
         return f"{self.files[number].path}: column {self.name!r}, row {within}, key {key!r}"
 
     def request(self, number: int, rows: Ints) -> None:
-        if not self._compressed[number]:
+        if not self.compressed[number]:
             super().request(number, rows)
 
     def read(self, number: int, rows: Ints) -> list[bytes]:

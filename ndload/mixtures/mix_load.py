@@ -34,6 +34,8 @@ class MixedBlocks:
 
     def __init__(self, loads: Sequence[Load[Any] | None]) -> None:
         self._stored = [stored_alike(load.sources) if load else [] for load in loads]
+        asked = (each.num_openers for stored in self._stored for each, _ in stored)
+        self.num_openers = max(asked, default=0)
 
     def __len__(self) -> int:
         return 0

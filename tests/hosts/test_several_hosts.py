@@ -100,7 +100,7 @@ def test_two_hosts_lose_one_and_resume_on_three(network, tmp_path):
             share = size * sum(len(samples) for _, samples in own) / SAMPLES
             kept = sum(path.stat().st_size for path in tmp_path.glob(f"cache{host}/*/pieces/*"))
             ratio = sent[address(host)] / share
-            print(f"host {host} of {hosts} fetched {ratio:.2f} times its share of {share:.0f} bytes")
+            print(f"host {host} of {hosts} fetched {ratio:.2f} times its share")
             assert ratio <= 1.3 and kept <= size // 4
             steps += own
         return steps

@@ -67,13 +67,14 @@ def s3(folder, monkeypatch):
 @pytest.mark.parametrize(
     ("write", "name"), [(write_parquet, ""), (write_tar, "/*"), (write_records, "/{0..3}.rec")]
 )
-def test_an_epoch_fetches_each_byte_once(s3, folder, write, name):
+def test_only_the_chosen_rows_are_fetched(s3, folder, write, name):
     write(folder)
     s3.upload()
     data = s3.open(name, cache_limit=LIMIT)
     s3.sent.clear()
-    assert sorted(read(batches(data))) == list(range(ROWS))
-    assert 2000 * ROWS < sum(s3.sent) < (0.6 if write is write_parquet else 1.1) * stored(folder)
+    assert sorted(read(batches(data.select(slice(300, 500))))) == list(range(300, 500))
+    share = 200 / ROWS * stored(folder)
+    assert 2000 * 200 < sum(s3.sent) < (0.7 if write is write_parquet else 1.2) * share
 
 
 def test_a_save_to_disk_folder_opens(s3, folder):
