@@ -25,6 +25,7 @@ from ndload.images.headers import (
     check_size,
     has_every_scan,
     read_header,
+    with_bare_header,
 )
 
 if TYPE_CHECKING:
@@ -75,8 +76,12 @@ class Decoder:
                     raise FormatError("the image is cut short: it lacks its last scans") from None
                 if "end of JPEG file" in str(error) and data[-2:] != JPEG_END:
                     return self.decode(bytes(data) + JPEG_END)  # Only the end mark is missing.
-                if re.search(DAMAGED, str(error)):
-                    raise FormatError(f"the image is damaged or cut short ({error})") from None
+                _refuse_damage(error)
+            # libjpeg stops at its first complaint, so an odd header would hide damage after it.
+            try:
+                self._decode_jpeg(with_bare_header(data), header)
+            except (ValueError, KeyError) as error:
+                _refuse_damage(error)
         cv2 = opencv()
         mode = cv2.IMREAD_GRAYSCALE if self._grey else cv2.IMREAD_COLOR_RGB
         return np.atleast_3d(_imdecode(data, mode, header.kind))
@@ -101,6 +106,12 @@ class Decoder:
             buffer=self._scratch,
         )
         return image
+
+
+def _refuse_damage(error: Exception) -> None:
+    """Raise FormatError if this complaint of libjpeg's means that pixels are lost."""
+    if re.search(DAMAGED, str(error)):
+        raise FormatError(f"the image is damaged or cut short ({error})") from None
 
 
 def _upright(image: Image, orientation: int) -> Image:

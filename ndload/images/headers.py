@@ -22,6 +22,7 @@ JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 FRAMES = bytes(sorted(set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}))  # One for each way of coding.
 SCAN, EXIF = 0xDA, 0xE1
 FRAMES_AND_SCAN, FRAMES_AND_EXIF = FRAMES + bytes([SCAN]), FRAMES + bytes([EXIF])
+TABLES = bytes([0xDB, 0xC4, 0xCC, 0xDD])  # Quantisation, two kinds of coding, and restarts.
 FRAME = struct.Struct(">xHH")  # The bits of a sample, the height and the width.
 ORIENTATION_TAG = 0x0112
 
@@ -81,6 +82,20 @@ def has_every_scan(jpeg: Encoded) -> bool:
             if lowest_bit == 0:
                 missing -= channels * (last - first + 1)
     return missing <= 0
+
+
+def with_bare_header(jpeg: Encoded) -> bytes:
+    """Return a JPEG with no metadata or stray bytes before its first scan, and with an end mark."""
+    parts: list[Encoded] = [JPEG_START]
+    end = 0
+    while found := find_segment(jpeg, end, TABLES + FRAMES_AND_SCAN):
+        marker, start, end = found
+        marker_start = start - 4  # The marker and the length take two bytes each.
+        if marker == SCAN:
+            parts.append(jpeg[marker_start:])
+            break
+        parts.append(jpeg[marker_start:end])
+    return b"".join([*parts, JPEG_END])
 
 
 def _jpeg_header(jpeg: Encoded) -> ImageHeader | None:

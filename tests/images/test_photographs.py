@@ -104,6 +104,21 @@ def test_a_progressive_jpeg_cut_anywhere_raises(write, pixels):
         assert_close(whole, by_pillow(data))
 
 
+@pytest.mark.parametrize(
+    "usual, odd", [(b"\xff\xdb", b"stray\xff\xdb"), (b"JFIF\0\x01", b"JFIF\0\x03")]
+)
+def test_an_odd_header_does_not_hide_lost_pixels(write, usual, odd):
+    noise = np.random.default_rng(0).integers(0, 256, (32, 48, 3), np.uint8)
+    whole = photograph(1, pixels=noise).replace(usual, odd, 1)
+    assert odd in whole
+    half = whole[: len(whole) // 2]
+    images = ImageRecords(write(map(record, [whole, half, half + b"\xff\xd9"])))
+    assert_close(images[0][0], by_pillow(whole))
+    for sample in 1, 2:
+        with pytest.raises(FormatError, match="cut short"):
+            images[sample]
+
+
 def test_every_reader_refuses_a_jpeg_cut_between_scans(write, tmp_path, capsys):
     data = photograph(1, progressive=True)
     (tmp_path / "photos/cat").mkdir(parents=True)
