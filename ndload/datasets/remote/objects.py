@@ -8,6 +8,7 @@ import os
 import weakref
 import zlib
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -38,6 +39,8 @@ class Fetcher:
         self.held: weakref.WeakValueDictionary[str, Hold] = weakref.WeakValueDictionary()
         #: The bytes behind each column that has been read. Columns may share theirs.
         self.in_use: dict[object, int] = {}
+        #: The last objects whose paths were given out, such as a file and its index.
+        self.lent: deque[Hold] = deque(maxlen=2)
         self._fetched = self._lost = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -90,9 +93,9 @@ class RemoteFile(File):
 
     def local_path(self) -> str:
         whole = Piece(0, self.size)
+        self.fetcher.lent.append(self.hold(whole))
         self.open_piece(whole).close()
-        self.fetcher.cache.mark(name := self.name_of(whole), in_use=True)
-        return self.fetcher.cache.path(name)
+        return self.fetcher.cache.path(self.name_of(whole))
 
     def open(self) -> BinaryIO:
         return cast(BinaryIO, _Reader(self))

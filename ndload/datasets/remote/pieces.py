@@ -17,8 +17,9 @@ from typing import BinaryIO
 from ndload._base.remote import FetchError
 from ndload.datasets.cache import Cache
 
-# A piece that is let go is dated back by this, so that it is removed before those in use.
-SPARE_SECONDS = 3600
+# A piece that is let go is dated back by this, so that it is removed before those in use. It must
+# exceed the time for which a slow job holds a window unread. What a kill left in use ages as long.
+SPARE_SECONDS = 7 * 24 * 3600
 # Making room lists the whole folder, so it frees more than is needed: down to this share.
 LOW_WATER = 0.9
 LOCK_DIGITS = 3  # Pieces whose names start alike share a lock, so lock files do not pile up.

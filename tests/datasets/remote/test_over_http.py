@@ -188,6 +188,20 @@ def test_a_limit_too_small_for_a_block_or_a_window_raises(server, folder, url, l
     assert server.sent.total() < 0.3 * stored(folder)
 
 
+def test_a_block_that_was_held_for_hours_outlasts_those_let_go(server, url, tmp_path):
+    column = ndload.open_dataset(url, cache_limit=100_000)["bin"]
+    (held := column.hold(0))()
+    (piece,) = tmp_path.glob("cache/*/pieces/*")
+    os.utime(piece, (time.time() - 5 * 3600,) * 2)
+    column.take(np.arange(10, 30))
+    column.take(np.arange(30, 50))
+    assert piece.exists() and server.sent.total() > 100_000
+    del held
+    for first in range(50, 150, 20):
+        column.take(np.arange(first, first + 20))
+    assert not piece.exists()
+
+
 def test_a_full_disk_raises_and_leaves_nothing(url, tmp_path, monkeypatch):
     def no_space(file):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
