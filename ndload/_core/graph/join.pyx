@@ -5,7 +5,7 @@ A *level* is something that each graph has some of, such as nodes. Level 0 is th
 
 cimport cython
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
-from libc.stdint cimport int64_t
+from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 
 from ndload._core.base.intrinsics cimport prefetch, unaligned_int64
@@ -217,8 +217,8 @@ cdef void _fill_strip(_Batch batch, const int64_t *strip) noexcept nogil:
         rows, size = source + starts[graph] * row_bytes, (ptr[graph + 1] - ptr[graph]) * row_bytes
         if shifts:
             added = shifts[graph]
-            for j in range(size // 8):
-                (<int64_t *>out)[j] = (<const unaligned_int64 *>rows)[j] + added
+            for j in range(size // 8):  # Unsigned, since a damaged mapped file may overflow this.
+                (<uint64_t *>out)[j] = <uint64_t>(<const unaligned_int64 *>rows)[j] + added
         elif size:
             memcpy(out, rows, size)
         out += size
