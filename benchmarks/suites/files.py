@@ -11,7 +11,7 @@ A virtual machine may hand idle memory back to its host, and then pays to fetch 
 all for the huge pages that ndload uses. So just before each call, every library's process fills
 and frees 768 MiB, and before a large save as much page cache.
 The row "into idle memory" leaves that out, as a user's first load does, and varies widely between
-runs. The row "from the disk" drops the file from the page cache.
+runs: from 1 to 4 times MXNet's speed. The row "from the disk" drops the file from the page cache.
 
 A save to a new file ends in the page cache for all three, where one kernel copy bounds them all.
 Over an old file the work differs, and the peers have no setting for it: ndload waits until the
