@@ -80,13 +80,13 @@ def needs_a_framework(page):
     return bool(re.search(pattern, page.read_text("utf-8"), re.M))
 
 
-def run_page(page, folder):
+def run_page(page, folder, wrapper=()):
     script = folder / "page.py"
     script.write_text(HELPERS + code_of(page), "utf-8")
     shutil.copytree(ROOT / "examples", folder / "examples")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     result = subprocess.run(
-        [sys.executable, script],
+        [*wrapper, sys.executable, script],
         cwd=folder,
         env=os.environ | {"PATH": path},
         capture_output=True,

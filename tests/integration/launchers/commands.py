@@ -45,11 +45,15 @@ def mpirun(script, ranks, folder):
     return [[*OWN_NETWORK, *launch, sys.executable, *script]]
 
 
-def has_mpirun():
-    """Whether Open MPI is installed, and can be given a network of its own."""
-    if not all(map(shutil.which, ["ompi_info", "unshare", "ip"])):
+def has_own_network():
+    """Whether a command can be given a network that has only loopback."""
+    if not all(map(shutil.which, ["unshare", "ip"])):
         return False
     return subprocess.run([*OWN_NETWORK, "true"], check=False).returncode == 0
+
+
+def has_mpirun():
+    return bool(shutil.which("ompi_info")) and has_own_network()
 
 
 def python(script, ranks, folder):
