@@ -145,7 +145,8 @@ def _value_problem(
         )
     if is_missing(field):
         return f"the value is missing ({show(field)}). Pass fill_value to stand in for it."
-    if options.exact and re.fullmatch(rf"[-+]?\d{{8,}}[\d{options.decimal}eE+-]*", field):
+    number = rf"[-+]?(?=.{{8}})\d*[{options.decimal}]?\d+(e[-+]?[0-2]?\d)?"
+    if options.exact and re.fullmatch(number, field, re.I | re.A):
         return rounding_problem(field)
     problem = f"{show(field)} cannot be read as {options.dtype}."
     if is_number(field) and "," in field:

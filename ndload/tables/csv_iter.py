@@ -181,7 +181,9 @@ def _parse(
     else:
         data, _ = read_csv(data_csv, options._replace(label_columns=(), classes=None))
         _, label = read_csv(label_csv, options._replace(columns=(), delimiter=label_delimiter))
-        check_paired(data_csv, data, label_csv, label)
+        may_be_header = len(label) == len(data) + 1 and not label[0].any()
+        advice = ". If its first 0 is a header, as pandas writes, remove it or pass header=True."
+        check_paired(data_csv, len(data), label_csv, len(label), advice if may_be_header else "")
     data = _shaped(data_csv, data, "data_shape", data_shape)
     label = _shaped(label_csv or data_csv, label, "label_shape", label_shape)
     return data, label[:, 0] if label.shape[1:] == (1,) else label

@@ -113,7 +113,8 @@ def _divide(path: str, rows: list[Row], options: CSVOptions) -> tuple[Row | None
     if options.header is False:
         return None, rows
     chosen = [*(options.columns or ()), *(options.label_columns or ())]
-    content = Content([name for name in chosen if isinstance(name, str)], options.classes or ())
+    wanted = [name for name in chosen if isinstance(name, str)]
+    content = Content(wanted, options.classes or (), is_counted=options.columns == ())
     plain = [row for row in rows if not _is_comment(row)]
     head = find_head(plain, None, content)
     if head.in_doubt and options.header is None and not content.wanted:

@@ -145,7 +145,7 @@ def _parse(
             f"{label_libsvm} has no index:value entries. In a label file, those are the "
             "labels, and the number that starts a line is ignored."
         )
-    check_paired(data_libsvm, data, label_libsvm, label)
+    check_paired(data_libsvm, data.shape[0], label_libsvm, label.shape[0])
     return data, label
 
 

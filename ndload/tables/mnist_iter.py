@@ -133,7 +133,7 @@ def _parse(
         )
     if labels.ndim != 1:
         raise FormatError(f"{label}: labels must have shape (count,), not {labels.shape}")
-    check_paired(image, images, label, labels)
+    check_paired(image, len(images), label, len(labels))
     if not is_safe(images.dtype, dtype):
         raise ValueError(f"dtype {dtype} cannot hold every pixel")
     shape = [math.prod(images.shape[1:])] if flat else [1, *images.shape[1:]]

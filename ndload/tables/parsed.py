@@ -121,8 +121,8 @@ def as_shape(name: str, shape: Shape | None) -> tuple[int, ...] | None:
     return tuple(whole_number(f"each extent of {name}", extent, 1) for extent in extents)
 
 
-def check_paired(data_path: Path, data: Any, label_path: Path, label: Any) -> None:
-    if data.shape[0] != label.shape[0]:
+def check_paired(data: Path, num_rows: int, label: Path, num_labels: int, advice: str = "") -> None:
+    if num_rows != num_labels:
         raise FormatError(
-            f"{data_path} has {data.shape[0]} samples, but {label_path} has {label.shape[0]} labels"
+            f"{data} has {num_rows} samples, but {label} has {num_labels} labels{advice}"
         )

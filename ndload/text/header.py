@@ -26,6 +26,7 @@ class Content(NamedTuple):
     classes: Collection[str] = ()  # Words that are values.
     # Given where rows hold ids, which may be words: the usual names of such columns.
     id_names: re.Pattern[str] | None = None
+    is_counted: bool = False  # Whether a row too many would be noticed, as among labels.
 
     def is_value(self, field: str) -> bool:
         if is_number(field) or field in self.classes or field.lower() in ("true", "false"):
@@ -156,30 +157,31 @@ def _counts_from(start: int, fields: list[str]) -> bool:
     return bool(fields) and all(field == str(i) for i, field in enumerate(fields, start))
 
 
-def _counts_on(fields: list[str], pattern: str) -> bool:
-    """Whether these are two or more consecutive integers, of which the first matches."""
-    if len(fields) < 2 or not re.fullmatch(pattern, fields[0], re.ASCII):
-        return False
-    return _counts_from(int(fields[0]), fields)
-
-
 def _may_be_numbered(row: Row, below: list[Row], content: Content) -> bool:
-    """Whether numbers may be names: years, or the 0, 1, 2 that pandas gives unnamed columns."""
+    """Whether numbers may be names: the 0, 1, 2 that pandas gives unnamed columns, or years."""
     fields, second = row.fields, below[0].fields
     if content.id_names is not None:
-        if row.line > 1 or len(fields) != len(second) or not _counts_on(fields, "0"):
+        if row.line > 1 or not 1 < len(fields) == len(second) or not _counts_from(0, fields):
             return False
-        # Many graphs start with the edge 0 1, and go on from node 2 at most: published ones,
-        # which have blanks between their ids, and small ones with any delimiter.
-        goes_on = second != fields and not {"0", "1", "2"}.isdisjoint(second[:2])
-        return not (goes_on and (row.delimiter in " \t" or len(second[0] + second[1]) == 2))
-    if fields == ["0"]:  # Many a column of labels starts so, but pandas writes floats as 0.0.
+        # Published graphs have blanks or tabs between their ids, and many start with the edge 0 1
+        # and go on from node 2 at most.
+        goes_on = second != fields and not {"0", "1", "2"}.isdisjoint(second)
+        return not (goes_on and len(fields) == 2 and row.delimiter in " \t")
+    if fields == ["0"] and content.is_counted:  # Many a file of labels starts so.
         rest = [other.fields[0] for other in below if other.fields[0]]
         return len(rest) > 1 and not any(field.lstrip("-").isdigit() for field in rest)
-    if _counts_from(0, fields):
-        return not _counts_on(second, r"[1-9]\d{0,17}")  # An `arange` counts on.
-    years = [_counts_on([*filter(is_number, f[:32])], r"(19|20)\d\d") for f in (fields, second)]
-    return years == [True, False]
+    if _counts_from(0, fields):  # It is data only as the start of an unbroken `arange`.
+        return not _counts_from(len(fields), [field for other in below for field in other.fields])
+    if len(fields) > 3 and _counts_from(0, fields[:-1]):  # A frame that was joined to its labels.
+        return fields[-1] == "0" or not content.is_value(fields[-1])
+    return _are_years(fields) and not _are_years(second)
+
+
+def _are_years(fields: list[str]) -> bool:
+    numbers = [*filter(is_number, fields[:32])]
+    if len(numbers) < 2 or not re.fullmatch(r"(19|20)\d\d", numbers[0], re.ASCII):
+        return False
+    return _counts_from(int(numbers[0]), numbers)
 
 
 def _names_ids(fields: list[str], below: list[Row], id_names: re.Pattern[str]) -> bool | None:

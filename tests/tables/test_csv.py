@@ -2,6 +2,7 @@ import csv
 import sys
 
 import numpy as np
+import pandas
 import pytest
 
 from ndload import CSVIter, FormatError
@@ -95,8 +96,45 @@ def test_options(read, write):
     assert read("made,2020\n3,4\n", skip_rows=1)[0] == [[3, 4]]
     assert read("True,0\nFALSE,1\n")[0] == [[1, 0], [0, 1]]
     assert read("0,1,2\n3,4,5\n")[0] == [[0, 1, 2], [3, 4, 5]]
+    assert read("0\n1\n2\n")[0] == [[0], [1], [2]]
     it = CSVIter(f"{write('1:2')}?delimiter=:", data_shape=(2,), label_csv="NULL")
     assert next(it).data[0].tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 2, 3], [4, 5, 6], [7, 8, 9]],
+        [[3, 4, 5], [9, 0, 2]],
+        [[0, 1], [2, 3]],
+        [[1, 2], [2, 3]],
+        [[1], [0], [1]],
+        [[0], [0]],
+    ],
+)
+def test_the_numbers_that_pandas_gives_columns_are_no_sample(read, rows):
+    table = pandas.DataFrame(rows).to_csv(index=False)
+    with pytest.raises(FormatError, match=r"line 1: .*header=False or header=True"):
+        read(table)
+    assert read(table, header=True)[0] == rows
+    assert read(table, header=False)[0][1:] == rows
+
+
+@pytest.mark.parametrize("labels", [pandas.Series([1, 0]), pandas.Series(["a", "b"], name="kind")])
+def test_a_numbered_frame_beside_its_labels(read, labels):
+    rows = [[5, 3, 8], [1, 9, 2]]
+    table = pandas.concat([pandas.DataFrame(rows), labels], axis=1).to_csv(index=False)
+    with pytest.raises(FormatError, match=r"line 1: .*header=False or header=True"):
+        read(table, columns=range(3))
+    assert read(table, columns=range(3), header=True)[0] == rows
+
+
+def test_the_number_of_samples_settles_a_first_label_of_0(read, write):
+    assert read(PLAIN, label_csv=write("0\n2\n0\n", "labels")) == (ROWS, [0, 2, 0])
+    labels = write(pandas.Series([1, 2, 0]).to_csv(index=False), "labels")
+    with pytest.raises(FormatError, match=r"has 4 labels.*header=True"):
+        read("a,b,c\n" + PLAIN, label_csv=labels)
+    assert read("a,b,c\n" + PLAIN, label_csv=labels, header=True) == (ROWS, [1, 2, 0])
 
 
 def test_fill_value(read):
@@ -119,12 +157,13 @@ def test_header_that_looks_like_data_is_not_filled(read):
 
 @pytest.mark.parametrize("row", ["1,{}\n", '"1", {}\n'])
 def test_the_default_dtype_keeps_whole_numbers_or_refuses(read, row):
-    for number in ["16777217", "-16777217.0", "1700000001.25", "9" * 19, "-" + "9" * 30]:
+    written_out = ["16777217", "-16777217.0", "1700000001.25", "9" * 19, "-" + "9" * 30]
+    for number in [*written_out, f"{16777217:.18e}", ".123456789E9"]:
         with pytest.raises(FormatError, match=r"line 2, column 2: float32 would round.*float64"):
             read("1,2\n" + row.format(number), fill_value=0)
         for dtype in (np.float32, np.float64):
             assert read(row.format(number), dtype=dtype)[0] == [[1, dtype(number)]]
-    for number in ["16777216", "-16777218", str(2**40), "1.2345678e12", ".1234567890123456789e9"]:
+    for number in ["16777216", "-16777218", str(2**40), "1.2345678e12", f"{2**40:.18e}"]:
         assert read(row.format(number))[0] == [[1, np.float32(number)]]
     assert read(row.format("NA") + row.format("-inf"), fill_value=2**30)[0] == [
         [1, 2**30],
@@ -266,7 +305,6 @@ def test_any_quoting_is_read_without_pyarrow(read, monkeypatch):
 @pytest.mark.parametrize("header", [True, False])
 @pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
 def test_a_sample_with_no_values_is_not_lost(read, position, header, quoting):
-    pandas = pytest.importorskip("pandas")
     rows = [[1.5, 2.5], [3.5, 4.5]]
     frame = pandas.DataFrame(np.insert(rows, position, np.nan, axis=0), columns=["a", "b"])
     table = frame.to_csv(index=False, header=header, quoting=quoting)

@@ -206,7 +206,7 @@ cdef bint _store(RowReader reader, Field field, int64_t place, number_t data_fil
     if start < stop and read_number(start, stop, reader.point, out) == stop:
         if fill and isnan(<double>out[0]):
             out[0] = filler
-        return not (reader.exact and lost_digits(start, stop, <double>out[0]))
+        return not (reader.exact and lost_digits(start, stop, reader.point, <double>out[0]))
     elif after_word(start, stop, "true") == stop or after_word(start, stop, "false") == stop:
         out[0] = 1 if field.size == 4 else 0  # "true" has four letters.
         return True

@@ -68,7 +68,7 @@ def parse_libsvm(bytes text not None, int64_t lowest, int64_t highest, bint weig
                 p = line_end(row) + 1
                 continue
             p = read_real(row, end, c".", &labels[rows])
-            if p != NULL and exact and lost_digits(row, p, labels[rows]):
+            if p != NULL and exact and lost_digits(row, p, c".", labels[rows]):
                 fault = "rounded"
                 break
             if p != NULL and p[0] == c":" and weighted:
@@ -98,7 +98,7 @@ def parse_libsvm(bytes text not None, int64_t lowest, int64_t highest, bint weig
                 if not _ends_item(p):
                     fault = "value"
                     break
-                if exact and lost_digits(number, p, value):
+                if exact and lost_digits(number, p, c".", value):
                     fault = "rounded"
                     break
                 indices[count], values[count] = index - lowest, value

@@ -1,6 +1,6 @@
 # Numbers from text, correctly rounded and in any locale. Each reader takes the text [p, end) and
 # returns the position after the number, or NULL if none starts at p or it is out of range.
-from libc.math cimport INFINITY
+from libc.math cimport INFINITY, pow, trunc
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -169,14 +169,21 @@ cdef inline text_t read_real(text_t p, text_t end, unsigned char point,
     return p
 
 
-cdef inline bint lost_digits(text_t p, text_t stop, double value) noexcept nogil:
-    """Whether `value`, a float32 read from this text, changed the digits before the point."""
-    cdef int64_t whole = 0
+cdef inline bint lost_digits(text_t p, text_t stop, unsigned char point,
+                             double value) noexcept nogil:
+    """Whether `value`, a float32 read from this text, changed its whole part.
+
+    A number that is not written out down to its units, such as 1.2345678e12, is rounded already.
+    """
+    cdef double wide = 0
+    cdef int64_t num_digits = 0
     if not 2.0**24 <= abs(value) < INFINITY:
         return False
-    if read_integer(p, stop, &whole) == NULL:
-        return stop - p >= 19 and is_digit(p[1]) and p[0] != c"."  # Beyond int64, unlike .5e9.
-    return <double>whole != value and abs(<double>whole) > 2.0**24
+    read_real(p, stop, point, &wide)
+    while p < stop and p[0] | 32 != c"e":
+        num_digits += is_digit(p[0])
+        p += 1
+    return trunc(wide) != value and 2.0**24 < abs(trunc(wide)) <= pow(10, num_digits)
 
 
 cdef inline text_t read_number(text_t p, text_t end, unsigned char point,
