@@ -136,7 +136,7 @@ class GraphSet:
 
         Args:
             source: A path, a URL or an open file.
-            mmap: Whether edges and fields stay in the file. The edges are then not checked.
+            mmap: Whether edges and fields stay in the file. Edges are then checked when used.
 
         Returns:
             The graphs.
@@ -181,7 +181,7 @@ class GraphSet:
         groups = (NODES, self.node_fields), (EDGES, self.edge_fields), (GRAPHS, self.graph_fields)
         columns = [(array, 0, level, ()) for level, group in groups for array in group.values()]
         edges = self.edge_index, 1, EDGES, (NODES, NODES) if renumber else ()
-        return Joiner(self._offsets, [*columns, edges], [NODES], pool)
+        return Joiner(self._offsets, [*columns, edges], [NODES], pool, checked=True)
 
     def __len__(self) -> int:
         return len(self.num_nodes)

@@ -253,3 +253,14 @@ def test_a_field_with_the_wrong_rows_does_not_become_a_graph_field(changes, mess
     pair = {"x": [1, 2], "edge_index": [[0], [1]], "edge_attr": [5]}
     with pytest.raises(ValueError, match=message):
         GraphSet.from_graphs([pair, pair | changes])
+
+
+@pytest.mark.parametrize("node", [2, -1, 2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("num_shapes", [None, 2])
+def test_a_mapped_edge_cannot_lead_into_another_graph(tmp_path, node, num_shapes):
+    ndload.save(tmp_path / "set", documented_file(edge_index=[[0], [node]]), format="ndarray")
+    graphs = GraphSet.load(tmp_path / "set", mmap=True)
+    with pytest.raises(ValueError, match="graph 1 has an edge at a node that it lacks"):
+        next(GraphIter(graphs, 2, num_shapes=num_shapes))
+    skipping = GraphIter(graphs, 2, num_shapes=num_shapes, on_error="skip")
+    assert next(skipping).valid.sum() == 1 and len(skipping.skipped) == 1

@@ -14,6 +14,7 @@ class Joiner:
         columns: Sequence[tuple[NDArray[Any], int, int, Sequence[int]]],
         owned: Sequence[int],
         pool: Pool,
+        checked: bool = False,
     ) -> Self: ...
     def join(
         self, indices: list[NDArray[np.int64]], shapes: list[Sequence[int] | None]

@@ -38,6 +38,7 @@ cdef class _Batch:
     cdef int64_t *starts  # for each level, where each of `count` graphs' rows are stored
     cdef int64_t *ptr  # for each level, `slots + 1` offsets of those rows in the batch
     cdef char **targets  # the memory of each of `arrays`
+    cdef int64_t stray  # a graph with a shifted value that is outside it, or -1
 
     cdef inline int64_t *offsets(self, Py_ssize_t level) noexcept nogil:
         return self.ptr + level * (self.slots + 1)
@@ -56,6 +57,7 @@ cdef class Joiner:
         columns: `shifts` is empty, or has a level for each strip of an int64 array. The strip's
             values then number that level's rows within a graph, and come out within the batch.
         owned: The levels for which a batch says which graph each row belongs to.
+        checked: Whether it is an error for a shifted value to lead out of its graph.
     """
 
     cdef const int64_t[:, ::1] offsets
@@ -64,10 +66,11 @@ cdef class Joiner:
     cdef list forms, sources
     cdef Py_ssize_t num_columns
     cdef Pool pool
+    cdef bint checked
 
-    def __cinit__(self, offsets, columns, owned, Pool pool not None):
+    def __cinit__(self, offsets, columns, owned, Pool pool not None, bint checked=False):
         offsets = np.array(offsets, np.int64, order="C")  # Private, so that the checks hold.
-        self.offsets, self.pool = offsets, pool
+        self.offsets, self.pool, self.checked = offsets, pool, checked
         levels = range(offsets.shape[1])
         self.owned = np.array([levels[level] for level in owned], np.int64)
         self.forms, self.sources, self.num_columns = [], [], len(columns)
@@ -111,12 +114,18 @@ cdef class Joiner:
         with nogil:
             for i in range(addresses.shape[0]):
                 self._fill(<_Batch><void *>addresses[i])
+        for batch in batches:
+            if self.checked and batch.stray >= 0:
+                raise ValueError(
+                    f"graph {batch.stray} has an edge at a node that it lacks. Its file is "
+                    "damaged, or its arrays were changed."
+                )
         return [batch.arrays for batch in batches]
 
     def _prepare(self, const int64_t[::1] index not None, shape):
         cdef Py_ssize_t i, level, levels = self.offsets.shape[1]
         cdef _Batch batch = _Batch.__new__(_Batch)
-        batch.count = index.shape[0]
+        batch.count, batch.stray = index.shape[0], -1
         batch.slots = batch.count if shape is None else shape[0]
         if shape is not None and batch.slots <= batch.count:
             raise ValueError(f"{batch.count} graphs and a dummy do not fit the shape {shape}")
@@ -203,7 +212,7 @@ cdef void _fill_strip(_Batch batch, const int64_t *strip) noexcept nogil:
     cdef const char *source = <const char *><size_t>strip[SOURCE]
     cdef const char *rows
     cdef char *out = batch.targets[strip[ARRAY]] + strip[PLACE] * ptr[slots] * row_bytes
-    cdef int64_t added
+    cdef uint64_t value, added, last, signs  # Unsigned, since damaged values may overflow.
     cdef Request request
     if begin_request(&request, source):
         for graph in range(count):
@@ -216,9 +225,13 @@ cdef void _fill_strip(_Batch batch, const int64_t *strip) noexcept nogil:
             prefetch_start(source + starts[graph + AHEAD] * row_bytes, size)
         rows, size = source + starts[graph] * row_bytes, (ptr[graph + 1] - ptr[graph]) * row_bytes
         if shifts:
-            added = shifts[graph]
-            for j in range(size // 8):  # Unsigned, since a damaged mapped file may overflow this.
-                (<uint64_t *>out)[j] = <uint64_t>(<const unaligned_int64 *>rows)[j] + added
+            added, last, signs = shifts[graph], shifts[graph + 1] - shifts[graph] - 1, 0
+            for j in range(size // 8):
+                value = (<const unaligned_int64 *>rows)[j]
+                (<uint64_t *>out)[j] = value + added
+                signs |= value | (last - value)  # Unlike a comparison, this is vectorised.
+            if signs >> 63:  # A value is negative, or above the last.
+                batch.stray = batch.starts[graph]
         elif size:
             memcpy(out, rows, size)
         out += size
