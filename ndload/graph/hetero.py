@@ -15,10 +15,10 @@ from ndload.graph.checks import as_ids, as_nodes, as_seed
 from ndload.graph.edges import Edges, count_nodes
 from ndload.graph.hop_rules import as_fanouts
 from ndload.graph.names import are_names, as_mapping, by_relation, find_type, naming
+from ndload.graph.overlaps import check_untimed, mirrored_times
 from ndload.graph.subgraph import HeteroSubgraph
 from ndload.graph.table_build import EdgeRules, EdgeTable
 from ndload.graph.table_text import Column, TextOptions
-from ndload.graph.times import as_times
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
@@ -28,9 +28,7 @@ if TYPE_CHECKING:
     from ndload.graph.checks import Ids, Rng, StoredIds
     from ndload.graph.hop_rules import Strategy
     from ndload.graph.names import Relation
-
-    Ends = tuple[StoredIds, StoredIds]  # The sources and the targets of a relation's edges.
-    Lists = dict[Relation, Ends]
+    from ndload.graph.overlaps import Ends, Lists
 
 Key = TypeVar("Key")
 
@@ -81,8 +79,8 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
         Raises:
             IndexError: An id is negative, or not below the number of nodes of its type.
             TypeError: A relation is not three strings, or an array is of an unsuitable type.
-            ValueError: A name is unknown or ambiguous, the lengths differ, or a weight or a time is
-                not allowed.
+            ValueError: A name is unknown or ambiguous, the lengths differ, a weight or a time is
+                not allowed, or a relation without times has only edges of one with times.
 
         Examples:
             >>> from ndload import HeteroGraph
@@ -103,7 +101,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
         sizes = _count_types(lists, as_mapping(num_nodes, "num_nodes"), node_times)
         weights = by_relation(weights, "weights", lists)
         edge_times = by_relation(edge_times, "edge_times", lists)
-        edge_times |= _mirrored_times(lists, edge_times)
+        edge_times |= mirrored_times(lists, edge_times)
         relations = {}
         for key, (src, dst) in lists.items():
             source, _, target = key
@@ -114,6 +112,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
                 )
         graph = cls.__new__(cls)
         graph._build(sizes, relations, node_times)
+        check_untimed(relations, sizes)
         return graph
 
     @classmethod
@@ -155,7 +154,8 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
         Raises:
             FormatError: A column is not there, an id is missing, or a weight or a time is not
                 allowed. The message names the file and the line.
-            ValueError: A name is unknown or taken, or one node's edges exceed `memory_limit`.
+            ValueError: A name is unknown or taken, one node's edges exceed `memory_limit`, or a
+                relation without times has only edges of one with times.
 
         Examples:
             >>> from ndload import HeteroGraph
@@ -179,7 +179,9 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
         _refuse_untimed_reverses(edge_tables)
         rules = EdgeRules(False, drop_duplicates, drop_self_loops)
         text = TextOptions(delimiter, header)
-        return cls._from_tables(edge_tables, rules, text, path, memory_limit)
+        graph = cls._from_tables(edge_tables, rules, text, path, memory_limit)
+        check_untimed(graph._relations, graph._sizes)
+        return graph
 
     @lazy
     def node_ids(self) -> dict[str, NDArray[Any]]:
@@ -412,38 +414,3 @@ def _count_types(
     for kind in node_times:
         find_type(kind, sizes)
     return sizes
-
-
-def _mirrored_times(lists: Lists, edge_times: Mapping[Relation, Any]) -> dict[Relation, Any]:
-    """Return times for the reverses that were given none, which would show the future."""
-    untimed = [key for key in lists if edge_times.get(key) is None]
-    timed: dict[tuple[object, ...], list[Relation]] = {}
-    for key, times in edge_times.items():
-        if untimed and times is not None:
-            timed.setdefault(_signature(key[0], key[2], *lists[key]), []).append(key)
-    found = {}
-    for reverse in untimed if timed else ():
-        dst, src = lists[reverse]
-        # The last relation that matches decides.
-        for key in reversed(timed.get(_signature(reverse[2], reverse[0], src, dst), [])):
-            if (places := _places_in(lists[key], (src, dst))) is not None:
-                with naming(key):
-                    found[reverse] = as_times(edge_times[key], "edge_times", len(src))[places]
-                break
-    return found
-
-
-def _signature(source: str, target: str, src: StoredIds, dst: StoredIds) -> tuple[object, ...]:
-    """What relations with the same edges in any order have in common, and few others do."""
-    products = np.einsum("i,i", src, dst, dtype=np.int64)
-    return source, target, len(src), int(src.sum()), int(dst.sum()), int(products)
-
-
-def _places_in(edges: Ends, shuffled: Ends) -> slice | Ids | None:
-    """Return the index that turns `edges` into `shuffled`, or None if they are other edges."""
-    if all(map(np.array_equal, edges, shuffled)):
-        return slice(None)
-    places = np.empty(len(edges[0]), np.int64)
-    places[np.lexsort(shuffled)] = np.lexsort(edges)  # This pairs the two in sorted order.
-    moved = [ids[places] for ids in edges]
-    return places if all(map(np.array_equal, moved, shuffled)) else None

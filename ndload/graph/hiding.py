@@ -7,11 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ndload.graph.names import find_relation
+from ndload.graph.times import LATEST
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from ndload.graph.base import BaseGraph
+    from ndload.graph.checks import Ids
     from ndload.graph.names import Relation
 
     Relations = Relation | str | Sequence[Relation | str]
@@ -45,6 +47,20 @@ def sides_of(graph: BaseGraph, relation: Relation, reverses: Relations | None) -
         for number, (key, edges) in enumerate(graph._relations.items())
         if key in keys
     ]
+
+
+def check_future(graph: BaseGraph, side: Side, src: Ids, dst: Ids, times: Ids) -> None:
+    """Raise if earlier pairs would see later ones, as edges that have no times."""
+    key = list(graph._relations)[side.number]
+    if side.is_timed or key[0] in graph._node_times or key[2] in graph._node_times:
+        return
+    later = times > times.min(initial=LATEST)
+    tails, heads = (dst, src) if side.is_reversed else (src, dst)
+    if (graph._relations[key].finder.positions(tails[later], heads[later]) >= 0).any():
+        raise ValueError(
+            f"the pairs have times, but {key!r} holds them as edges without times, so it would "
+            "show the future. Give that relation times too, or leave the pairs out of it."
+        )
 
 
 def _mirrors(graph: BaseGraph, relation: Relation, other: Relation) -> bool:

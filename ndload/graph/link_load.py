@@ -15,7 +15,7 @@ from ndload.engine.plans.base import checksum
 from ndload.graph.base import HiddenEdges
 from ndload.graph.batches import LinkBatch
 from ndload.graph.checks import as_ids, check_range
-from ndload.graph.hiding import sides_of
+from ndload.graph.hiding import check_future, sides_of
 from ndload.graph.names import PLAIN, find_relation
 from ndload.graph.negatives import Candidates, Links, Negatives
 from ndload.graph.sampled import SampledLoad
@@ -90,6 +90,9 @@ class LinkLoad(SampledLoad[LinkBatch[Any]]):
 
         self.hide_targets = hide_targets
         self.sides = sides_of(graph, relation, reverse_relations) if hide_targets else []
+        if self._present is not None:
+            for side in self.sides:
+                check_future(graph, side, self.src, self.dst, self._present)
         if not sees_present:  # Then a timed edge of the pair's own is too late to be seen anyway.
             self.sides = [side for side in self.sides if not side.is_timed]
 

@@ -181,3 +181,17 @@ def test_disjoint_samples_of_many_relations(hops):
     for seed in range(2):
         sample = graph.sample_neighbors(seeds, by_name, rng=seed, disjoint=True)
         check_sample(sample, edges, seeds, fanouts)
+
+
+@pytest.mark.parametrize("count", [3, 40, 3000])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_part_of_a_timed_relation_needs_times(count, reverse):
+    authors, papers = np.random.default_rng(0).integers(5000, size=(2, 4000))
+    key, part = ("author", "leads", "paper"), (authors[:count], papers[:count])
+    if reverse:
+        key, part = key[::-1], part[::-1]
+    edges, times = {WRITES: (authors, papers), key: part}, {"writes": np.arange(4000)}
+    with pytest.raises(ValueError, match=r"'leads'.* no times.*'writes'.*show the future"):
+        HeteroGraph.from_edges(edges, edge_times=times)
+    graph = HeteroGraph.from_edges(edges, edge_times=times | {"leads": 0})
+    assert graph.sample_neighbors((key[2], None), [-1], times=0).num_edges[key] == count

@@ -201,3 +201,15 @@ def test_known_edges_and_labels_of_the_wrong_kind():
             LinkIter(GRAPH, [0, 1], [1, 2], [2], 2, known_edges=known)
     with pytest.raises(TypeError, match="must be dense"):
         LinkIter(GRAPH, [0, 1], [1, 2], [2], 2, labels=matrix)
+
+
+@pytest.mark.parametrize("holder", ["rates", "rev_rates"])
+def test_timed_pairs_must_not_be_edges_without_times(holder):
+    edges = {SEES: ([0, 1], [2, 2]), RATES: ([], []), ("film", "rev_rates", "user"): ([], [])}
+    (key,) = [key for key in edges if key[1] == holder]
+    edges[key] = ([0, 0], [0, 1]) if key == RATES else ([0, 1], [0, 0])
+    graph = HeteroGraph.from_edges(edges, edge_times={SEES: [1, 2]})
+    with pytest.raises(ValueError, match=f"'{holder}'.*show the future"):
+        LinkIter(graph, [0, 0], [0, 1], [-1], 1, relation=RATES, times=[1, 2])
+    assert len(LinkIter(graph, [0, 0], [0, 1], [-1], 1, relation=RATES, times=2)) == 2
+    assert len(LinkIter(graph, [1, 1], [0, 1], [-1], 1, relation=RATES, times=[1, 2])) == 2
