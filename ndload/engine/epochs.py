@@ -22,6 +22,8 @@ from ndload.engine.subclasses import overrides
 
 Mapped = TypeVar("Mapped")
 GETTERS = ("iter_next", "getdata", "getlabel", "getpad", "getindex")
+# A program may train on `next(iter(it))` again and again, so only so many of those count as looks.
+MOST_LOOKS = 3
 
 
 class EpochIter(DataIter, ABC, Generic[Batch]):
@@ -220,7 +222,8 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         self._check_ranks()
         progress = self._progress
         if progress.taken and not progress.failed:
-            if self._in_lockstep and not progress.ran_out and self.remaining:
+            is_unfinished = self._in_lockstep and not progress.ran_out and self.remaining
+            if is_unfinished and not self._looked_at():
                 raise RuntimeError(
                     f"epoch {self.epoch} was left with {self.remaining} batches to go, and this "
                     "rank cannot know that the others left it too. Call set_epoch(epoch) on "
@@ -271,11 +274,30 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         """Whether the epoch's last batch has been delivered. A wrapped iterable may not know."""
         return 0 < self._steps_done == length_hint(self)
 
+    def _looked_at(self) -> Restored | None:
+        """Return what was restored if one batch has been taken since, as by `next(iter(it))`.
+
+        An epoch's last batch is no look, since `zip` leaves a loop there without running it out.
+        """
+        restored = self._progress.restored
+        if restored is None or restored.looks == MOST_LOOKS or self._is_spent():
+            return None
+        return restored if restored.after_a_look == (self.epoch, self._steps_done) else None
+
     def reset(self) -> None:
-        """Begin the next epoch, unless nothing has been taken from this one."""
-        if self._progress.taken and not self._in_set_epoch:
+        """Begin the next epoch, unless nothing has been taken from this one.
+
+        If a single batch has been taken since `load_state_dict`, go back to that state instead.
+        """
+        progress = self._progress
+        if not progress.taken or self._in_set_epoch:
+            return
+        if restored := self._looked_at():
+            self.load_state_dict(restored.state)
+            progress.restored = restored._replace(looks=restored.looks + 1)
+        else:
             self._begin_next_epoch()
-            self._progress.arrive()
+            progress.arrive()
 
     def set_epoch(self, epoch: int) -> None:
         """Go to the start of an epoch, or to the restored position if it is the restored epoch.
@@ -340,13 +362,14 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         progress = self._progress
         self._restore(_without_end(state))
         progress.arrive()
-        restored = Restored(self.epoch, copy.deepcopy(dict(state)))
+        epoch = self.epoch
         if end := state.get("end"):
             progress.taken = self._is_spent()
         if end == "loop" and progress.taken:
             self._begin_next_epoch()
             progress.arrive()
-        progress.restored = restored
+        after_a_look = self.epoch, self._steps_done + 1
+        progress.restored = Restored(epoch, copy.deepcopy(dict(state)), after_a_look)
 
     # Lifetime.
 

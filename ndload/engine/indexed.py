@@ -310,7 +310,14 @@ class IndexedIter(EpochIter[Batch]):
         self._move(self._plan_position._replace(step=self._step_in_leg + steps))
 
     def _seek(self, epoch: int) -> None:
-        self._move(self._plan_position.at_start_of(epoch, self._plan))
+        plan, position = self._start_of(epoch)
+        self._move(position)
+        if plan is not self._plan:
+            self._plan, self._cached_share = plan, None
+
+    def _start_of(self, epoch: int) -> tuple[Plan, Position]:
+        plan = self._plan.beginning(epoch, self._plan_epoch, self._step_in_leg)
+        return plan, self._plan_position.at_start_of(epoch, plan)
 
     def _state_identity(self) -> State:
         """Return what a state must share with this iterator, beyond what its plan asks."""
@@ -323,10 +330,10 @@ class IndexedIter(EpochIter[Batch]):
     def _save(self) -> State:
         if not self._progress.taken:
             self._follow_ranks()
-        position = self._plan_position
+        plan, position = self._plan, self._plan_position
         if self._progress.ran_out:
-            position = position.at_start_of(self._plan_epoch + 1, self._plan)
-        return to_state(self._plan, self._state_identity(), position)
+            plan, position = self._start_of(self._plan_epoch + 1)
+        return to_state(plan, self._state_identity(), position)
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         self._follow_ranks()
@@ -334,6 +341,7 @@ class IndexedIter(EpochIter[Batch]):
 
     def _resume_under(self, plan: Plan, state: Mapping[str, Any]) -> None:
         """Go to a state and follow `plan` from there, or raise and change nothing."""
+        plan, state = plan.continuing(state)
         epoch, legs, step = position = from_state(plan, self._state_identity(), state)
         share = self._cached_share
         if share is None or (plan, epoch, legs) != (self._plan, self._plan_epoch, self._legs):

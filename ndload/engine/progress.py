@@ -16,6 +16,8 @@ class Restored(NamedTuple):
 
     epoch: int
     state: State
+    after_a_look: tuple[int, int]  # the epoch and the steps done, once one batch has been taken
+    looks: int = 0  # how often it has gone back from there
 
 
 @dataclass(eq=False)

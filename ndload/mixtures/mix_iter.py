@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
+import zlib
 from collections.abc import Hashable, Mapping
 from numbers import Real
 from typing import Any, Literal, Never
 
 from ndload._base.arguments import one_of, whole_number
+from ndload._core.engine.shuffle import derive
 from ndload.engine.batch import DataBatch
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import NumParts, OnError, Options, check_options, refuse_unknown
-from ndload.engine.plans.base import Plan
 from ndload.mixtures.mix_load import MixLoad
 from ndload.mixtures.plan import MixPlan, Ordered
 
@@ -30,14 +31,14 @@ class MixIter(IndexedIter[DataBatch]):
 
     Args:
         sources: Iterators by name, whose rows have the same fields, shapes and dtypes. They give
-            their samples and their orders, and are never moved. Their own batch sizes, ranks,
-            threads and `on_error` play no part.
+            their samples and how to order them, and are never moved. Their own batch sizes,
+            ranks, threads and `on_error` play no part.
         weights: For each name, its share of the rows, on any scale. A source of weight 0 rests.
         batch_size: The most rows in one rank's batch.
         num_samples: The number of rows in an epoch, over all ranks. By default, as many as the
-            sources in use have. Passes run on from one epoch into the next.
+            sources in use have. Passes run on into the next epoch, also after a `break`.
         shuffle: Whether each pass has a new order. By default, as each source has it.
-        seed: Added to each source's seed, and the seed of the batches' random choices.
+        seed: The seed of random choices and, with a source's own seed and name, of its orders.
         last_batch_handle: What to do with a short last batch: "keep" it, "pad" it, or "discard"
             it, in which case its rows begin the next epoch.
         num_parts: The number of ranks that share the samples, or "auto" to ask the launcher.
@@ -113,17 +114,6 @@ class MixIter(IndexedIter[DataBatch]):
         line = "{:<{width}} {:>14} {:>8} {:>14} {:>9} {:>10}"
         return "\n".join(line.format(*row, width=width) for row in rows)
 
-    # A mixture's plan starts from how far each source has come, so a jump makes a new one.
-
-    def _resume_under(self, plan: Plan, state: Mapping[str, Any]) -> None:
-        assert isinstance(plan, MixPlan)
-        super()._resume_under(*plan.continuing(state))
-
-    def _seek(self, epoch: int) -> None:
-        super()._seek(epoch)
-        if epoch <= self._plan.origin.epoch:
-            self._plan, self._cached_share = self._plan.rewound(epoch), None
-
 
 def _shares(sources: Mapping[Any, Any], weights: Mapping[Any, float]) -> list[float]:
     """Return each source's share of the rows."""
@@ -165,7 +155,8 @@ def _plan_of(name: Hashable, it: object, shuffle: bool | None, mixture: Options)
             f"source {name!r} has num_parts={own.num_parts}, but it is the mixture that shares "
             "rows out. Pass num_parts and part_index to MixIter"
         )
-    own = own._replace(seed=(own.seed + mixture.seed) % 2**64)
+    # Without the name, sources of one size and seed would share an order, and their rows pair up.
+    own = own._replace(seed=derive(own.seed, mixture.seed, zlib.crc32(ascii(str(name)).encode())))
     plan = it._plan.with_options(own if shuffle is None else own._replace(shuffle=bool(shuffle)))
     if not isinstance(plan, Ordered):
         raise TypeError(

@@ -252,11 +252,17 @@ class MixPlan(Plan):
             )
         return count
 
-    def rewound(self, epoch: int) -> Self:
-        """Return the plan that begins at `epoch`, which is not after the origin's.
+    def beginning(self, epoch: int, from_epoch: int, from_step: int) -> Self:
+        """An epoch that is left early ends there, so that no source passes over any samples.
 
         Earlier weights are not kept, so the sources go back by today's, as far as they can.
         """
+        first, cut = self._cut(from_epoch)
+        if epoch == from_epoch + 1 and (taken := cut.taken_before(from_step)):
+            end = first + taken
+            return self._from(Origin(epoch, end, end, self.origin.offsets, self.origin.absent))
+        if epoch > self.origin.epoch:
+            return self
         if epoch == 0:
             return self._from(Origin(0, 0, 0, np.zeros_like(self.origin.offsets), {}))
         first, _ = self._cut(epoch)

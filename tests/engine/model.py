@@ -21,7 +21,8 @@ class Base:
 
     def __init__(self, make, parts, rank):
         self.make, self.parts, self.rank = make, parts, rank
-        self.seek(0)
+        self.epoch = 0
+        self._plan(lambda it: None)
 
     def _plan(self, start):
         ranks = [self.make(num_parts=self.parts, part_index=r) for r in range(self.parts)]
@@ -30,7 +31,7 @@ class Base:
         states = [ranks[0].state_dict()]
         first = [(key(batch), states.append(ranks[0].state_dict()))[0] for batch in ranks[0]]
         steps = zip(first, *(map(key, it) for it in ranks[1:]), strict=True)
-        self.pending = list(map(Planned, steps, states))
+        self.pending, self.last_state = list(map(Planned, steps, states)), states[-1]
 
     def samples_left(self):
         return sorted(n for step in self.pending for samples, _ in step.keys for n in samples)
@@ -59,6 +60,20 @@ class Base:
 
     def fork(self):
         return copy.copy(self)
+
+
+class Mixed(Base):
+    """Where a mixture's epoch begins depends on where the last one was left."""
+
+    def seek(self, epoch):
+        state = self.pending[0].state_before if self.pending else self.last_state
+
+        def start(it):
+            it.load_state_dict(state)
+            it._go_to(epoch)
+
+        self.epoch = epoch
+        self._plan(start)
 
 
 class Resized:

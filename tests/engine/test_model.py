@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 from ndload import PrefetchingIter, ResizeIter
 from tests.engine.helpers import Numbers
 from tests.engine.kinds import KINDS
-from tests.engine.model import Base, Resized, key
+from tests.engine.model import Base, Mixed, Resized, key
 
 MENDED = set()
 
@@ -56,11 +56,12 @@ class Uses(RuleBasedStateMachine):
         MENDED.clear()
         self.stack, self.threads = stack, threads
         self.it = self.build(*place)
-        self.model = Base(KINDS[self.kind], *place)
+        self.model = (Mixed if self.kind == "mixture" else Base)(KINDS[self.kind], *place)
         for layer in stack:
             if isinstance(layer, tuple):
                 self.model = Resized(self.model, *layer)
         self.arrive(None)
+        self.looks_left = 0
 
     def build(self, parts, rank):
         self.place = parts, rank
@@ -78,6 +79,25 @@ class Uses(RuleBasedStateMachine):
     def arrive(self, restored):
         self.taken = self.ran_out = self.left_loop = False
         self.restored = restored
+
+    def was_looked_at(self):
+        """Whether one batch has been taken since a state was loaded, and more are to come."""
+        if self.restored is None or not self.looks_left or not self.model.remaining:
+            return False
+        now = self.model.epoch, self.model.remaining + 1
+        return now == (self.loaded.epoch, self.loaded.remaining)
+
+    def begin_loop(self):
+        if self.taken and self.was_looked_at():
+            self.model, self.looks_left = self.loaded.fork(), self.looks_left - 1
+            self.arrive(self.restored)
+        elif self.taken:
+            self.model.next_epoch()
+            self.arrive(None)
+
+    def note_load(self, restored):
+        self.arrive(restored)
+        self.loaded, self.looks_left = self.model.fork(), 3
 
     def run_out(self):
         self.taken = self.ran_out = True
@@ -119,13 +139,11 @@ class Uses(RuleBasedStateMachine):
     @rule(most=st.sampled_from([1, 2, "all", "run out"]), save=st.none() | ranks)
     def loop(self, most, save):
         """A `for` loop that may be left, and be saved in its last round. A failure restarts it."""
-        if self.taken and self.model.remaining and self.place[0] > 1:
+        if self.taken and self.model.remaining and self.place[0] > 1 and not self.was_looked_at():
             with pytest.raises(RuntimeError, match="set_epoch"):
                 iter(self.it)
             return
-        if self.taken:
-            self.model.next_epoch()
-            self.arrive(None)
+        self.begin_loop()
         count = self.model.remaining
         if isinstance(most, int):
             count = min(most, count)
@@ -145,14 +163,12 @@ class Uses(RuleBasedStateMachine):
             self.run_out()
         if save and states:
             self.resume(states[-1], save)
-            self.arrive(self.model.fork())
+            self.note_load(self.model.fork())
 
     @rule()
     def reset(self):
         self.it.reset()
-        if self.taken:
-            self.model.next_epoch()
-            self.arrive(None)
+        self.begin_loop()
 
     @rule(change=st.integers(-2, 2))
     def set_epoch(self, change):
@@ -180,9 +196,9 @@ class Uses(RuleBasedStateMachine):
         at_end, restored = not self.model.remaining, self.model.fork()
         if at_end and self.left_loop:
             self.model.next_epoch()
-            self.arrive(restored)
+            self.note_load(restored)
         else:
-            self.arrive(restored)
+            self.note_load(restored)
             self.taken = at_end
 
     @rule(

@@ -7,6 +7,7 @@ import signal
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import islice
 
 import numpy as np
@@ -100,6 +101,47 @@ def test_a_loop_left_at_its_last_batch_is_not_repeated(make):
     twin = resumed(make, it)
     twin.set_epoch(0)  # The script keeps a count of its own.
     assert (numbers(twin), numbers(twin)) == ([], epoch(1))
+
+
+@pytest.mark.parametrize("taken", [0, 2])
+@pytest.mark.parametrize("before_the_loop", [iter, lambda it: it.reset()])
+def test_a_look_after_a_resume_loses_nothing(make, taken, before_the_loop):
+    it = make()
+    it.set_epoch(3)
+    list(islice(it, taken))
+    twin = resumed(make, it)
+    assert numbers([next(iter(twin)), next(iter(twin))]) == [epoch(3)[taken]] * 2
+    before_the_loop(twin)
+    assert (numbers(twin), numbers(twin)) == (epoch(3)[taken:], epoch(4))
+
+
+def test_a_look_on_one_rank_after_a_resume_keeps_the_ranks_together(make):
+    makers = [partial(make, num_parts=2, part_index=rank) for rank in range(2)]
+    before = [maker() for maker in makers]
+    seen = real(map(next, before))
+    ranks = list(map(resumed, makers, before))
+    next(iter(ranks[0]))
+    assert sorted(seen + real(ranks[0]) + real(ranks[1])) == list(range(22))
+
+
+def test_loops_that_train_on_part_of_an_epoch_move_on_after_a_resume(make):
+    it = make()
+    next(it)
+    twin = resumed(make, it)
+    assert [numbers(islice(twin, 2)) for _ in range(2)] == [epoch(0)[1:3], epoch(1)[:2]]
+    twin = resumed(make, it)
+    assert numbers(next(iter(twin)) for _ in range(6))[4:] == [epoch(1)[0], epoch(2)[0]]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_prefetching_keeps_what_was_restored_before_it_was_made(count):
+    it = Numbers(22, 4, shuffle=True)
+    next(it)
+    for look in (lambda it: next(iter(it)), lambda it: it.set_epoch(0)):
+        inners = [resumed(lambda: Numbers(22, 4, shuffle=True), it) for _ in range(count)]
+        wrapper = PrefetchingIter(inners)
+        look(wrapper)
+        assert numbers(wrapper) == epoch(0)[1:]
 
 
 def test_the_advice_for_an_unfinished_epoch_keeps_the_ranks_together(make):

@@ -3,7 +3,7 @@ import json
 import pickle
 import random
 from collections import defaultdict
-from itertools import count, islice, pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import pytest
@@ -40,11 +40,13 @@ def rows_of(it, batches):
     ]
 
 
-def passes_of(it):
-    """The samples of one epoch after another, from the iterator itself."""
-    for epoch in count():
-        it.set_epoch(epoch)
-        yield from real(it)
+def passes_of(name):
+    """A source's samples in one pass after another, when it is mixed with nothing else."""
+    it = mix_of({name: 1})
+    while True:
+        samples = real(it)
+        assert sorted(samples) == list(range(SIZES[name]))
+        yield from samples
 
 
 def through_json(state):
@@ -81,7 +83,7 @@ def test_every_stretch_has_each_share(weights):
 @pytest.mark.parametrize("seed", range(30))
 def test_sources_carry_on_through_any_changes(seed):
     rng = random.Random(seed)
-    expected = {name: passes_of(numbers(size, ord(name))) for name, size in SIZES.items()}
+    expected = {name: passes_of(name) for name in SIZES}
     state = None
     for _ in range(12):
         names = rng.sample(list(SIZES), rng.randint(1, 5))
@@ -97,8 +99,10 @@ def test_sources_carry_on_through_any_changes(seed):
         for it in ranks:
             if state is not None:
                 it.load_state_dict(state)
-        for _ in range(rng.randint(0, 30)):
-            step = [next(it, None) for it in ranks]
+        for number in range(rng.randint(0, 30)):
+            # Under way, and not so soon after the resume that it would count as a look.
+            leaves = rng.random() < 0.1 and number > 1 and len(ranks[0]) > ranks[0].remaining
+            step = [None if leaves else next(it, None) for it in ranks]
             if step[0] is None:
                 assert step == [None] * parts
                 move_on = rng.choice([MixIter.reset, lambda it: it.set_epoch(it.epoch + 1)])
@@ -128,7 +132,7 @@ def test_an_epoch_that_was_finished_does_not_grow_with_a_new_source(last, resume
     rows += rows_of(it, it)
     for name in "abd":
         samples = [sample for source, sample in rows if source == name]
-        assert samples == list(islice(passes_of(numbers(SIZES[name], ord(name))), len(samples)))
+        assert samples == list(islice(passes_of(name), len(samples)))
 
 
 def changed(**options):
@@ -145,7 +149,7 @@ def changed(**options):
 def test_set_epoch_goes_where_the_loops_would(last):
     it, jumper = (changed(batch_size=6, last_batch_handle=last) for _ in range(2))
     epochs = {epoch: rows_of(it, it) for epoch in range(1, 5)}
-    for epoch in (4, 1, 3, 2):
+    for epoch in (4, 1, 3):  # A move to epoch 2 would end epoch 1 early, as a break does.
         jumper.set_epoch(epoch)
         assert rows_of(jumper, jumper) == epochs[epoch]
         jumper.load_state_dict(changed(batch_size=6, last_batch_handle=last).state_dict())
@@ -158,9 +162,8 @@ def test_going_back_past_a_change_uses_the_weights_of_today():
     it, fresh = changed(), mix_of({"d": 2, "a": 1}, num_samples=40)
     list(it)
     it.set_epoch(1)
-    assert [sample for name, sample in rows_of(it, it) if name == "d"] == real(
-        numbers(64, ord("d"))
-    )[:26]
+    samples = [sample for name, sample in rows_of(it, it) if name == "d"]
+    assert samples == list(islice(passes_of("d"), 26))
     it.hard_reset()
     assert rows_of(it, it) == rows_of(fresh, fresh)
 
@@ -180,11 +183,11 @@ def test_the_state_stays_small_through_many_changes_and_steps():
         it = MixIter(sources, weights, 8, num_samples=64 * 10**7, num_parts=8, part_index=7)
         if state is not None:
             it.load_state_dict(state)
-        it.set_epoch(it.epoch + 1)
+        it.set_epoch(it.epoch + 2)
         next(it)
         state = through_json(it.state_dict())
     assert len(json.dumps(state)) < 600
-    assert sum(each["drawn"] for each in state["sources"].values()) == 64 * (10**9 + 1)
+    assert sum(each["drawn"] for each in state["sources"].values()) == 64 * (2 * 10**9 + 1)
 
 
 def test_a_step_past_four_billion_batches_has_its_rows():
@@ -193,9 +196,42 @@ def test_a_step_past_four_billion_batches_has_its_rows():
     state["legs"][0]["steps"], state["drawn"] = 10**9, 32 * 10**9
     state["sources"]["a"]["drawn"], state["sources"]["e"]["drawn"] = 8 * 10**9, 24 * 10**9
     it.load_state_dict(state)
-    own = numbers(23, ord("a"))
+    own = mix_of({"a": 1})
     own.set_epoch(8 * 10**9 // 23)
     assert ("a", real(own)[8 * 10**9 % 23]) in rows_of(it, [next(it)])
+
+
+WAYS_ON = {
+    "a new loop": lambda it, epoch: it,
+    "reset": lambda it, epoch: it.reset() or it,
+    "set_epoch": lambda it, epoch: it.set_epoch(epoch) or it,
+}
+
+
+@pytest.mark.parametrize("move_on", WAYS_ON.values(), ids=WAYS_ON)
+@pytest.mark.parametrize("wrap", [lambda it: it, ndload.PrefetchingIter])
+def test_no_source_passes_over_samples_after_a_break(move_on, wrap):
+    it, whole = wrap(mix_of({"a": 1, "d": 2})), mix_of({"a": 1, "d": 2}, num_samples=120)
+    batches = [batch for epoch in range(10) for batch in islice(move_on(it, epoch), 3)]
+    assert rows_of(it, batches) == rows_of(whole, whole)
+    assert it.epoch == 9
+
+
+def test_resized_epochs_of_a_mixture_run_on_through_a_resume():
+    whole, batches, state = mix_of({"a": 1, "d": 2}, num_samples=120), [], None
+    for _ in range(10):
+        it = ndload.ResizeIter(mix_of({"a": 1, "d": 2}), 3)
+        if state is not None:
+            it.load_state_dict(state)
+        batches += it
+        state = through_json(it.state_dict())
+    assert rows_of(it, batches) == rows_of(whole, whole)
+
+
+def test_sources_of_one_size_and_seed_have_orders_of_their_own():
+    it = MixIter({"x": numbers(50), "y": numbers(50)}, {"x": 1, "y": 1}, 100)
+    batch = next(it)
+    assert np.mean(batch.index[batch.source == 0] == batch.index[batch.source == 1]) < 0.2
 
 
 def test_the_order_of_the_dicts_does_not_matter():
@@ -243,18 +279,20 @@ def packed_rows(batch):
         lambda: TokenIter(np.arange(99) % 11, 12, 3, eos=5),
     ],
 )
-def test_packed_rows_are_those_of_each_sources_own_epochs(other):
+def test_packed_rows_are_those_of_the_sources(other):
     def sources():
         return {0: other(), 1: TokenIter(DOCUMENTS, 12, 2, eos=0)}
 
-    it = MixIter(sources(), {0: 3, 1: 2}, 7, num_samples=101, last_batch_handle="pad")
+    options = {"num_samples": 101, "shuffle": False, "last_batch_handle": "pad"}
+    it = MixIter(sources(), {0: 3, 1: 2}, 7, **options)
     found = defaultdict(list)
     for batch in it:
         assert type(batch) is ndload.PackedBatch and batch.ignore_label == -100
         for source, row in zip(batch.source, packed_rows(batch), strict=False):
             found[source].append(row)
     for name, source in sources().items():
-        own = [row for _ in range(9) for batch in source for row in packed_rows(batch)]
+        epochs = [[row for batch in source for row in packed_rows(batch)] for _ in range(9)]
+        own = [row for rows in epochs for row in sorted(rows)]
         assert len(found[name]) > 2 * source.num_samples
         assert found[name] == own[: len(found[name])]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -103,6 +103,14 @@ class Plan(ABC):
     def progress(self, epoch: int, step: int) -> dict[str, Any]:
         """Return what a state holds beyond its legs, before a step of an epoch's last schedule."""
         return {}
+
+    def continuing(self, state: Mapping[str, Any]) -> tuple[Self, Mapping[str, Any]]:
+        """Return the plan that carries on from a state, and that state as it reads it."""
+        return self, state
+
+    def beginning(self, epoch: int, from_epoch: int, from_step: int) -> Self:
+        """Return the plan for an iterator that moves to the start of `epoch`."""
+        return self
 
     def with_options(self, options: Options) -> Self:
         """Return the same plan for another seed or other ranks."""

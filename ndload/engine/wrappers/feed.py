@@ -71,7 +71,9 @@ class Feed:
         ahead, self.ahead = self.ahead, deque()
         moved = forked or [task for task in ahead if task.wait()]
         if moved and self.state is not None:
+            restored = self.inner._progress.restored
             self.inner.load_state_dict(self.state)
+            self.inner._progress.restored = restored  # This was no resume of the user's.
 
     def run_out(self) -> None:
         """End the iterator's epoch after the last batch delivered."""

@@ -68,9 +68,12 @@ class PrefetchingIter(Wrapper[Batch]):
         self._feeds = [Feed(inner) for inner in inners]
         # Wrapping an iterator that is in use carries on from where it is.
         self._progress = copy.copy(inners[0]._progress)
-        self._progress.restored = None
         self._world = machine.world()
         self._take_position()
+        if len(inners) > 1 and self._progress.restored:  # That state is of the first alone.
+            self._progress.restored = None
+            if self._resumable and not self._progress.taken:
+                self.load_state_dict(self._save())
 
     @property
     def _inners(self) -> list[EpochIter[Any]]:
