@@ -8,7 +8,7 @@ Image batches have 64 images, shuffled, mirrored at random and normalised to flo
 `DataLoader` has two persistent workers, which read the same file and use Pillow. "Decoding alone"
 is the JPEG library's plain call on two threads, on images that are already in memory, so the
 ratio there is a share of its rate. "Tuned decoding" is the quicker call that ndload itself makes,
-into reused memory.
+which keeps the pixels in the cache.
 """
 
 import io
@@ -208,12 +208,12 @@ def decoding_alone(path, size, geometry, tuned=False):
 
     import simplejpeg
 
-    from ndload.images.codec import Decoder
+    from ndload.images.codec import decode as tuned_decode
 
     bodies = bodies_of(path)
 
     def decode(part):
-        call = Decoder(3).decode if tuned else simplejpeg.decode_jpeg
+        call = tuned_decode if tuned else simplejpeg.decode_jpeg
         for body in bodies[part::2]:
             call(body)
 

@@ -82,8 +82,7 @@ def _pack(arguments: argparse.Namespace) -> None:
         items = _read_list(source, arguments.root or os.path.dirname(source))
 
     def prepare(task: list[Item]) -> list[tuple[Item, bytes | None]]:
-        decoder = codec.Decoder(3)
-        return [(item, _record(item, decoder, arguments)) for item in task]
+        return [(item, _record(item, arguments)) for item in task]
 
     tasks = (items[i : i + IMAGES_PER_TASK] for i in range(0, len(items), IMAGES_PER_TASK))
     skipped = []
@@ -112,7 +111,7 @@ def _pack(arguments: argparse.Namespace) -> None:
     output.say(f"{target}: packed {summary}" + (f"; classes: {len(classes)}" if classes else ""))
 
 
-def _record(item: Item, decoder: codec.Decoder, arguments: argparse.Namespace) -> bytes | None:
+def _record(item: Item, arguments: argparse.Namespace) -> bytes | None:
     """Every image is decoded here, so that a bad one is found now and not in training."""
     status = os.stat(item.path)
     if not stat.S_ISREG(status.st_mode):  # A pipe would block.
@@ -122,7 +121,7 @@ def _record(item: Item, decoder: codec.Decoder, arguments: argparse.Namespace) -
             raise FormatError(f"the file is above the limit of {MAX_FILE_BYTES} bytes")
         with open(item.path, "rb", buffering=0) as file:
             data = file.read()
-        image = decoder.decode(data)
+        image = codec.decode(data)
         if arguments.resize:
             data = _resized(image, arguments.resize, arguments.quality)
         return pack((0, item.label, item.key, 0), data)

@@ -28,7 +28,6 @@ from ndload.datasets.recordio.lists import index_line, read_index
 from ndload.datasets.recordio.lists import is_records as is_records
 from ndload.datasets.recordio.writer import unfinished_mark
 from ndload.datasets.storage import expand
-from ndload.images.codec import Decoder
 from ndload.images.headers import read_header
 from ndload.images.records import ImageRecords
 
@@ -82,9 +81,8 @@ def check(path: str) -> None:
         images = ImageRecords(path)
 
         def decode(samples: range) -> int:
-            decoder = Decoder(3)
             for position in map(images.positions, samples):
-                images.decode(position, images.records.unpack(position)[1], decoder)
+                images.decode(position, images.records.unpack(position)[1])
             return len(samples)
 
         every, starts = range(len(images)), range(0, len(images), IMAGES_PER_TASK)
@@ -166,6 +164,6 @@ def _image_kinds(records: RecordFile) -> list[str]:
     kinds = set()
     for position in range(0, len(records), len(records) // SAMPLES + 1):
         with suppress(FormatError, ImportError):  # Plain records must not need the extra.
-            kind, height, width, _ = read_header(records.unpack(position)[1])
+            kind, height, width, *_ = read_header(records.unpack(position)[1])
             kinds.add(f"{kind} {width}x{height}")
     return sorted(kinds)

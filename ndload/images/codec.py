@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
     Image = NDArray[np.uint8]
 
+Shrink = Callable[[int, int], float]
+
 # The libjpeg messages which mean that pixels are lost. Its others are about harmless oddities.
 DAMAGED = "(?i)premature end|bad huffman|bad arithmetic|instead of RST"
 # EXIF's orientations 5 to 8 are undone by swapping rows and columns, and these by then flipping.
@@ -52,60 +54,53 @@ def _simplejpeg() -> Any:
     return require("simplejpeg", "images")
 
 
-class Decoder:
-    """Decodes images to upright HWC uint8, in RGB or grey. A result may overwrite the last.
+def decode(data: Encoded, channels: int = 3, shrink: Shrink | None = None) -> Image:
+    """Return an image as upright HWC uint8, in RGB or grey.
 
-    `shrink(height, width)` says by how much a JPEG of that size may be made smaller.
+    `shrink(height, width)` says by how much a JPEG of that size may be made smaller. Raises
+    FormatError if `data` is not a whole image of at most MAX_PIXELS.
     """
+    header = kind, height, width, orientation, _ = read_header(data)
+    check_size(height, width)
+    if kind == "JPEG":
+        factor = 1
+        if shrink:
+            allowed = shrink(width, height) if orientation in TRANSPOSED else shrink(height, width)
+            factor = next((each for each in (8, 4, 2) if each <= allowed), 1)  # The fast ones.
+        image = _decode_jpeg(data, header, "GRAY" if channels == 1 else "RGB", factor)
+        if image is not None:
+            return image if orientation == 1 else _upright(image, orientation)
+    cv2 = opencv()
+    mode = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR_RGB
+    image = _imdecode(data, mode, kind)
+    return image[:, :, None] if channels == 1 else image
 
-    def __init__(self, channels: int, shrink: Callable[[int, int], float] | None = None) -> None:
-        self._grey = channels == 1
-        self._shrink = shrink
-        self._scratch = np.empty(0, np.uint8)
 
-    def decode(self, data: Encoded) -> Image:
-        """Raises FormatError if `data` is not a whole image of at most MAX_PIXELS."""
-        header = read_header(data)
-        check_size(header.height, header.width)
-        if header.kind == "JPEG":
-            try:
-                image = self._decode_jpeg(data, header)
-                return image if header.orientation == 1 else _upright(image, header.orientation)
-            except (ValueError, KeyError) as error:  # KeyError: an unusual subsampling.
-                if not has_every_scan(data):
-                    raise FormatError("the image is cut short: it lacks its last scans") from None
-                if "end of JPEG file" in str(error) and data[-2:] != JPEG_END:
-                    return self.decode(bytes(data) + JPEG_END)  # Only the end mark is missing.
-                _refuse_damage(error)
-            # libjpeg stops at its first complaint, so an odd header would hide damage after it.
-            try:
-                self._decode_jpeg(with_bare_header(data), header)
-            except (ValueError, KeyError) as error:
-                _refuse_damage(error)
-        cv2 = opencv()
-        mode = cv2.IMREAD_GRAYSCALE if self._grey else cv2.IMREAD_COLOR_RGB
-        return np.atleast_3d(_imdecode(data, mode, header.kind))
-
-    def _decode_jpeg(self, data: Encoded, header: ImageHeader) -> Image:
-        _, height, width, orientation = header
-        if len(self._scratch) < height * width * 3:
-            # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth
-            # more time. Starting at an odd address avoids that.
-            self._scratch = np.empty(height * width * 3 + 1, np.uint8)[1:]
-        least_height = least_width = 0  # No reduction.
-        if self._shrink:
-            upright_size = (width, height) if orientation in TRANSPOSED else (height, width)
-            if (allowed := self._shrink(*upright_size)) >= 2:
-                factor = next(each for each in (8, 4, 2) if each <= allowed)  # The fast ones.
-                least_height, least_width = math.ceil(height / factor), math.ceil(width / factor)
-        image: Image = _simplejpeg().decode_jpeg(
-            data,
-            "GRAY" if self._grey else "RGB",
-            min_height=least_height,
-            min_width=least_width,
-            buffer=self._scratch,
+def _decode_jpeg(data: Encoded, header: ImageHeader, colours: str, factor: int = 1) -> Image | None:
+    """Return the pixels as they are stored, or None if the JPEG is whole but needs OpenCV."""
+    height, width = header.height, header.width
+    least_height = least_width = 0  # No reduction.
+    if factor > 1:
+        least_height, least_width = math.ceil(height / factor), math.ceil(width / factor)
+    # libjpeg-turbo writes aligned rows past the cache, which costs a small image a fifth more
+    # time. Starting at an odd address avoids that.
+    buffer = np.empty(height * width * 3 + 1, np.uint8)[1:]
+    decode_jpeg: Callable[..., Image] = _simplejpeg().decode_jpeg
+    try:
+        return decode_jpeg(
+            data, colours, min_height=least_height, min_width=least_width, buffer=buffer
         )
-        return image
+    except (ValueError, KeyError) as error:  # KeyError: an unusual subsampling.
+        if not has_every_scan(data):
+            raise FormatError("the image is cut short: it lacks its last scans") from None
+        if "end of JPEG file" in str(error) and data[-2:] != JPEG_END:  # It may lack no more.
+            return _decode_jpeg(bytes(data) + JPEG_END, header, colours, factor)
+        _refuse_damage(error)
+    try:  # libjpeg stops at its first complaint, so an odd header would hide damage after it.
+        decode_jpeg(with_bare_header(data), colours, buffer=buffer)
+    except (ValueError, KeyError) as error:
+        _refuse_damage(error)
+    return None
 
 
 def _refuse_damage(error: Exception) -> None:
@@ -216,6 +211,10 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Image]:
         FormatError: The record holds no image, or one that is damaged or too large.
     """
     header, body = unpack(memoryview(s))
-    kind, height, width, _ = read_header(body)
+    stored = kind, height, width, orientation, channels = read_header(body)
     check_size(height, width)
+    # This is also the check for damage, so OpenCV gets only JPEGs that are whole.
+    bgr = _decode_jpeg(body, stored, "BGR") if kind == "JPEG" else None
+    if bgr is not None and channels == 3 and (iscolor == -1 or iscolor == orientation == 1):
+        return header, bgr.copy()  # Aligned, as frameworks expect.
     return header, _imdecode(body, iscolor, kind)

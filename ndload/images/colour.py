@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     from ndload.images.geometry import Draw
 
 LUMA = np.array([0.299, 0.587, 0.114])  # The shares of red, green and blue in grey: ITU-R BT.601.
-SHADES = np.arange(256)
 
 
 class Jitter(NamedTuple):
@@ -46,8 +45,7 @@ def _add_contrast(image: Image, change: float) -> Image:
 
 
 def _away_from(shade: float, image: Image, change: float) -> Image:
-    table = (SHADES + change * (SHADES - shade)).round().clip(0, 255).astype(np.uint8)
-    changed: Image = opencv().LUT(image, table)
+    changed: Image = opencv().addWeighted(image, 1 + change, image, 0, -change * shade)
     return changed
 
 

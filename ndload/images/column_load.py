@@ -15,7 +15,6 @@ from ndload.arrays.naming import common_length
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import Descriptors
 from ndload.engine.load import Load, Step
-from ndload.images.pipeline import PROBES
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -48,8 +47,7 @@ class ColumnLoad(Load[DataBatch]):
         self.sources = [self._images, *(field.source for field in self._labels)]
         # Lists ask for no threads because they gain nothing from them, but decoding does.
         safe = all(each.thread_safe or isinstance(each, ObjectSource) for each in self.sources)
-        probes = self._read(np.arange(min(PROBES, len(self._images))))
-        self.thread_safe = safe and pipeline.suits_threads(probes)
+        self.thread_safe = safe and pipeline.thread_safe
 
     def batch(self, step: Step) -> DataBatch:
         index = np.asarray(step.index)

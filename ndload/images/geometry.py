@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from ndload._base.arguments import whole_number
-from ndload._core.images.pixels import with_border
+from ndload._core.images.pixels import write_crops
 from ndload._core.images.resample import resample
 from ndload.images.codec import resize, with_shorter_edge
 from ndload.images.headers import check_size
@@ -17,8 +18,10 @@ from ndload.images.headers import check_size
 if TYPE_CHECKING:
     from ndload.images.codec import Image
 
-    Crop = tuple[Image, int, int, bool]  # An image, the part's top and left, and whether to mirror.
+    # An image, the part's top and left, and whether to mirror. Beyond the image lies the border.
+    Crop = tuple[Image, int, int, bool]
 
+Range = tuple[float, float]
 Draw = Callable[[], float]  # Gives a uniform number in [0, 1).
 
 # MXNet's `inter_method`: OpenCV's five methods, and two ways to choose among them.
@@ -31,36 +34,44 @@ BOX_ATTEMPTS = 10  # As in MXNet and torchvision.
 MAX_PAD = 4096
 
 
-def checked_shape(data_shape: Sequence[int]) -> tuple[int, int, int]:
-    """Return the channels, height and width that an iterator was given."""
-    if isinstance(data_shape, int):
-        raise TypeError(f"data_shape is (channels, height, width), not {data_shape}")
-    shape = tuple(whole_number("each size in data_shape", size, 1) for size in data_shape)
-    if len(shape) != 3 or shape[0] not in (1, 3):
-        raise ValueError(
-            f"data_shape must be (3, height, width) or (1, height, width), whatever the "
-            f"layout, not {shape}"
-        )
-    channels, height, width = shape
-    check_size(height, width)
-    return channels, height, width
+def checked_range(name: str, ends: Sequence[float], most: float = math.inf) -> Range:
+    """Return the least and the greatest area or ratio of a random resized crop."""
+    low, high = ends
+    if not 0 < low <= high <= most or math.isinf(high):
+        raise ValueError(f"{name} must be a finite range in (0, {most}], not {tuple(ends)}")
+    return low, high
 
 
-class Geometry(NamedTuple):
+@dataclass
+class Geometry:
     """The settings. `areas` and `ratios` are the ranges of a random resized crop, if any."""
 
-    height: int
-    width: int
+    data_shape: Sequence[int]
     shorter_edge: int | None
+    method: int | Antialiased
     pad: int
     fill_value: int
     rand_crop: bool
-    areas: tuple[float, float] | None
-    ratios: tuple[float, float]
-    mirror: bool
     rand_mirror: bool
-    method: int | Antialiased
-    rounds_centre: bool = False  # A half goes to the even pixel in torchvision, and down in MXNet.
+    mirror: bool = False
+    areas: Range | None = None
+    ratios: Range = RATIOS
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data_shape, int):
+            raise TypeError(f"data_shape is (channels, height, width), not {self.data_shape}")
+        shape = tuple(whole_number("each size in data_shape", size, 1) for size in self.data_shape)
+        if len(shape) != 3 or shape[0] not in (1, 3):
+            raise ValueError(
+                f"data_shape must be (3, height, width) or (1, height, width), whatever the "
+                f"layout, not {shape}"
+            )
+        self.channels, self.height, self.width = self.data_shape = shape
+        check_size(self.height, self.width)
+        if self.shorter_edge is not None:
+            self.shorter_edge = whole_number("resize", self.shorter_edge, 1)
+        self.pad = whole_number("pad", self.pad, 0, MAX_PAD)
+        self.fill_value = whole_number("fill_value", self.fill_value, 0, 255)
 
     def spare_scale(self, height: int, width: int) -> float:
         """By how much an image can be made smaller and still need no enlarging."""
@@ -85,9 +96,11 @@ class Geometry(NamedTuple):
         """Return an image, the top and left of the part of it to use, and whether to mirror."""
         heads = draw() < 0.5  # Always drawn, so that mirroring does not change the crops.
         mirror = self.mirror or (self.rand_mirror and heads)
-        if self.pad:
-            image = with_border(image, self.pad, self.fill_value)
         rows, columns, _ = image.shape
+        pad = self.pad
+        rows, columns = rows + 2 * pad, columns + 2 * pad
+        if pad and (self.areas or rows < self.height or columns < self.width):
+            image, pad = self.cut((image, -pad, -pad, False), rows, columns), 0  # To be resized.
         if self.areas:
             box = image[_random_box(rows, columns, self.areas, self.ratios, draw)]
             image = np.ascontiguousarray(self._resize(box, self.height, self.width, draw))
@@ -100,10 +113,18 @@ class Geometry(NamedTuple):
             rows, columns, _ = image.shape
         down, across = rows - self.height, columns - self.width
         if self.rand_crop:
-            return image, int(draw() * (down + 1)), int(draw() * (across + 1)), mirror
-        if self.rounds_centre:
-            return image, round(down / 2), round(across / 2), mirror
-        return image, down // 2, across // 2, mirror
+            top, left = int(draw() * (down + 1)), int(draw() * (across + 1))
+        elif isinstance(self.method, str):  # A half goes to the even pixel in torchvision,
+            top, left = round(down / 2), round(across / 2)
+        else:  # and down in MXNet.
+            top, left = down // 2, across // 2
+        return image, top - pad, left - pad, mirror
+
+    def cut(self, crop: Crop, height: int, width: int) -> Image:
+        """Return the pixels of a crop as an image of their own."""
+        image = np.empty((height, width, self.channels), np.uint8)
+        write_crops(image[None], False, [crop], self.fill_value)
+        return image
 
     def _resize(self, image: Image, height: int, width: int, draw: Draw) -> Image:
         method = self.method
@@ -124,7 +145,7 @@ class Geometry(NamedTuple):
 
 
 def _random_box(
-    rows: int, columns: int, areas: tuple[float, float], ratios: tuple[float, float], draw: Draw
+    rows: int, columns: int, areas: Range, ratios: Range, draw: Draw
 ) -> tuple[slice, slice]:
     """A box of uniform area and log-uniform ratio of width to height, in a uniform place.
 

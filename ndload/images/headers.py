@@ -23,7 +23,7 @@ FRAMES = bytes(sorted(set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}))  # One for e
 SCAN, EXIF = 0xDA, 0xE1
 FRAMES_AND_SCAN, FRAMES_AND_EXIF = FRAMES + bytes([SCAN]), FRAMES + bytes([EXIF])
 TABLES = bytes([0xDB, 0xC4, 0xCC, 0xDD])  # Quantisation, two kinds of coding, and restarts.
-FRAME = struct.Struct(">xHH")  # The bits of a sample, the height and the width.
+FRAME = struct.Struct(">xHHB")  # The bits of a sample, the height, the width and the channels.
 ORIENTATION_TAG = 0x0112
 
 
@@ -33,7 +33,9 @@ class ImageHeader(NamedTuple):
     kind: str
     height: int
     width: int
-    orientation: int = 1  # As EXIF numbers it, where 1 is upright. It is read for JPEG only.
+    # These two are read for JPEG only.
+    orientation: int = 1  # As EXIF numbers it, where 1 is upright.
+    channels: int = 3
 
 
 def read_header(data: Encoded) -> ImageHeader:
@@ -104,8 +106,8 @@ def _jpeg_header(jpeg: Encoded) -> ImageHeader | None:
         marker, start, end = found
         content = jpeg[start:end]
         if marker != EXIF:
-            height, width = FRAME.unpack_from(content)
-            return ImageHeader("JPEG", height, width, orientation or 1)
+            height, width, channels = FRAME.unpack_from(content)
+            return ImageHeader("JPEG", height, width, orientation or 1, channels)
         if content[:6] == b"Exif\0\0":
             orientation = orientation or _orientation(content[6:])
     return None

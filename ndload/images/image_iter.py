@@ -17,8 +17,8 @@ from ndload.engine.options import LastBatch, NumParts, OnError, check_options, r
 from ndload.engine.plans.windows import plan_reading
 from ndload.images.colour import Jitter
 from ndload.images.column_load import ColumnLoad
-from ndload.images.geometry import AREAS, MAX_PAD, RATIOS, Antialiased, Geometry, checked_shape
-from ndload.images.pipeline import ImageLayout, Pipeline, Values
+from ndload.images.geometry import AREAS, RATIOS, Antialiased, Geometry, checked_range
+from ndload.images.pipeline import ImageLayout, Pipeline
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -129,28 +129,21 @@ class ImageIter(IndexedIter[DataBatch]):
         options = check_options(
             shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
-        channels, height, width = checked_shape(data_shape)
-        if (crop_area is not None or crop_ratio is not None) and not random_resized_crop:
+        method = one_of("interpolation", interpolation, Antialiased)
+        geometry = Geometry(data_shape, resize, method, pad, fill_value, rand_crop, rand_mirror)
+        if random_resized_crop:
+            geometry.areas = checked_range("crop_area", _numbers("crop_area", crop_area, AREAS), 1)
+            geometry.ratios = checked_range(
+                "crop_ratio", _numbers("crop_ratio", crop_ratio, RATIOS)
+            )
+        elif crop_area is not None or crop_ratio is not None:
             raise ValueError("crop_area and crop_ratio need random_resized_crop=True")
-        geometry = Geometry(
-            height=height,
-            width=width,
-            shorter_edge=None if resize is None else whole_number("resize", resize, 1),
-            pad=whole_number("pad", pad, 0, MAX_PAD),
-            fill_value=whole_number("fill_value", fill_value, 0, 255),
-            rand_crop=rand_crop,
-            areas=_range("crop_area", crop_area, AREAS, 1) if random_resized_crop else None,
-            ratios=_range("crop_ratio", crop_ratio, RATIOS, math.inf),
-            mirror=False,
-            rand_mirror=rand_mirror,
-            method=one_of("interpolation", interpolation, Antialiased),
-            rounds_centre=True,
-        )
         pipeline = Pipeline(
             geometry,
-            _values(channels, scale, mean, std, dtype),
+            *_values(geometry.channels, scale, mean, std),
+            np.dtype(dtype or np.float32),
             layout,
-            shrink_on_load=shrink_on_load,
+            shrink_on_load,
             jitter=None if color_jitter is None else _jitter(color_jitter),
             after_crop=transform,
         )
@@ -161,40 +154,27 @@ class ImageIter(IndexedIter[DataBatch]):
         super().__init__(plan=plan_reading(load.sources, batch_size, options), load=load)
 
 
-def _numbers(name: str, given: Numbers, *counts: int) -> tuple[float, ...]:
-    """Return as many numbers as one of `counts` says. A lone number is repeated to the first."""
-    numbers = np.ravel(given)
-    if numbers.dtype.kind not in "iuf" or len(numbers) not in (1, *counts):
-        wanted = " or ".join(map(str, counts))
-        raise ValueError(f"{name} must be a number, or {wanted} of them, not {given!r:.80}")
-    return tuple(np.repeat(numbers, counts[0] if len(numbers) == 1 else 1).astype(float).tolist())
-
-
-def _range(
-    name: str, given: tuple[float, float] | None, default: tuple[float, float], most: float
-) -> tuple[float, float]:
-    low, high = default if given is None else _numbers(name, given, 2)
-    if not 0 < low <= high <= most or math.isinf(high):
-        raise ValueError(f"{name} must be a finite range in (0, {most}], not {given}")
-    return low, high
+def _numbers(name: str, given: Numbers | None, default: tuple[float, ...]) -> tuple[float, ...]:
+    """Return as many numbers as `default` has. A lone number is repeated."""
+    numbers = np.ravel(default if given is None else given)
+    if numbers.dtype.kind not in "iuf" or len(numbers) not in (1, len(default)):
+        raise ValueError(f"{name} must be a number, or {len(default)} of them, not {given!r:.80}")
+    return tuple(np.broadcast_to(numbers, len(default)).astype(float).tolist())
 
 
 def _jitter(given: Numbers) -> Jitter:
-    jitter = Jitter(*_numbers("color_jitter", given, 3, 4))
+    has_hue = np.size(given) > 3
+    jitter = Jitter(*_numbers("color_jitter", given, (0, 0, 0, 0) if has_hue else (0, 0, 0)))
     if not all(0 <= each < math.inf for each in jitter) or jitter.hue > 0.5:
         raise ValueError(f"color_jitter must be 0 or more, and its hue at most 0.5, not {given}")
     return jitter
 
 
 def _values(
-    channels: int,
-    scale: float | None,
-    mean: Numbers | None,
-    std: Numbers | None,
-    dtype: DTypeLike | None,
-) -> Values:
-    means = _numbers("mean", 0 if mean is None else mean, channels)
-    stds = _numbers("std", 1 if std is None else std, channels)
+    channels: int, scale: float | None, mean: Numbers | None, std: Numbers | None
+) -> tuple[tuple[float, ...], tuple[float, ...], float]:
+    """Return the means on the pixels' own scale, the stds and the scale."""
+    means, stds = _numbers("mean", mean, (0,) * channels), _numbers("std", std, (1,) * channels)
     if scale is None and mean is None and std is None:
         scale = 1
     elif scale is None:
@@ -206,4 +186,4 @@ def _values(
         scale = 1 / 255
     if not scale:
         raise ValueError("scale must not be 0")
-    return Values(tuple(each / scale for each in means), stds, scale, np.dtype(dtype or np.float32))
+    return tuple(each / scale for each in means), stds, scale

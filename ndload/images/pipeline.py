@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import inspect
-import math
 import random
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from ndload._base.arguments import one_of
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
-from ndload._core.images.pixels import MAX_CROPS, Canvas
+from ndload._core.images.pixels import write_crops
 from ndload.engine.desc import DataDesc
-from ndload.images.codec import Decoder
-from ndload.images.headers import Encoded, read_header
+from ndload.images.codec import decode
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -24,130 +25,92 @@ if TYPE_CHECKING:
     from ndload.images.codec import Image
     from ndload.images.colour import Jitter
     from ndload.images.geometry import Crop, Draw, Geometry
+    from ndload.images.headers import Encoded
+
+    Transform = Callable[[Image], Image]
 
 ImageLayout = Literal["NCHW", "NHWC"]
 
 GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
-# Up to this size, threads spend longer passing the GIL than they save in decoding a JPEG.
-TINY_PIXELS = 40 * 40
-PROBES = 8  # How many images are looked at to tell whether threads would gain.
 
 
-class Values(NamedTuple):
-    """How pixels become a batch's values: `(pixel - mean) / std * scale`, for each channel."""
+@dataclass
+class Pipeline:
+    """Turns encoded images, wherever they are stored, into the array of a batch.
 
+    A pixel becomes `(pixel - mean) / std * scale`, for each channel. `before_crop` and `after_crop`
+    are a user's transforms, which may not be thread-safe. `shape` is that of one image.
+    """
+
+    geometry: Geometry
     means: tuple[float, ...]
     stds: tuple[float, ...]
     scale: float
     dtype: np.dtype[np.generic]
+    layout: ImageLayout
+    shrink_on_load: bool
+    before_crop: Callable[..., Image] | None = None
+    jitter: Jitter | None = None
+    after_crop: Callable[..., Image] | None = None
 
-    def validate(self) -> None:
-        """Raise ValueError for a bad setting."""
-        means, stds, scale, dtype = self
+    def __post_init__(self) -> None:
+        means, stds, scale, dtype = self.means, self.stds, self.scale, self.dtype
         if dtype not in (np.float32, np.uint8):
             raise ValueError(f"dtype must be float32 or uint8, not {dtype}")
         if dtype == np.uint8 and (any(means) or set(stds) != {1} or scale != 1):
             raise ValueError("uint8 cannot hold normalised values; drop mean, std and scale")
         if not all(stds) or not np.isfinite([*means, *stds, scale]).all():
             raise ValueError("mean, std and scale must be finite, and std must not be 0")
-
-
-class Pipeline:
-    """Turns encoded images, wherever they are stored, into the array of a batch.
-
-    `before_crop` and `after_crop` are a user's transforms. Threads can share a pipeline, unless
-    those forbid it. `shape` is that of one image.
-    """
-
-    def __init__(
-        self,
-        geometry: Geometry,
-        values: Values,
-        layout: ImageLayout,
-        *,
-        shrink_on_load: bool = False,
-        before_crop: Callable[..., Image] | None = None,
-        jitter: Jitter | None = None,
-        after_crop: Callable[..., Image] | None = None,
-    ) -> None:
-        values.validate()
-        self._channels = len(values.means)
-        if layout == "NCHW":
-            self.shape = (self._channels, geometry.height, geometry.width)
-        elif layout == "NHWC":
-            self.shape = (geometry.height, geometry.width, self._channels)
-        else:
-            raise ValueError(f"layout must be 'NCHW' or 'NHWC', not {layout!r}")
-        self.layout, self.dtype = layout, values.dtype
-        self._geometry, self._jitter = geometry, jitter
-        self._before_crop = None if before_crop is None else _Transform(before_crop)
-        self._after_crop = None if after_crop is None else _Transform(after_crop)
-        self._means, self._gains = values.means, [values.scale / std for std in values.stds]
-        self._shrink = geometry.spare_scale if shrink_on_load else None
+        self._gains = [scale / std for std in stds]
+        self._planar = one_of("layout", self.layout, ImageLayout) == "NCHW"
+        channels, height, width = self.geometry.data_shape
+        self.shape = (channels, height, width) if self._planar else (height, width, channels)
+        self.thread_safe = self.before_crop is None and self.after_crop is None
         self._pool = Pool()
 
     def describe(self, name: str, rows: int) -> DataDesc:
         """Return the descriptor of a batch of `rows` images."""
         return DataDesc(name, (rows, *self.shape), self.dtype, self.layout)
 
-    def suits_threads(self, examples: Iterable[Encoded]) -> bool:
-        """Whether threads are safe, and would gain on images like these."""
-        if self._before_crop or self._after_crop:  # A user's code may not be thread-safe.
-            return False
-        if math.prod(self.shape) > 3 * TINY_PIXELS:
-            return True
-        try:
-            return any(
-                header.kind != "JPEG" or header.height * header.width > TINY_PIXELS
-                for header in map(read_header, examples)
-            )
-        except FormatError:  # The batch that holds the image will say so.
-            return True
-
     def run(
         self, images: Iterable[Encoded], count: int, seed: int, place: Callable[[int], str]
     ) -> NDArray[np.generic]:
         """Return the array of `count` images. `place(row)` names one of them in an error."""
-        geometry = self._geometry
-        before_crop = self._before_crop.seeded(seed) if self._before_crop else None
-        after_crop = self._after_crop.seeded(seed) if self._after_crop else None
+        geometry, channels = self.geometry, self.geometry.channels
+        shrink = geometry.spare_scale if self.shrink_on_load else None
+        before_crop, after_crop = _seeded(self.before_crop, seed), _seeded(self.after_crop, seed)
         draw = random.Random(seed).random  # Python promises these numbers in every version.
         batch = self._pool.empty((count, *self.shape), self.dtype)
-        canvas = Canvas(batch, self._means, self._gains, self.layout == "NCHW")
-        # Each call that gives up the GIL may have to wait for it afterwards, so small images go to
-        # the canvas in groups. Each in a group needs a decoder, whose memory it is in.
-        decoders = [Decoder(self._channels, self._shrink) for _ in range(min(count, MAX_CROPS))]
+        # Each call that gives up the GIL may have to wait for it afterwards, so small images are
+        # written in groups.
         group: list[Crop] = []
         group_bytes = 0
         for row, encoded in enumerate(images):
             try:
-                image = decoders[len(group)].decode(encoded)
-                group_bytes += image.size
+                image = decode(encoded, channels, shrink)
                 image = geometry.rescale(image, draw)
                 if before_crop is not None:
                     image = _transformed(image, before_crop)
                 crop = geometry.crop(image, draw)
-                if self._jitter or after_crop is not None:
+                if self.jitter or after_crop is not None:
                     crop = self._retouched(crop, draw, after_crop)
-                group.append(crop)
             except FormatError as error:
                 raise FormatError(f"{place(row)}: {error}") from None
             except Exception as error:
                 error.add_note(f"in the image of {place(row)}")
                 raise
-            if group_bytes > GROUP_BYTES or len(group) == MAX_CROPS:
-                canvas.add(group)
+            group.append(crop)
+            group_bytes += crop[0].size
+            if group_bytes > GROUP_BYTES or row + 1 == count:
+                out = batch[row + 1 - len(group) : row + 1]
+                write_crops(out, self._planar, group, geometry.fill_value, self.means, self._gains)
                 group, group_bytes = [], 0
-        canvas.add(group)
         return batch
 
-    def _retouched(
-        self, crop: Crop, draw: Draw, transform: Callable[[Image], Image] | None
-    ) -> Crop:
-        image = np.empty((self._geometry.height, self._geometry.width, self._channels), np.uint8)
-        Canvas(image[None], self._means, self._gains, False).add([crop])
-        if self._jitter:
-            image = self._jitter.apply(image, draw)
+    def _retouched(self, crop: Crop, draw: Draw, transform: Transform | None) -> Crop:
+        image = self.geometry.cut(crop, self.geometry.height, self.geometry.width)
+        if self.jitter:
+            image = self.jitter.apply(image, draw)
         if transform is not None:
             shape, image = image.shape, _transformed(image, transform)
             if image.shape != shape:
@@ -159,7 +122,7 @@ class Pipeline:
         self._pool.clear()
 
 
-def _transformed(image: Image, transform: Callable[[Image], Image]) -> Image:
+def _transformed(image: Image, transform: Transform) -> Image:
     channels = image.shape[2]
     # Both copies are needed: a transform may keep its argument, and may reuse its result.
     result = transform(image.copy())
@@ -174,18 +137,9 @@ def _transformed(image: Image, transform: Callable[[Image], Image]) -> Image:
     return image
 
 
-class _Transform:
-    """A user's function of an image, and perhaps of `rng`."""
-
-    def __init__(self, function: Callable[..., Image]) -> None:
-        self._function = function
-        try:
-            self._wants_rng = "rng" in inspect.signature(function).parameters
-        except ValueError:  # Some compiled functions have no signature.
-            self._wants_rng = False
-
-    def seeded(self, seed: int) -> Callable[[Image], Image]:
-        """Return the function for one batch."""
-        if self._wants_rng:
-            return partial(self._function, rng=np.random.default_rng(seed))
-        return self._function
+def _seeded(function: Callable[..., Image] | None, seed: int) -> Transform | None:
+    """Return a user's function of an image, and perhaps of `rng`, for one batch."""
+    with suppress(ValueError):  # Some compiled functions have no signature.
+        if function is not None and "rng" in inspect.signature(function).parameters:
+            return partial(function, rng=np.random.default_rng(seed))
+    return function

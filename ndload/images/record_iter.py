@@ -25,14 +25,13 @@ from ndload.images.geometry import (
     AREAS,
     AT_RANDOM,
     BY_DIRECTION,
-    MAX_PAD,
     OPENCV_METHODS,
     RATIOS,
     Geometry,
-    checked_shape,
+    checked_range,
 )
 from ndload.images.labels import Labels
-from ndload.images.pipeline import ImageLayout, Pipeline, Values
+from ndload.images.pipeline import ImageLayout, Pipeline
 from ndload.images.record_load import RecordLoad
 from ndload.images.records import ImageRecords
 from ndload.text.chunks import Path
@@ -193,35 +192,30 @@ class ImageRecordIter(IndexedIter[DataBatch]):
         options = check_options(
             shuffle, seed, last_batch_handle, num_parts, part_index, num_threads, on_error
         )
-        channels, height, width = checked_shape(data_shape)
-
-        has_area = min_random_area not in (None, 1) or max_random_area != 1
-        if (has_area or min_aspect_ratio or max_aspect_ratio) and not random_resized_crop:
-            raise ValueError("a random area or aspect ratio needs random_resized_crop=True")
-        areas = (AREAS[0] if min_random_area is None else min_random_area, max_random_area)
+        if inter_method not in (*range(OPENCV_METHODS), BY_DIRECTION, AT_RANDOM):
+            raise ValueError(f"inter_method must be 0 to 4, 9 or 10, not {inter_method!r}")
+        edge = None if resize in (0, -1) else resize
         geometry = Geometry(
-            height=height,
-            width=width,
-            shorter_edge=None if resize in (None, 0, -1) else whole_number("resize", resize),
-            pad=whole_number("pad", pad, 0, MAX_PAD),
-            fill_value=whole_number("fill_value", fill_value, 0, 255),
-            rand_crop=rand_crop,
-            areas=areas if random_resized_crop else None,
-            ratios=_ratios(min_aspect_ratio, max_aspect_ratio),
-            mirror=mirror,
-            rand_mirror=rand_mirror,
-            method=inter_method,
+            data_shape, edge, inter_method, pad, fill_value, rand_crop, rand_mirror, mirror
         )
-        values = Values(
-            means=(mean_r, mean_g, mean_b)[:channels],
-            stds=(std_r, std_g, std_b)[:channels],
-            scale=scale,
-            dtype=np.dtype(dtype or np.float32),
-        )
-        _check_settings(geometry, values)
-        pipeline = Pipeline(
-            geometry, values, layout, shrink_on_load=shrink_on_load, before_crop=transform
-        )
+        has_area = min_random_area not in (None, 1) or max_random_area != 1
+        if random_resized_crop:
+            areas = AREAS[0] if min_random_area is None else min_random_area, max_random_area
+            ratios = _ratios(min_aspect_ratio, max_aspect_ratio)
+            geometry.areas = checked_range("min_random_area and max_random_area", areas, 1)
+            geometry.ratios = checked_range("min_aspect_ratio and max_aspect_ratio", ratios)
+        elif has_area or min_aspect_ratio or max_aspect_ratio:
+            raise ValueError("a random area or aspect ratio needs random_resized_crop=True")
+        means = (mean_r, mean_g, mean_b)[: geometry.channels]
+        stds = (std_r, std_g, std_b)[: geometry.channels]
+        if 0 < max(means) < 1:  # No photographs are so dark: these are means of pixel / 255.
+            raise ValueError(
+                f"the means {means} are on a scale of 0 to 1, but they are subtracted from pixels "
+                "of 0 to 255, before `scale` applies. Multiply each mean and std by 255, and leave "
+                "out scale"
+            )
+        dtype = np.dtype(dtype or np.float32)
+        pipeline = Pipeline(geometry, means, stds, scale, dtype, layout, shrink_on_load, transform)
 
         self.images = ImageRecords(path_imgrec, path_imgidx or None, label_dtype=label_dtype)
         if not len(self.images):
@@ -236,26 +230,6 @@ class ImageRecordIter(IndexedIter[DataBatch]):
             seed_aug=whole_number("seed_aug", seed_aug or 0),
         )
         super().__init__(plan=plan_by_count(len(self.images), batch_size, options), load=load)
-
-
-def _check_settings(geometry: Geometry, values: Values) -> None:
-    method, areas, ratios = geometry.method, geometry.areas, geometry.ratios
-    if method not in (*range(OPENCV_METHODS), BY_DIRECTION, AT_RANDOM):
-        raise ValueError(f"inter_method must be 0 to 4, 9 or 10, not {method!r}")
-    if areas and not 0 < areas[0] <= areas[1] <= 1:
-        raise ValueError(
-            f"min_random_area and max_random_area must be a range in (0, 1], not {areas}"
-        )
-    if areas and not 0 < ratios[0] <= ratios[1] < math.inf:
-        raise ValueError(
-            f"min_aspect_ratio and max_aspect_ratio must be a range above 0, not {ratios}"
-        )
-    if 0 < max(values.means) < 1:  # No photographs are so dark: these are means of pixel / 255.
-        raise ValueError(
-            f"the means {values.means} are on a scale of 0 to 1, but they are subtracted from "
-            "pixels of 0 to 255, before `scale` applies. Multiply each mean and std by 255, and "
-            "leave out scale"
-        )
 
 
 def _without_mxnet_keywords(options: dict[str, object]) -> dict[str, object]:

@@ -10,7 +10,6 @@ import numpy as np
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
-from ndload.images.pipeline import PROBES
 
 if TYPE_CHECKING:
     from ndload._core.datasets.records import IRHeader
@@ -39,8 +38,7 @@ class RecordLoad(Load[DataBatch]):
         self._images, self._labels, self._pipeline = images, labels, pipeline
         self._batch_size, self._data_name, self._label_name = batch_size, data_name, label_name
         self._seed_offset = seed_aug << 64  # A step's seed has 64 bits, so no two sums are equal.
-        probes = map(images.positions, range(0, len(images), len(images) // PROBES + 1))
-        self.thread_safe = pipeline.suits_threads(images.records.unpack(at)[1] for at in probes)
+        self.thread_safe = pipeline.thread_safe
 
     def batch(self, step: Step) -> DataBatch:
         """Return the images numbered `step.index`."""
@@ -49,12 +47,10 @@ class RecordLoad(Load[DataBatch]):
         if len(index) and not 0 <= index.min() <= index.max() < len(images):
             raise IndexError(f"{records.path} has images 0 to {len(images) - 1} only")
         positions = images.positions(index).tolist()
-        records.request(positions)
         headers: list[IRHeader] = []
 
-        def read() -> Iterator[memoryview]:  # One at a time, since photographs can be large.
-            for position in positions:
-                header, body = records.unpack(position)
+        def read() -> Iterator[memoryview]:
+            for header, body in records.unpack_many(positions):
                 headers.append(header)
                 yield body
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader
 from ndload.datasets.recordio.faces import first_identity_key, image_positions
 from ndload.datasets.recordio.file import RecordFile
-from ndload.images.codec import Decoder
+from ndload.images.codec import decode
 from ndload.text.chunks import Path
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from ndload.images.codec import Image
 
+Samples = TypeVar("Samples", int, "NDArray[np.int64]")
 LABEL_SCAN_STEP = 1 << 16  # Headers that are in memory at a time.
 
 
@@ -85,31 +86,28 @@ class ImageRecords:
             raise IndexError(f"no image {sample}: {self.records.path} has {len(self)}")
         position = self.positions(operator.index(sample))
         header, body = self.records.unpack(position)
-        image = self.decode(position, body, Decoder(3)).copy()  # Aligned, as frameworks expect.
+        image = self.decode(position, body).copy()  # Aligned, as frameworks expect.
         label = self.cast_labels(np.array([self.label_of(header)], np.float32), [position])[0]
         return (self.transform(image) if self.transform else image), label
 
     def __repr__(self) -> str:
         return f"<ImageRecords {self.records.path!r}: {len(self)} images>"
 
-    @overload
-    def positions(self, samples: int) -> int: ...
-    @overload
-    def positions(self, samples: NDArray[np.int64]) -> NDArray[np.int64]: ...
-    def positions(self, samples: int | NDArray[np.int64]) -> int | NDArray[np.int64]:
+    def positions(self, samples: Samples) -> Samples:
         """Return the position in `records` of a sample, or of each in an array."""
         return samples if self._positions is None else self._positions[samples]
 
-    def decode(self, position: int, body: memoryview, decoder: Decoder) -> Image:
+    def decode(self, position: int, body: memoryview) -> Image:
         """Return the image in the body of one of `records`."""
         try:
-            return decoder.decode(body)
+            return decode(body)
         except FormatError as error:
             raise FormatError(f"{self.records.place(position)}: {error}") from None
 
-    def label_of(self, header: IRHeader) -> Any:
+    def label_of(self, header: IRHeader) -> float | NDArray[np.float32]:
         """Return the label in a header, which for a face is its identity alone."""
-        return header.label[0] if self.is_faces and header.flag else header.label
+        label: NDArray[np.float32] = header.label
+        return label[0] if self.is_faces and header.flag else label
 
     def cast_labels(
         self, labels: NDArray[np.floating], positions: list[int]

@@ -23,7 +23,7 @@ def seeds():
 
 def run(data, path):
     has_every_scan(data)
-    kind, height, width, orientation = read_header(data)
+    kind, height, width, orientation, _ = read_header(data)
     assert 1 <= orientation <= 8
     # Of several frame headers Pillow takes the last, and decoders refuse the file.
     frames = sum(

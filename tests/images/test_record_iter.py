@@ -108,6 +108,30 @@ def test_pad(write_images, picture):
     assert np.array_equal(got, np.pad(picture(4, 4), [(2, 2), (2, 2), (0, 0)], constant_values=9))
 
 
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+@pytest.mark.parametrize(
+    "crop", [{"rand_crop": True}, {"random_resized_crop": True}, {"data_shape": (14, 15)}]
+)
+def test_pad_is_a_border_stored_with_the_image(write_images, picture, channels, layout, crop):
+    images = [picture(3, 4, seed) for seed in range(60)]
+    bordered = [np.pad(image, [(4, 4), (4, 4), (0, 0)], constant_values=9) for image in images]
+    settings = crop | {"data_shape": (channels, *crop.get("data_shape", (3, 3))), "layout": layout}
+    settings |= {"batch_size": 60, "rand_mirror": True, "mean_r": 2, "std_g": 4}
+    ours = next(ImageRecordIter(write_images(images), pad=4, fill_value=9, **settings))
+    assert np.array_equal(ours.data, next(ImageRecordIter(write_images(bordered), **settings)).data)
+
+
+def test_a_batch_may_span_many_reads(write, picture, encode, monkeypatch):
+    monkeypatch.setattr("ndload.datasets.recordio.file.READ_BYTES", 1000)
+    images = [picture(size, size, size) for size in (2, 3, 40, 4, 12, 13, 14, 2)]
+    records = [pack((0, 0, 0, 0), encode(image)) for image in images]
+    centres = [image[(len(image) - 2) // 2 :, (len(image) - 2) // 2 :][:2, :2] for image in images]
+    assert np.array_equal(pixels(write(records), (2, 2)), centres)
+    with pytest.raises(FormatError, match=r"key 2, .*not made by `pack`"):
+        pixels(write([*records[:2], b"short", *records]), (2, 2))
+
+
 def test_random_crops_and_mirrors_are_uniform_and_independent(write_images):
     path = write_images([coordinates(4, 5)] * 1200)
     crops = pixels(path, (3, 3), rand_crop=True, rand_mirror=True)

@@ -3,6 +3,7 @@ import pickle
 import shutil
 import struct
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -77,8 +78,17 @@ def test_bad_images_are_named(write, picture, encode):
         place = f"data.rec: key {10 + i}, offset {images.records.offsets[i]}"
         with pytest.raises(FormatError, match=f"{place}: .*{reason}"):
             images[i]
-    with pytest.raises(FormatError, match="not an image"):
-        unpack_img(images.records[1])
+        for flags in -1, 0, 1, 129:  # OpenCV alone would paint a JPEG's damage grey.
+            with pytest.raises(FormatError, match=reason):
+                unpack_img(images.records[i], flags)
+
+
+@pytest.mark.parametrize("flags", [-1, 0, 1, 129, 17])
+@pytest.mark.parametrize("mode", ["RGB", "L", "CMYK"])
+def test_unpack_img_gives_opencvs_pixels(picture, mode, flags):
+    Image.fromarray(picture(21, 34)).convert(mode).save(file := io.BytesIO(), "JPEG")
+    expected = cv2.imdecode(np.frombuffer(file.getvalue(), np.uint8), flags)
+    assert np.array_equal(unpack_img(pack((0, 0, 0, 0), file.getvalue()), flags)[1], expected)
 
 
 @pytest.mark.parametrize("indexed", [True, False])

@@ -250,6 +250,28 @@ cdef class Reader:
             raise FormatError(f"{self.place(offset, key)}: the file changed while it was read.")
         return record, extent.end
 
+    def read_some(self, const int64_t[::1] offsets not None, int64_t room):
+        """Return the records at the first of `offsets`, as far as they are sound and fit `room`."""
+        cdef Extent extent
+        cdef int64_t i, offset, at, size, count = 0
+        buffer = np.empty(room + 1, np.uint8)
+        cdef uint8_t[::1] out = buffer
+        cdef int64_t[::1] ends = np.zeros(offsets.shape[0] + 1, np.int64)
+        cdef File file
+        self.begin(&file)
+        with nogil:
+            while count < offsets.shape[0]:
+                offset, at = offsets[count], ends[count]
+                if parse(&file, offset, &extent, NULL, 0) or extent.size > room - at:
+                    break
+                size = extent.size
+                if parse(&file, offset, &extent, &out[at], size) or extent.size != size:
+                    break
+                count += 1
+                ends[count] = at + size
+        view = memoryview(buffer)
+        return [view[ends[i]:ends[i + 1]] for i in range(count)]
+
     def scan(self, int64_t offset, Py_ssize_t most):
         """Return the offsets of up to `most` records from `offset` on, and where they end."""
         cdef Extent extent

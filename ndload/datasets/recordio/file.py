@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndload._core.base.errors import FormatError
+from ndload._core.base.pages import blocks_read
 from ndload._core.datasets.records import NO_HEADER, IRHeader, unpack
 from ndload.datasets.recordio.index import find_index, open_index, open_reader, rebuild_index
 from ndload.datasets.recordio.writer import check_finished
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 MAX_REQUEST = 1 << 20  # A larger gap between two offsets may hold records that are not listed.
 USUAL_REQUEST = 1 << 17  # For a record of unknown size: enough for most photographs.
+READ_BYTES = 1 << 21  # Records are read in runs of this size, each with one release of the GIL.
 
 
 class RecordFile:
@@ -52,6 +54,7 @@ class RecordFile:
     def __init__(self, path: Path, index: Path | None = None) -> None:
         self.path = os.fspath(path)
         self._reader = open_reader(path)
+        self._is_cold = True  # Whether the last batch came from the disk. Threads may race on it.
         check_finished(path)
         listed = find_index(path) if index is None else index
         if listed is None:
@@ -103,7 +106,24 @@ class RecordFile:
         except FormatError as error:
             raise FormatError(f"{self.place(position)}: {error}") from None
 
-    def request(self, positions: Sequence[int]) -> None:
+    def unpack_many(self, positions: list[int]) -> Iterator[tuple[IRHeader, memoryview]]:
+        """Yield `unpack` of each position, reading a few records at a time."""
+        before, offsets, done = blocks_read(), self.offsets[positions], 0
+        if self._is_cold:
+            self._request(positions)
+        while done < len(positions):
+            records = self._reader.read_some(offsets[done:], READ_BYTES)
+            try:
+                unpacked = list(map(unpack, records))
+            except FormatError:
+                unpacked = []
+            # A record that is large or unsound is read alone, which names it in an error.
+            unpacked = unpacked or [self.unpack(positions[done])]
+            done += len(unpacked)
+            self._is_cold = blocks_read() > before
+            yield from unpacked
+
+    def _request(self, positions: Sequence[int]) -> None:
         """Start reading these records from the disk, all at once, if they are not cached."""
         if len(positions) < 2 or positions[-1] - positions[0] == len(positions) - 1:
             return  # The system reads ahead of a sequential pass by itself.
