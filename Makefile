@@ -7,7 +7,7 @@ KERNELS := $(shell find ndload/_core -name '*.pyx' -o -name '*.pxd')
 # stubtest and cython-lint run other tools by name.
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: build demo test test-integration test-hosts test-versions lint docs fuzz stress bench clean
+.PHONY: build demo test test-integration test-hosts test-stores test-versions lint docs fuzz stress bench clean
 
 # Two steps, so that make sees that installing has just compiled the kernels.
 build: $(VENV)/.base
@@ -24,6 +24,10 @@ test-integration: build $(VENV)/.test $(VENV)/.integration
 
 test-hosts: build $(VENV)/.test $(VENV)/.integration
 	$(BIN)/python -m pytest -s tests/hosts/test_several_hosts.py
+
+test-stores: build $(VENV)/.test $(VENV)/seaweedfs/bin/weed
+	PATH="$(abspath $(VENV))/seaweedfs/bin:$$PATH" \
+		$(BIN)/python -m pytest tests/datasets/remote/test_over_seaweedfs.py
 
 test-versions:
 	.ci/oldest-cython
@@ -74,6 +78,9 @@ $(VENV)/.test: $(VENV)/.base
 	$(PIP) --group test
 	$(BIN)/python .ci/install-optional.py
 	touch $@
+
+$(VENV)/seaweedfs/bin/weed: | $(VENV)/.base
+	micromamba create --quiet --yes --prefix $(abspath $(VENV))/seaweedfs -c conda-forge seaweedfs
 
 $(VENV)/.lint $(VENV)/.integration $(VENV)/.docs: $(VENV)/.%: $(VENV)/.base
 	$(PIP) --group $*
