@@ -55,7 +55,9 @@ def _shards(path: str, storage: Storage) -> list[str]:
 def map_batches(file: File) -> tuple[Any, list[Any]]:
     """Return a file's schema and record batches. Unless they are compressed, they view the file."""
     pa = require("pyarrow", "arrow")
-    with reading(file), pa.memory_map(file.local_path()) as mapped:
+    with reading(file), pa.memory_map(file.local_path()) as whole:
+        # PyArrow asks the disk for each part that it takes from a map, which here is every batch.
+        mapped = pa.BufferReader(whole.read_buffer())
         if mapped.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC:
             reader = pa.ipc.open_file(mapped)
             return reader.schema, [reader.get_batch(i) for i in range(reader.num_record_batches)]

@@ -62,13 +62,15 @@ class _Chosen:
 
     def runs(self, starts: Ints, count: int) -> list[NDArray[Any]]:
         """Return `count` tokens from each of `starts` on."""
-        runs = []
+        begins, counts = [], []
         for start, first, stop in zip(starts, *_touched(self._offsets, starts, count), strict=True):
             bounds = self._offsets[first : stop + 1]
             cut = bounds.clip(start, start + count)
-            begins = self._files.offsets[self._sequences[first:stop]] + cut[:-1] - bounds[:-1]
-            runs.append(self._files.joined(begins, np.diff(cut)))
-        return runs
+            begins.append(self._files.offsets[self._sequences[first:stop]] + cut[:-1] - bounds[:-1])
+            counts.append(np.diff(cut))
+        # One run's pieces lie together, so read by themselves they would pass for a scan.
+        tokens = self._files.joined(np.concatenate(begins), np.concatenate(counts))
+        return list(tokens.reshape(len(starts), count))
 
 
 def _touched(offsets: Ints, starts: Ints, count: int) -> tuple[Ints, Ints]:

@@ -119,6 +119,18 @@ def test_the_middle_of_a_large_index_is_checked_when_it_is_used(pair, monkeypatc
         sequences(data)
 
 
+def test_rows_of_tokens_do_not_depend_on_the_unchecked_middle_of_an_index(pair, monkeypatch):
+    def rows(data):
+        return [batch.data[0].tolist() for batch in TokenIter(data["tokens"], 4, 2)]
+
+    monkeypatch.setattr(tokens, "CHECKED_AT_ONCE", 4)
+    sound = rows(open_dataset(pair[0]))
+    patch(pair[1], 34 + 4 * 5, b"\1")
+    assert rows(data := open_dataset(pair[0])) == sound
+    with pytest.raises(FormatError, match="sequence 5 has 1 tokens"):
+        rows(data.select(slice(1, None)))
+
+
 def test_bare_tokens_need_a_dtype_that_fits(pair, tmp_path):
     np.arange(5, dtype="u2").tofile(path := tmp_path / "train.bin")
     assert sequences(open_dataset(path, dtype="uint16")) == [[0, 1, 2, 3, 4]]

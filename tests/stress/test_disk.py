@@ -3,6 +3,7 @@
 import io
 import mmap
 import os
+import struct
 import subprocess
 import sys
 import tarfile
@@ -83,6 +84,17 @@ def tokens(path):
     return ndload.open_dataset(path, format="tokens", dtype=np.int32)["tokens"]
 
 
+def chosen_tokens(path):
+    """Most documents of a Megatron pair. A row of tokens has pieces of two."""
+    values().tofile(path + ".bin")
+    drop(path + ".bin")
+    lengths, numbers = np.full(ROWS, WIDTH, np.int32), np.arange(ROWS + 1)
+    header = struct.pack("<9sQBQQ", b"MMIDIDX", 1, 4, ROWS, ROWS + 1)
+    parts = lengths, numbers[:-1] * WIDTH * 4, numbers
+    Path(path + ".idx").write_bytes(header + b"".join(map(np.ndarray.tobytes, parts)))
+    return ndload.open_dataset(path + ".bin").select(slice(1, None))["tokens"]
+
+
 def write_tar(path, rows):
     with tarfile.open(path, "w", format=tarfile.USTAR_FORMAT) as archive:
         for number, row in enumerate(rows):
@@ -141,6 +153,7 @@ def check_reads(read, pages):
         (ragged, packed),
         (ragged, token_rows),
         (tokens, token_rows),
+        (chosen_tokens, token_rows),
     ],
 )
 def test_shuffled_batches_fetch_little_beyond_their_rows(disk, source, iterator):
@@ -149,6 +162,22 @@ def test_shuffled_batches_fetch_little_beyond_their_rows(disk, source, iterator)
     for batch in check_reads(lambda: list(batches), WANTED):
         rows = batch.data[0]
         assert (rows == rows[:, :1] + np.arange(WIDTH)).all()
+
+
+def test_opening_an_arrow_file_reads_no_more_than_a_look_at_each_batch_does(disk):
+    pa = pytest.importorskip("pyarrow")
+    table = pa.table({"x": values().ravel()})
+    with pa.ipc.new_stream("file", table.schema) as writer:
+        writer.write_table(table, len(table) // 8)
+
+    def fetched_by(read):
+        drop("file")
+        before = bytes_read()
+        read()
+        return bytes_read() - before
+
+    look = fetched_by(lambda: np.memmap("file", np.uint8, "r")[:: table.nbytes // 8].sum())
+    assert fetched_by(lambda: ndload.open_dataset("file", format="arrow")) <= 2 * look
 
 
 @pytest.mark.parametrize("source", [ragged, members, bodies])

@@ -9,8 +9,6 @@ few places are asked for first, and the others only if that made this thread rea
 from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBuffer_Release, PyObject_GetBuffer
 from libc.stdint cimport int64_t, uint64_t
 
-from itertools import islice
-
 cdef extern from * nogil:
     """
     #if defined(__linux__)
@@ -57,7 +55,6 @@ cdef enum:
     REST_MS = 20  # is not sampled for this long, so that sampling takes a thousandth of the time.
     HITS_TO_WARM = 2048  # One that was on the disk is asked for until this many places are cached.
     WATCH_BITS = 10
-    MOST_HELD = 16  # arrays, each of which may keep a file open
 
 
 cdef struct Watch:
@@ -159,12 +156,11 @@ cdef void ask_for_all(Watch *watch, const Place *places, int64_t count) noexcept
 
 
 def request_arrays(owner, arrays):
-    """Ask for the contiguous `arrays`, which are parts of `owner`. Often none is looked at."""
+    """Ask for the contiguous `arrays`, which view `owner`'s maps. Often none is looked at."""
     cdef Request request
     cdef Py_buffer view
-    arrays = iter(arrays)
-    while begin_request(&request, <void *>owner) and (held := list(islice(arrays, MOST_HELD))):
-        for array in held:
+    if begin_request(&request, <void *>owner):
+        for array in arrays:
             PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
             add_to_request(&request, view.buf, view.len)
             PyBuffer_Release(&view)
