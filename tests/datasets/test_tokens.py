@@ -126,7 +126,8 @@ def test_rows_of_tokens_do_not_depend_on_the_unchecked_middle_of_an_index(pair, 
     monkeypatch.setattr(tokens, "CHECKED_AT_ONCE", 4)
     sound = rows(open_dataset(pair[0]))
     patch(pair[1], 34 + 4 * 5, b"\1")
-    assert rows(data := open_dataset(pair[0])) == sound
+    data = open_dataset(pair[0])
+    assert rows(data) == sound
     with pytest.raises(FormatError, match="sequence 5 has 1 tokens"):
         rows(data.select(slice(1, None)))
 
