@@ -6,6 +6,8 @@ loader from only some of its checkpoints. This is the only file that knows its i
 
 from __future__ import annotations
 
+import inspect
+import math
 from collections.abc import Mapping
 from importlib import import_module
 from operator import length_hint
@@ -55,8 +57,11 @@ class Hooks:
         # Only one of us acts, and first, so that a progress bar gets the right number of batches.
         others = [each for each in trainer.callbacks if not isinstance(each, Hooks)]
         trainer.callbacks = [self, *others]
-        self._resume = self._learned = None
+        self._resume = None
         HOOKED.add(trainer)
+        if self._learned and stage == "fit":  # A shard refuses a new loop over an unfinished epoch.
+            for loader in _all_ours(self._learned.loaders):
+                loader._go_to(loader.epoch)
 
     def teardown(self, trainer: Any, module: Any, stage: str) -> None:
         HOOKED.discard(trainer)
@@ -80,18 +85,41 @@ class Hooks:
             loop["state_dict"].pop("combined_loader", None)  # We load them, on every path.
             self._resume = Resume(_settle_counts(loop), states)
 
+    def on_fit_start(self, trainer: Any, module: Any) -> None:
+        """Finish the epoch that an earlier `fit` left, as a resume from its checkpoint would."""
+        learned, self._learned = self._learned, None
+        if not learned or learned.global_step != trainer.global_step or trainer.ckpt_path:
+            return
+        loop, as_left = trainer.fit_loop.state_dict(), trainer.fit_loop.state_dict()
+        _take_back_batches(loop, learned)
+        if not _settle_counts(loop):
+            return
+        self._resume = Resume(True, learned.states)
+        _load_counts(trainer, loop)
+        trainer.fit_loop.setup_data()
+        try:
+            _restore(self._loaders(trainer), self._resume)
+        except ValueError:  # This fit is on other data, which begins an epoch of its own.
+            self._resume = Resume(False, [])
+            _load_counts(trainer, as_left)
+
     def on_train_start(self, trainer: Any, module: Any) -> None:
         loaders, resume, self._resume = self._loaders(trainer), self._resume, None
         if resume is not None:
             _restore(loaders, resume)
-        ours = list(filter(None, map(_ours, loaders)))
+        ours = _all_ours(loaders)
         if ours:
             self._check_version(trainer)
+        if trainer.checkpoint_callbacks and not all(loader._resumable for loader in ours):
+            raise TypeError(
+                "Lightning would fail at its first checkpoint, since a Loader's iterable has no "
+                "state_dict(). Use ndload.torch.DataLoader, or pass enable_checkpointing=False"
+            )
         if resume is None:
             for loader in ours:  # Lightning has already taken a batch from one that has no length.
                 loader._is_placed = not length_hint(loader) and trainer.current_epoch == 0
         elif resume.in_mid_epoch:
-            _go_on_in_mid_epoch(trainer, ours)
+            _go_on_in_mid_epoch(trainer, loaders)
             self._learned = _learned_so_far(trainer, loaders)
         else:
             trainer.fit_loop.epoch_loop.restarting = False  # Or it may go on with the last epoch.
@@ -100,11 +128,13 @@ class Hooks:
                 loader._is_miscounted = True
 
     def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
-        ours = list(filter(None, map(_ours, self._loaders(trainer))))
+        ours = _all_ours(self._loaders(trainer))
         if any(loader._is_miscounted for loader in ours):
             _count_batches_again(trainer.fit_loop)
         for loader in ours:
-            loader._is_miscounted = False
+            loader._is_miscounted, loader._is_read_ahead = False, _reads_ahead(trainer)
+            if trainer.overfit_batches and trainer.current_epoch:  # It wants the same batches.
+                loader._go_to(0)
         self._learned = _learned_so_far(trainer, self._loaders(trainer))
 
     def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
@@ -136,6 +166,16 @@ def _ours(loader: Any) -> TrainerIter | None:
     return sampler.loader if isinstance(sampler, Sampler) else None
 
 
+def _all_ours(loaders: list[Any]) -> list[TrainerIter]:
+    return list(filter(None, map(_ours, loaders)))
+
+
+def _reads_ahead(trainer: Any) -> bool:
+    """Without a length, Lightning takes each batch early to see whether it is an epoch's last."""
+    parameters = inspect.signature(trainer.lightning_module.training_step).parameters
+    return trainer.num_training_batches == math.inf and "dataloader_iter" not in parameters
+
+
 def _has_bucket_sampler(loader: Any) -> bool:
     return isinstance(getattr(loader, "batch_sampler", None), BucketSampler)
 
@@ -150,11 +190,15 @@ def _learned_so_far(trainer: Any, loaders: list[Any]) -> Learned | None:
     """Return where the loaders are, if all are ours and can go back there."""
     for loader in loaders:
         ours = _ours(loader)
-        # Lightning reads ahead of a loader that has no length.
-        if not (ours and ours._resumable and length_hint(ours) and hasattr(loader, "state_dict")):
+        if not (ours and ours._resumable and hasattr(loader, "state_dict")):
             return None
+    states = [getattr(each, "_before_last", None) or each.state_dict() for each in loaders]
     batches = trainer.fit_loop.epoch_loop.batch_progress.total.ready
-    return Learned(trainer.global_step, batches, loaders, [each.state_dict() for each in loaders])
+    return Learned(trainer.global_step, batches, loaders, states)
+
+
+def _load_counts(trainer: Any, loop: dict[str, Any]) -> None:
+    trainer.fit_loop.load_state_dict(loop | {"state_dict": {}})  # We load the loaders' states.
 
 
 def _take_back_batches(loop: dict[str, Any], learned: Learned) -> None:
@@ -213,7 +257,16 @@ def _restore(loaders: list[Any], resume: Resume) -> None:
             loader.load_state_dict(state)
 
 
-def _go_on_in_mid_epoch(trainer: Any, loaders: list[TrainerIter]) -> None:
+def _go_on_in_mid_epoch(trainer: Any, given: list[Any]) -> None:
+    loaders, reads_ahead = _all_ours(given), _reads_ahead(trainer)
+    if reads_ahead and (len(given) > 1 or given != loaders):
+        raise RuntimeError(
+            "Lightning reads ahead of a loader that has no len(), and a resume inside an epoch "
+            "would skip that batch. Give it __len__, set limit_train_batches, or train on one "
+            "ndload.torch.Loader alone"
+        )
+    for loader in loaders:
+        loader._is_read_ahead = reads_ahead
     # Setting up starts two loops over a loader, which takes one that is at its end an epoch on.
     places = [(loader, loader.state_dict()) for loader in loaders if length_hint(loader)]
     _count_batches_again(trainer.fit_loop)

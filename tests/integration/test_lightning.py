@@ -225,11 +225,72 @@ class Counting:
         self.row = state["row"]
 
 
+@pytest.mark.parametrize("limit", [{}, {"limit_train_batches": 3}])
 @pytest.mark.parametrize("every", [1, None])
-def test_an_iterable_without_a_length_resumes_between_epochs(tmp_path, every):
-    whole = fit(Loader(Counting()), folder=tmp_path, every=every).seen
+def test_an_iterable_without_a_length_resumes_at_the_next_batch(tmp_path, every, limit):
+    whole = fit(Loader(Counting()), folder=tmp_path, every=every, **limit).seen
     assert [samples for _, samples in whole] == [[0], [1], [2]] * 3
-    assert fit(Loader(Counting()), resume=tmp_path / "step=3.ckpt").seen == whole[3:]
+    for step in (1, 2, 3, 4, 5) if every else (3,):  # Each run saves the next one's checkpoint.
+        resume, tmp_path = tmp_path / f"step={step}.ckpt", tmp_path / "again"
+        resumed = fit(Loader(Counting()), folder=tmp_path, every=every, resume=resume, **limit)
+        assert resumed.seen == whole[step:], step
+
+
+def test_what_would_lose_its_place_without_a_length_or_a_state_is_refused(tmp_path):
+    fit([Loader(Counting()), arrays()], folder=tmp_path, every=1, max_steps=1)
+    with pytest.raises(RuntimeError, match="Give it __len__"):
+        fit([Loader(Counting()), arrays()], resume=tmp_path / "step=1.ckpt")
+    with pytest.raises(TypeError, match="enable_checkpointing=False"):
+        fit(Loader(Lengthless()), folder=tmp_path)
+
+
+SECOND_FITS = {
+    "arrays": arrays,
+    "shard": lambda: arrays(2, num_parts=2, part_index=0),
+    "no length": lambda: Loader(Counting()),
+}
+
+
+@pytest.mark.parametrize("is_same_loader", [False, True])
+@pytest.mark.parametrize("kind", SECOND_FITS)
+@models
+def test_another_fit_of_one_trainer_carries_on(tmp_path, model, kind, is_same_loader):
+    make, model = SECOND_FITS[kind], model()
+    trainer, loader = plain_trainer(tmp_path, max_steps=1, enable_checkpointing=False), make()
+    for stop in 2, 5, 6, 7, 14:
+        trainer.fit_loop.epoch_loop.max_steps = stop
+        trainer.fit(model, loader if is_same_loader else make(), arrays())
+    assert model.seen == fit(make(), max_steps=14).seen
+
+
+def test_another_fit_after_an_error_repeats_only_the_failed_step(tmp_path):
+    class Failing(Model):
+        def training_step(self, batch):
+            if len(self.seen) in failures:
+                failures.remove(len(self.seen))
+                raise OSError
+            return super().training_step(batch)
+
+    failures, model, loader = {2, 4, 5}, Failing(), arrays()
+    trainer = plain_trainer(tmp_path, max_epochs=3, enable_checkpointing=False)
+    while failures:
+        with pytest.raises(OSError):
+            trainer.fit(model, loader)
+    trainer.fit(model, loader)
+    assert model.seen == fit(arrays()).seen
+
+
+def test_another_fit_on_other_data_begins_an_epoch(tmp_path):
+    model, trainer = Model(), plain_trainer(tmp_path, max_steps=2, enable_checkpointing=False)
+    trainer.fit(model, arrays())
+    trainer.fit_loop.epoch_loop.max_steps = 6
+    trainer.fit(model, DataLoader(X[:8], 4))
+    assert model.seen[2:] == [(e, list(range(at, at + 4))) for e in (1, 2) for at in (0, 4)]
+
+
+def test_overfitting_repeats_the_same_batches():
+    seen = batches(fit(arrays(), overfit_batches=2))
+    assert seen == seen[:2] * 3 and seen[0] != seen[1]
 
 
 @pytest.mark.parametrize("stops", [(5, 7, 10), (3, 5, 6), (7, 10, 15), (5, 6, 10)])
