@@ -108,7 +108,8 @@ def check_process(options: Options, inherited: bool) -> None:
             "process group before the loop, or pass num_parts and part_index"
         )
     if workers := machine.loader_workers():
-        one_part_each = options.num_parts == 1 or options.num_parts >= world.size * workers
+        # With one worker, `num_parts=1` still means the same data on every rank.
+        one_part_each = workers == 1 or options.num_parts >= world.size * workers
         if inherited or options.ranks != "given" or not one_part_each:
             raise RuntimeError(
                 "this iterator is running in a DataLoader's worker process. Each worker would "

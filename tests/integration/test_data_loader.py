@@ -444,6 +444,21 @@ def test_an_iterator_refuses_to_run_in_a_worker(wrap):
     assert sorted(torch.cat(list(data.DataLoader(stream, None))).tolist()) == list(range(8))
 
 
+def test_an_iterator_that_each_worker_builds_must_have_a_part_for_each():
+    class Building(data.IterableDataset):
+        def __iter__(self):
+            part = data.get_worker_info().id % parts
+            it = ndload.NDArrayIter(np.arange(8), batch_size=2, num_parts=parts, part_index=part)
+            return (batch.index for batch in it)
+
+    for parts in 1, 2:
+        served = torch.cat(list(data.DataLoader(Building(), None, num_workers=parts)))
+        assert sorted(served.tolist()) == list(range(8))
+    parts = 1
+    with pytest.raises(RuntimeError, match="Each worker would serve the same samples"):
+        list(data.DataLoader(Building(), None, num_workers=2))
+
+
 @pytest.mark.parametrize("persistent", [False, True])
 def test_a_bucket_sampler_gives_no_state_that_workers_have_run_past(persistent):
     sampler = ndload.BucketSampler(np.arange(40) % 5, 4)
