@@ -33,6 +33,7 @@ METHODS = {
     ("transformers.trainer", "Trainer"): ("set_initial_training_values", "evaluation_loop"),
 }
 _guarded: set[str] = set()  # the modules that have their checks
+_missing: list[str] = []  # the methods that they lack
 
 
 def guard() -> None:
@@ -43,6 +44,8 @@ def guard() -> None:
             for method in methods:
                 if hasattr(owner, method):
                     setattr(owner, method, _checked(getattr(owner, method)))
+                else:
+                    _missing.append(f"{module}.{name}.{method}")
 
 
 def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,6 +80,11 @@ def check_loop() -> None:
         raise RuntimeError(
             "Accelerate was imported after this iterator was made, so ndload cannot tell how it "
             f"was prepared. Import it first. {ADVICE}"
+        )
+    if _missing:
+        raise RuntimeError(
+            f"ndload cannot tell how this iterator was prepared, since there is no {_missing[0]}. "
+            "Upgrade ndload, or install Accelerate 1.16 and transformers 5.27"
         )
     dataset = getattr(state.GradientState().active_dataloader, "dataset", None)
     is_stream = isinstance(dataset, sys.modules["torch.utils.data"].IterableDataset)

@@ -12,6 +12,7 @@ from accelerate.state import AcceleratorState, GradientState
 
 import ndload
 import ndload.hf
+from ndload.engine import unprepared
 from tests.integration.hf.models import (
     Regression,
     arguments,
@@ -200,6 +201,16 @@ def test_the_order_of_imports_lets_no_iterator_past(code):
     command = [sys.executable, "-c", f"import ndload; {code}"]
     result = subprocess.run(command, capture_output=True, text=True)
     assert "Write loader = ndload.hf.prepare" in result.stderr
+
+
+def test_an_accelerate_that_lacks_a_checked_method_is_refused(monkeypatch):
+    monkeypatch.setattr(unprepared, "_guarded", set())
+    monkeypatch.setattr(unprepared, "_missing", [])
+    monkeypatch.setattr(unprepared, "METHODS", {("accelerate", "Accelerator"): ["_renamed"]})
+    assert len(list(arrays())) == 7  # Only importing it does no harm.
+    Accelerator(cpu=True)
+    with pytest.raises(RuntimeError, match=r"there is no accelerate\.Accelerator\._renamed"):
+        list(arrays())
 
 
 def test_batches_that_hide_their_filler_are_refused():
