@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Never, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.mapped import by_path
 from ndload.engine.batch import Batch, DataBatch, Functions, apply, generalise
@@ -27,17 +28,14 @@ from ndload.engine.options import (
     placed,
     refuse_unknown,
 )
-from ndload.engine.plans.base import Plan, Share
+from ndload.engine.plans.base import Leg, Plan
 from ndload.engine.plans.count import plan_by_count
 from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
 from ndload.engine.runner import Runner
 from ndload.engine.skipping import Skipper
 from ndload.engine.state import Position, State, from_state, to_state
-from ndload.engine.subclasses import MethodLoad, overrides, planned_step
+from ndload.engine.subclasses import MethodLoad, NoLoad, overrides, planned_step
 from ndload.engine.wrappers.base import MapIter
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 
 class IndexedIter(EpochIter[Batch]):
@@ -80,6 +78,7 @@ class IndexedIter(EpochIter[Batch]):
 
     # Users' subclasses share its namespace, so private names avoid the likes of `_load` or `_step`.
     _plan: Plan
+    _name_in_errors: str | None = None  # if not that of its class
 
     def __init__(
         self,
@@ -120,19 +119,20 @@ class IndexedIter(EpochIter[Batch]):
                     "the length of each sample"
                 )
         self._has_own_load = overrides(self, IndexedIter, "load")
+        sides = "provide_data", "provide_label"
+        self._class_declares = [side for side in sides if overrides(self, EpochIter, side)]
         if load is None and not self._has_own_load:
             raise TypeError(f"{type(self).__name__} needs a method load(self, index, seed)")
         super().__init__(plan.settings.batch_size)
         #: The number of samples in an epoch, over all ranks.
         self.num_samples = plan.num_samples
-        self._plan, self._step_load = plan, load
+        self._plan, self._step_load = plan, load or NoLoad()
         self._plan_epoch, self._legs, self._step_in_leg = Position(0, (), 0)
-        self._cached_share: Share | None = None
+        self._cached_job: Job | None = None
         self._under_way: dict[int, Step] = {}  # the steps that a subclass's `load` is making
         self._threaded_functions: Functions = ()  # those that were applied to the ready batches
-        thread_safe = load is not None and load.thread_safe and not self._has_own_load
-        self._runner = Runner(plan.options.num_threads, thread_safe)
-        sources = () if load is None else load.sources
+        self._runner = Runner(plan.options.num_threads, self._make_load().thread_safe)
+        sources = self._step_load.sources
         self._block_lookahead = Lookahead(sources, plan.options.num_threads)
         self._file_identities = sorted({source.identity for source in sources if source.identity})
         self._skipper = Skipper(range(plan.num_samples))
@@ -151,16 +151,13 @@ class IndexedIter(EpochIter[Batch]):
             TypeError: If `index` is not a vector of integers.
             IndexError: If it names a sample that does not exist.
         """
-        if self._step_load is None:
-            raise NotImplementedError("IndexedIter has no load of its own to extend")
         numbers = np.asarray(index)
         if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
             raise TypeError(f"index must be a vector of sample numbers, not {index!r:.80}")
         step = planned_step(self._under_way, numbers, seed)
         if step is None:
             step = self._plan.step_of(numbers.astype(np.int64), seed, self._plan_epoch)
-        batch: Any = self._step_load.batch(step)
-        self._plan.stamp([batch], [step])
+        batch = self._plan.stamp(self._step_load.batch(step), step)
         return batch if isinstance(batch, DataBatch) else DataBatch(step.index)
 
     # Loading.
@@ -175,13 +172,13 @@ class IndexedIter(EpochIter[Batch]):
             if not runner.ready:
                 if not self._progress.taken:
                     self._check_ranks()
-                job = self._new_job(self._threaded_functions)
-                if not (steps := range(self._step_in_leg, job.share.num_steps)):
+                job, step = self._rank_job, self._step_in_leg
+                if not (steps := range(step, job.schedule.num_steps)):
                     raise StopIteration
-                if ahead := job.share.blocks_ahead(self._step_in_leg):
+                if ahead := job.schedule.blocks_ahead(step, job.rank):
                     self._block_lookahead.open(ahead.blocks)
                     steps = steps[: ahead.steps]  # Threads must not outrun the blocks.
-                runner.load(job, steps, None if job.functions else job.load.step_bytes)
+                runner.load(job, steps, self._threaded_functions)
             batch = runner.ready.pop()
             if functions:
                 batch = apply(functions, batch)
@@ -193,23 +190,13 @@ class IndexedIter(EpochIter[Batch]):
         return batch
 
     def _make_load(self, as_declared: bool = True) -> Load[Any]:
-        """Return what makes batches. A kept one that calls `self.load` keeps this iterator."""
-        if self._step_load is not None and not self._has_own_load:
-            return self._step_load
-        load = MethodLoad(self.load, type(self).__name__, self._under_way)
-        if as_declared:
-            load.declared = (
-                self._declared_descs("provide_data"),
-                self._declared_descs("provide_label"),
-            )
-        return load
+        """Return what makes batches, for as long as this iterator lives."""
+        return MethodLoad(self, as_declared) if self._has_own_load else self._step_load
 
-    def _new_job(self, functions: Functions = (), as_declared: bool = True) -> Job:
-        """Return a new job, since a kept one could keep this iterator alive through its load."""
-        skipper = self._skipper if self._plan.options.on_error == "skip" else None
-        return Job(
-            self._make_load(as_declared), self._rank_share, functions, type(self).__name__, skipper
-        )
+    def _new_job(self, plan: Plan, epoch: int, legs: tuple[Leg, ...]) -> Job:
+        skipper = self._skipper if plan.options.on_error == "skip" else None
+        owner = self._name_in_errors or type(self).__name__
+        return Job(plan, epoch, legs, self._make_load(), skipper, owner)
 
     @property
     def skipped(self) -> dict[Any, Exception]:
@@ -224,12 +211,12 @@ class IndexedIter(EpochIter[Batch]):
             twin = copy.copy(self)
             twin._runner = Runner(0, thread_safe=False)
             return twin.next()
-        job = self._new_job()
-        if self._step_in_leg >= job.share.num_steps:
+        job, step = self._rank_job, self._step_in_leg
+        if step >= job.schedule.num_steps:
             raise StopIteration
-        if ahead := job.share.blocks_ahead(self._step_in_leg):
+        if ahead := job.schedule.blocks_ahead(step, job.rank):
             self._block_lookahead.hold(ahead.blocks)
-        batch: Batch = job(range(self._step_in_leg, self._step_in_leg + 1))[0]
+        batch: Batch = job.run(range(step, step + 1))[0]
         return batch
 
     def map(self, function: Callable[[Batch], Mapped]) -> EpochIter[Mapped]:
@@ -242,8 +229,7 @@ class IndexedIter(EpochIter[Batch]):
     def close(self) -> None:
         super().close()
         self._block_lookahead.hold(())
-        if self._step_load is not None:
-            self._step_load.close()
+        self._step_load.close()
 
     # Ranks.
 
@@ -276,25 +262,26 @@ class IndexedIter(EpochIter[Batch]):
         return self._plan_epoch
 
     @property
-    def _rank_share(self) -> Share:
+    def _rank_job(self) -> Job:
         """This rank's steps in the current epoch, from the last resume on."""
-        if self._cached_share is None or not self._progress.taken:
+        if self._cached_job is None or not self._progress.taken:
             self._follow_ranks()
-        if self._cached_share is None:
-            self._cached_share = Share(self._plan, self._plan_epoch, self._legs)
-        return self._cached_share
+        if self._cached_job is None:
+            self._cached_job = self._new_job(self._plan, self._plan_epoch, self._legs)
+        return self._cached_job
 
     @property
     def _steps_done(self) -> int:
-        return self._rank_share.earlier_steps + self._step_in_leg
+        return self._rank_job.earlier_steps + self._step_in_leg
 
     def __len__(self) -> int:
-        return self._rank_share.earlier_steps + self._rank_share.num_steps
+        job = self._rank_job
+        return job.earlier_steps + job.schedule.num_steps
 
     @property
     def num_dropped(self) -> int:
         """The number of samples that this epoch leaves out, over all ranks."""
-        return self._rank_share.num_dropped
+        return self._rank_job.schedule.num_dropped
 
     @property
     def _plan_position(self) -> Position:
@@ -303,7 +290,7 @@ class IndexedIter(EpochIter[Batch]):
     def _move(self, position: Position) -> None:
         self._end_threads()
         if (position.epoch, position.legs) != (self._plan_epoch, self._legs):
-            self._cached_share = None
+            self._cached_job = None
         self._plan_epoch, self._legs, self._step_in_leg = position
 
     def _pass_over(self, steps: int) -> None:
@@ -313,7 +300,7 @@ class IndexedIter(EpochIter[Batch]):
         plan, position = self._start_of(epoch)
         self._move(position)
         if plan is not self._plan:
-            self._plan, self._cached_share = plan, None
+            self._plan, self._cached_job = plan, None
 
     def _start_of(self, epoch: int) -> tuple[Plan, Position]:
         plan = self._plan.beginning(epoch, self._plan_epoch, self._step_in_leg)
@@ -321,11 +308,8 @@ class IndexedIter(EpochIter[Batch]):
 
     def _state_identity(self) -> State:
         """Return what a state must share with this iterator, beyond what its plan asks."""
-        if self._step_load is None:
-            return {"samples": "rows"}
-        return self._step_load.identity() | (
-            {"files": self._file_identities[:]} if self._file_identities else {}
-        )
+        files = {"files": self._file_identities[:]} if self._file_identities else {}
+        return self._step_load.identity() | files
 
     def _save(self) -> State:
         if not self._progress.taken:
@@ -343,55 +327,52 @@ class IndexedIter(EpochIter[Batch]):
         """Go to a state and follow `plan` from there, or raise and change nothing."""
         plan, state = plan.continuing(state)
         epoch, legs, step = position = from_state(plan, self._state_identity(), state)
-        share = self._cached_share
-        if share is None or (plan, epoch, legs) != (self._plan, self._plan_epoch, self._legs):
-            share = Share(plan, epoch, legs)
-        if step > share.num_steps:
+        job = self._cached_job
+        if job is None or (plan, epoch, legs) != (self._plan, self._plan_epoch, self._legs):
+            job = self._new_job(plan, epoch, legs)
+        if step > job.schedule.num_steps:
             raise ValueError(f"the state is damaged: it is past the end of epoch {epoch}")
         self._move(position)
-        self._plan, self._cached_share = plan, share
+        self._plan, self._cached_job = plan, job
         self._last_resume = position, copy.deepcopy(state)
 
     # Descriptors.
 
-    def _declared_descs(self, side: str) -> Any:
+    def _declared_descs(self, side: str) -> Sequence[Any] | None:
         """Return `provide_data` or `provide_label`, unless finding it would take a load."""
-        if side in vars(self) or overrides(self, EpochIter, side):
-            return getattr(self, side)
-        return None
+        return getattr(self, side) if side in vars(self) or side in self._class_declares else None
 
-    def _probe_batches(self, job: Job) -> list[Any]:
+    def _probe_batches(self, load: Load[Any]) -> list[Any]:
         """Return a few batches that show which sizes vary."""
-        plan = self._plan
-        return [job.batch(plan.step_of(index, 0, self._plan_epoch)) for index in plan.probes()]
+        job = self._rank_job
+        steps = (job.plan.step_of(index, 0, job.epoch) for index in job.plan.probes())
+        return [job.batch(load, step) for step in steps]
 
     def _example_batches(self) -> list[Any]:
         if self._has_own_delivery and self.remaining:
             return super()._example_batches()
-        return self._probe_batches(self._new_job())
+        return self._probe_batches(self._make_load())
 
     def _describe(self) -> Descriptors:
-        known = None if self._step_load is None else self._step_load.describe()
+        known = self._step_load.describe()
         if known is not None and not self._has_own_load:
             return known
         data, label = known or ([], [])
         # What a subclass declares may itself build on these descriptors.
-        batches = self._probe_batches(self._new_job(as_declared=False))
+        batches = self._probe_batches(self._make_load(as_declared=False))
         return generalise(batches, self.batch_size, data + label) if batches else (data, label)
 
     # Copies, and what Python asks.
 
     def __getstate__(self) -> dict[str, Any]:
         state: State = by_path(super().__getstate__())
-        return state | {"_cached_share": None, "_under_way": {}, "_threaded_functions": ()}
+        return state | {"_cached_job": None, "_under_way": {}, "_threaded_functions": ()}
 
     def __copy__(self) -> Self:
         twin = super().__copy__()
-        twin._runner, twin._under_way = copy.copy(self._runner), {}
-        twin._skipper, twin._block_lookahead = (
-            copy.copy(self._skipper),
-            copy.copy(self._block_lookahead),
-        )
+        twin._cached_job, twin._under_way = None, {}
+        twin._runner, twin._skipper = copy.copy(self._runner), copy.copy(self._skipper)
+        twin._block_lookahead = copy.copy(self._block_lookahead)
         return twin
 
     def __repr__(self) -> str:
@@ -410,7 +391,7 @@ class IndexedIter(EpochIter[Batch]):
 
         def __getattr__(self, name):
             plan = vars(self).get("_plan")
-            if plan is None and name in ("_plan", "_progress", "_runner", "_cached_share"):
+            if plan is None and name in ("_plan", "_progress", "_runner", "_cached_job"):
                 raise TypeError(f"{type(self).__name__}.__init__ must call super().__init__(...)")
             if name in REPORTED and isinstance(plan, LengthPlan):
                 return getattr(LengthReport(plan), name)

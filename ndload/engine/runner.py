@@ -9,6 +9,7 @@ from typing import Any
 
 from ndload._base.machine import default_threads
 from ndload._base.threads import Task, Workers
+from ndload.engine.batch import Functions
 from ndload.engine.job import Job
 
 # Handing a load to a thread and back costs tens of microseconds; quicker loads stay in the caller.
@@ -53,19 +54,21 @@ class Runner:
             workers, self._workers, self._ahead = self._workers, None, deque()
             workers.stop()
 
-    def load(self, job: Job, steps: range, step_bytes: int | None) -> None:
+    def load(self, job: Job, steps: range, functions: Functions) -> None:
         """Make the first few of `steps` ready. They follow the last call's, or a `stop`."""
         if self._workers is not None and self._workers.forked:
             self.stop()
-        most = self._largest_group(step_bytes)
+        most = self._largest_group(None if functions else job.load.step_bytes)
         # Unless they were asked for, threads are not started for an epoch's last group.
         if self.num_threads and (self._ahead or self._asked or len(steps) > most):
-            self._submit(job, steps, most)
+            self._submit(job, steps, functions, most)
         group, task = self._ahead.popleft() if self._ahead else (self._group(steps, most), None)
         if task is not None and task.wait():
             batches, wall, seconds = task.outcome()
         else:
-            batches, wall, seconds = _timed(job, group)
+            began = perf_counter()
+            batches = job.run(group, functions)
+            wall = seconds = perf_counter() - began
         if len(batches) < len(group):  # What is ahead lies beyond a step that failed.
             self.stop()
         self.ready = batches[::-1]
@@ -82,17 +85,19 @@ class Runner:
 
     def _group(self, steps: range, most: int) -> range:
         """Groups start small and grow, so that a look at the first batch costs little."""
-        self._last_size = min(max(4 * self._last_size, most // 8, 1), most)
+        if self._last_size != most:
+            self._last_size = min(max(4 * self._last_size, most // 8, 1), most)
         return steps[: self._last_size]
 
-    def _submit(self, job: Job, steps: range, most: int) -> None:
+    def _submit(self, job: Job, steps: range, functions: Functions, most: int) -> None:
         if self._workers is None:
             self._workers = Workers(self.num_threads)
         if self._ahead:
             steps = range(self._ahead[-1][0].stop, steps.stop)
         while steps and len(self._ahead) < self.num_threads + 2:
             group = self._group(steps, most)
-            self._ahead.append((group, self._workers.submit(partial(_timed, job, group))))
+            task = self._workers.submit(partial(_timed, job, group, functions))
+            self._ahead.append((group, task))
             steps = steps[len(group) :]
 
     def _weigh(self, seconds: float) -> None:
@@ -106,10 +111,10 @@ class Runner:
             self.num_threads = default_threads()
 
 
-def _timed(job: Job, group: range) -> tuple[list[Any], float, float]:
+def _timed(job: Job, group: range, functions: Functions) -> tuple[list[Any], float, float]:
     """Return a group's batches, the seconds that they took, and those that count as their work."""
     began, began_working = perf_counter(), thread_time()
-    batches = job(group)
+    batches = job.run(group, functions)
     wall = perf_counter() - began
     # On a thread, quick steps mostly wait for the GIL. If that counted, they would stay there.
     # Slow ones may be waiting for a disk, which is a reason to.

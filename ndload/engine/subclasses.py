@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import weakref
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ndload.engine.batch import DataBatch
 from ndload.engine.load import Load, Step
+from ndload.engine.plans.base import Ints
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
+    from ndload.engine.indexed import IndexedIter
 
 
 def overrides(instance: object, base: type, *names: str) -> bool:
@@ -23,34 +24,33 @@ def overrides(instance: object, base: type, *names: str) -> bool:
     return any(getattr(type(instance), name) is not getattr(base, name) for name in names)
 
 
+class NoLoad(Load[Any]):
+    """The load of an iterator whose subclass makes batches from nothing of ours."""
+
+    def batch(self, step: Step) -> Any:
+        raise NotImplementedError("IndexedIter has no load of its own to extend")
+
+
 class MethodLoad(Load[DataBatch]):
     """Calls a subclass's `load`, and checks what it does. Users' code may not be thread-safe.
 
-    Args:
-        method: The bound method.
-        owner: The name of its class.
-        under_way: Holds each step while it is being loaded; see `planned_step`.
+    With `as_declared`, batches get the names and layouts of the descriptors that it declares.
     """
 
-    def __init__(
-        self,
-        method: Callable[[NDArray[np.int64], int], DataBatch],
-        owner: str,
-        under_way: dict[int, Step],
-    ) -> None:
-        self.method, self.owner, self.under_way = method, owner, under_way
-        #: The descriptors of data and of labels that the subclass declares, if it does.
-        self.declared: tuple[Sequence[Any] | None, Sequence[Any] | None] = None, None
+    def __init__(self, it: IndexedIter[Any], as_declared: bool = True) -> None:
+        # The iterator keeps this object, and its threads must end with its last reference.
+        self.it, self.owner = weakref.proxy(it), type(it).__name__
+        self.as_declared = as_declared
 
     def batch(self, step: Step) -> DataBatch:
-        planned = step.index.tobytes()
-        self.under_way[id(step)] = step
+        it, planned = self.it, step.index.tobytes()
+        it._under_way[id(step)] = step
         try:
-            batch = self.method(step.index, step.seed)
+            batch = it.load(step.index, step.seed)
         except StopIteration as error:  # It would pass for the end of the epoch.
             raise RuntimeError(f"{self.owner}.load raised StopIteration") from error
         finally:
-            del self.under_way[id(step)]
+            del it._under_way[id(step)]
         if not isinstance(batch, DataBatch):
             kind = type(batch).__name__
             raise TypeError(f"{self.owner}.load must return a DataBatch, not {kind}")
@@ -62,11 +62,12 @@ class MethodLoad(Load[DataBatch]):
                     f"{self.owner}.load changed `index` in place, so that samples would "
                     "be lost. Change a copy, and return the rows in the order of `index`"
                 )
-        batch._declare(*self.declared)
+        if self.as_declared:
+            batch._declare(it._declared_descs("provide_data"), it._declared_descs("provide_label"))
         return batch
 
 
-def planned_step(under_way: dict[int, Step], index: NDArray[np.int64], seed: int) -> Step | None:
+def planned_step(under_way: dict[int, Step], index: Ints, seed: int) -> Step | None:
     """Return the step for which a subclass is calling `super().load(index, seed)`, if it is.
 
     That call names no filler and no bucket. It is known by its samples, since the subclass may

@@ -32,8 +32,8 @@ class MixedBlocks:
     # The plan goes by each source's own blocks. This only tells the engine that there are some.
     blocks = Blocks(np.zeros(1, np.int64), np.zeros(0, np.int64))
 
-    def __init__(self, loads: Sequence[Load[Any] | None]) -> None:
-        self._stored = [stored_alike(load.sources) if load else [] for load in loads]
+    def __init__(self, loads: Sequence[Load[Any]]) -> None:
+        self._stored = [stored_alike(load.sources) for load in loads]
         asked = (each.num_openers for stored in self._stored for each, _ in stored)
         self.num_openers = max(asked, default=0)
 
@@ -80,7 +80,7 @@ class MixLoad(Load[DataBatch]):
         skips: bool,
     ) -> None:
         self._iterators, self._numbering, self._pool = iterators, numbering, Pool()
-        self._latest: dict[int, tuple[int, Load[Any]]] = {}  # each source's load, and its pass
+        self._latest: dict[int, IndexedIter[Any]] = {}  # each subclass, in its latest pass
         used = [source for source, it in enumerate(iterators) if it.num_samples]
         example, form = self._example(used[0], skips)
         for source in used[1:]:
@@ -150,7 +150,7 @@ class MixLoad(Load[DataBatch]):
             seed = derive(step.seed, source, epoch) % 2**32
             own = Step(samples[rows], seed, int(pad), None, epoch)
             try:
-                parts.append(self._load(source, epoch).batch(own))
+                parts.append(self._source_batch(source, own))
             except Exception as error:
                 error.add_note(f"in pass {epoch} of source {numbering.keys[source]!r}")
                 raise
@@ -159,15 +159,15 @@ class MixLoad(Load[DataBatch]):
         batch: DataBatch = join(parts, [rows for _, _, rows in groups], self._axes, self._pool)
         return batch
 
-    def _load(self, source: int, epoch: int) -> Load[Any]:
-        latest = self._latest.get(source)
-        if latest is None or latest[0] != epoch:
-            it = self._iterators[source]
-            if it._has_own_load:  # It may read `self.epoch`, so a copy is put in this pass.
-                it = copy.copy(it)
-                it._seek(epoch)
-            self._latest[source] = latest = epoch, it._make_load()
-        return latest[1]
+    def _source_batch(self, source: int, step: Step) -> Any:
+        it = self._iterators[source]
+        if it._has_own_load:  # It may read `self.epoch`, so a copy is put in this pass.
+            latest = self._latest.get(source)
+            if latest is None or latest.epoch != step.epoch:
+                latest = copy.copy(it)
+                latest._seek(step.epoch)
+            it = self._latest[source] = latest
+        return it._make_load().batch(step)
 
     def describe(self) -> Descriptors:
         return list(self._descs[0]), list(self._descs[1])

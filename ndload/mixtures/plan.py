@@ -181,10 +181,10 @@ class MixPlan(Plan):
 
     # Sample numbers.
 
-    def stamp(self, batches: Sequence[Any], steps: Sequence[Step]) -> None:
-        super().stamp(batches, steps)
-        for batch, step in zip(batches, steps, strict=True):
-            batch.source, _, batch.index = self.numbering.split(step.index)
+    def stamp(self, batch: Any, step: Step) -> Any:
+        super().stamp(batch, step)
+        batch.source, _, batch.index = self.numbering.split(step.index)
+        return batch
 
     def name_of(self, sample: int) -> tuple[Hashable, int]:
         (source,), _, (own,) = self.numbering.split(np.array([sample]))

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from ndload.engine.batch import Functions, apply
-from ndload.engine.job import Job
 from ndload.engine.load import Step
 from ndload.engine.plans.base import Plan
 from ndload.engine.skipping import Skipper
@@ -27,6 +26,7 @@ class DatasetIter(SeededIter[Any]):
 
     _step_load: DatasetLoad
     _stays_in_loop = True
+    _name_in_errors = "DataLoader"
 
     def __init__(
         self,
@@ -69,11 +69,6 @@ class DatasetIter(SeededIter[Any]):
 
     def _example_batches(self) -> list[Any]:
         return [self.peek()] if self.remaining else []
-
-    def _new_job(self, functions: Functions = (), as_declared: bool = True) -> Job:
-        job = super()._new_job(functions, as_declared)
-        job.owner = "DataLoader"
-        return job
 
     def _check_ranks(self) -> None:
         super()._check_ranks()

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 import torch.utils.data
 
+from ndload.engine.batch import Functions
 from ndload.engine.job import Job
 from ndload.engine.load import Step
 from ndload.engine.runner import Runner
@@ -44,7 +45,7 @@ class WorkerRunner(Runner):
         self.stop()
         self._loader = None
 
-    def load(self, job: Job, steps: range, step_bytes: int | None) -> None:
+    def load(self, job: Job, steps: range, functions: Functions) -> None:
         try:
             if self._results is None:
                 self._results = self._start(job, steps)
@@ -74,9 +75,8 @@ class WorkerRunner(Runner):
                 generator=torch.Generator(),  # Or it would draw from the training process's.
                 **arguments,
             )
-        share = job.share
-        self._loader.sampler.steps = (share.steps(range(n, n + 1))[0] for n in steps)
-        self._loader.generator.manual_seed(share.steps(steps[:1])[0].seed)
+        self._loader.sampler.steps = (job.steps(range(n, n + 1))[0] for n in steps)
+        self._loader.generator.manual_seed(job.steps(steps[:1])[0].seed)
         results: Iterator[Any] = iter(self._loader)
         return results
 

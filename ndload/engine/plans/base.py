@@ -6,9 +6,10 @@ import copy
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arguments import whole_number
 from ndload._core.engine.shuffle import Permutation, derive
@@ -16,12 +17,9 @@ from ndload.engine.batch import DataBatch
 from ndload.engine.load import Step
 from ndload.engine.options import LastBatch, Options
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Ints = NDArray[np.int64]
-    #: One batch's sample numbers (a new array), how many at the end are filler, and its bucket.
-    Samples = tuple[Ints, int, int | None]
+Ints = NDArray[np.int64]
+#: One batch's sample numbers (a new array), how many at the end are filler, and its bucket.
+Samples = tuple[Ints, int, int | None]
 
 # The first key of each use of the user's seed, which keeps the uses unrelated.
 ORDER_STREAM, BATCH_SEED_STREAM = 0, 1
@@ -123,13 +121,13 @@ class Plan(ABC):
         """Return a step of samples that the caller has chosen."""
         return Step(index, seed, epoch=epoch)
 
-    def stamp(self, batches: Sequence[Any], steps: Sequence[Step]) -> None:
-        """Tell each `DataBatch` which step it is."""
-        for batch, (index, seed, pad, bucket_key, _) in zip(batches, steps, strict=True):
-            if isinstance(batch, DataBatch):
-                batch.index, batch.seed, batch.pad = index, seed, pad
-                if bucket_key is not None:
-                    batch.bucket_key = bucket_key
+    def stamp(self, batch: Any, step: Step) -> Any:
+        """Return a batch, having told it which step it is if it is a `DataBatch`."""
+        if isinstance(batch, DataBatch):
+            batch.index, batch.seed, batch.pad, bucket_key, _ = step
+            if bucket_key is not None:
+                batch.bucket_key = bucket_key
+        return batch
 
     def name_of(self, sample: int) -> object:
         """Return what users know a sample as, for errors and the list of skipped samples."""
@@ -139,36 +137,6 @@ class Plan(ABC):
         """Return the sample numbers of a few batches that show which sizes vary."""
         count = min(self.num_samples, self.settings.batch_size or 1)
         return [np.arange(count, dtype=np.int64)] if count else []
-
-
-class Share:
-    """One rank's steps in what `legs` have left of an epoch."""
-
-    def __init__(self, plan: Plan, epoch: int, legs: tuple[Leg, ...]) -> None:
-        self.plan = plan
-        self._schedule = schedule = plan.schedule(epoch, legs)
-        self.num_steps, self.num_dropped = schedule.num_steps, schedule.num_dropped
-        #: How many steps of the epoch those legs took.
-        self.earlier_steps = sum(leg.steps for leg in legs if leg.epoch == epoch)
-        self._epoch, self._options = epoch, plan.options
-        # Distinct for 2**32 batches, over all ranks. 32 bits suit every library's `seed`.
-        key = derive(plan.options.seed, BATCH_SEED_STREAM, epoch, len(legs))
-        self._seeds = Permutation(2**32, key)
-
-    def blocks_ahead(self, number: int) -> Ahead | None:
-        """Return the blocks that are read in a step and soon after, if the plan has blocks."""
-        return self._schedule.blocks_ahead(number, self._options.part_index)
-
-    def steps(self, numbers: range) -> list[Step]:
-        """Return consecutive steps."""
-        parts, rank = self._options.num_parts, self._options.part_index
-        batches = range(numbers.start * parts + rank, numbers.stop * parts, parts)
-        seeds = map(self._seeds.at, batches)
-        samples = self._schedule.samples(numbers, rank)
-        return [
-            Step(index, seed, pad, bucket, self._epoch)
-            for (index, pad, bucket), seed in zip(samples, seeds, strict=True)
-        ]
 
 
 def order_seed(options: Options, epoch: int, *keys: int) -> int | None:
