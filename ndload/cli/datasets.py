@@ -1,10 +1,13 @@
-"""`ndload inspect` on what `open_dataset` opens."""
+"""The commands on what `open_dataset` opens."""
 
 import os
 
 from ndload._base.remote import is_url
 from ndload.cli import output
 from ndload.datasets.opening import format_of, open_dataset
+from ndload.datasets.storage import File, files_in
+from ndload.datasets.tar import SUFFIXES
+from ndload.datasets.tar_listing import INDEX_SUFFIX, read_index, write_index
 
 MOST_CLASSES = 10  # that are named without --json
 
@@ -32,3 +35,20 @@ def inspect(location: str, as_json: bool) -> None:
         output.say(f"classes ({len(data.classes):,}): {names}{more}")
     rows, files = output.count(len(data), "row"), output.count(len(data.files), "file")
     output.say(f"{data.format}, {rows} in {files}")
+
+
+def index(paths: list[str]) -> None:
+    """Write an index beside each shard that is named or is in a folder, unless it has one."""
+    shards = []
+    for path in paths:
+        if os.path.isdir(path):
+            shards += [File.at(each) for each in files_in(path) if each.lower().endswith(SUFFIXES)]
+        else:
+            shards.append(File.at(path))
+    samples = 0
+    with output.progress("indexing", sum(shard.size for shard in shards)) as bar:
+        for shard in shards:
+            samples += len({member.key for member in read_index(shard) or write_index(shard)})
+            bar.update(shard.size)
+    counts = f"{output.count(samples, 'sample')} in {output.count(len(shards), 'shard')}"
+    output.say(f"indexed {counts}; each shard's index is beside it, in a {INDEX_SUFFIX} file")

@@ -5,12 +5,16 @@ import io
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import ndload
-from ndload.cli import arrays, datasets, records
+from ndload.cli import arrays, datasets, pack, records, unpack
 from ndload.cli.output import harmless
+from ndload.datasets.opening import format_of
+from ndload.datasets.recordio.lists import is_records
+from ndload.datasets.storage import expand
+from ndload.files.outputs import EXTENSIONS, FORMATS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,27 +45,57 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="ndload", description="Inspect, check and convert MXNet's data files.")
+    parser = _Parser(prog="ndload", description="Inspect, check and convert data files.")
     parser.add_argument("--version", action="version", version=f"ndload {ndload.__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
-    inspect = commands.add_parser("inspect", help="list what a file or a data set holds")
-    inspect.add_argument("file", metavar="FILE", help="a path, a URL, a folder or a pattern")
-    inspect.add_argument("--json", action="store_true", help="print JSON in place of a table")
-    inspect.set_defaults(run=_inspect)
+    def add(
+        name: str, run: Callable[[argparse.Namespace], None], help: str
+    ) -> Callable[..., object]:
+        command = commands.add_parser(name, help=help)
+        command.set_defaults(run=run)
+        return command.add_argument
 
-    check = commands.add_parser("check", help="read all of a file, and fail if it is damaged")
-    check.add_argument("file", metavar="FILE", help="a path or a URL")
-    arrays.add_zip_limit(check)
-    check.set_defaults(run=_check)
+    zip_limit = "the most that an npz may expand to (default: 1 GiB plus 100 times its size)"
 
-    arrays.add_commands(commands)
-    records.add_commands(commands.add_parser)
+    option = add("inspect", _inspect, "list what a file or a data set holds")
+    option("file", metavar="FILE", help="a path, a URL, a folder or a pattern")
+    option("--json", action="store_true", help="print JSON in place of a table")
+
+    option = add("check", _check, "read all of a file, and fail if it is damaged")
+    option("file", metavar="FILE", help="a path or a URL")
+    option("--max-unzipped", type=int, metavar="BYTES", help=zip_limit)
+
+    option = add("convert", arrays.convert, "rewrite arrays in another format")
+    option("source", metavar="IN", help="a path or a URL, in any of the formats")
+    option("target", metavar="OUT", help=f"a name ending in {', '.join(EXTENSIONS)}")
+    option("--to", choices=FORMATS, help="the format, whatever OUT ends in")
+    option("--dense", action="store_true", help="write sparse arrays as dense ones")
+    option("--max-unzipped", type=int, metavar="BYTES", help=zip_limit)
+
+    option = add("pack", pack.run, "pack images into a .rec file and its .idx")
+    option("source", metavar="SOURCE", help="a folder of class folders, or a .lst")
+    option("target", metavar="OUT.rec")
+    option("--root", help="where a .lst's paths start (default: its own folder)")
+    option("--classes", metavar="PATH", help="number classes as this .classes.json or folder does")
+    option("--resize", type=int, metavar="N", help="scale the shorter edge to N")
+    option("--quality", type=int, default=95, help="of resized JPEGs (default: 95)")
+    option("--skip-bad", action="store_true", help="leave out undecodable images")
+
+    option = add("unpack", unpack.run, "write the images of a .rec file to a folder")
+    option("file", metavar="FILE.rec")
+    option("target", metavar="FOLDER", help="a new or empty folder")
+    option("--index", metavar="FILE.idx", help="default: the one beside the file")
+
+    option = add("index", _index, "rebuild the .idx of a .rec file, or index tar shards")
+    option("files", nargs="+", metavar="FILE", help="a .rec file, or tar shards")
+    option("-o", "--output", metavar="FILE.idx", help="default: beside the file")
+    option("--ids", action="store_true", help="use the records' ids as their keys")
     return parser
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
-    if records.is_records(arguments.file):
+    if is_records(arguments.file):
         records.inspect(arguments.file, arguments.json)
     elif datasets.is_data_set(arguments.file):
         datasets.inspect(arguments.file, arguments.json)
@@ -70,10 +104,22 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    if records.is_records(arguments.file):
+    if is_records(arguments.file):
         records.check(arguments.file)
     else:
         arrays.check(arguments.file, arguments.max_unzipped)
+
+
+def _index(arguments: argparse.Namespace) -> None:
+    paths = expand(arguments.files)
+    if format_of(paths[0]) == "tar":
+        if arguments.output or arguments.ids:
+            raise ValueError("--output and --ids are for a .rec file, not for tar shards")
+        datasets.index(paths)
+    elif len(paths) > 1:
+        raise ValueError("give one .rec file at a time")
+    else:
+        records.index(paths[0], arguments.output, arguments.ids)
 
 
 def _explain(error: Exception) -> str:

@@ -6,7 +6,6 @@ import argparse
 import os
 import signal
 import stat
-from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -35,21 +34,6 @@ class Item(NamedTuple):
     path: str
 
 
-def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
-    """Add `pack`."""
-    parser = add_parser("pack", help="pack images into a .rec file and its .idx")
-    parser.add_argument("source", metavar="SOURCE", help="a folder of class folders, or a .lst")
-    parser.add_argument("target", metavar="OUT.rec")
-    parser.add_argument("--root", help="where a .lst's paths start (default: its own folder)")
-    parser.add_argument(
-        "--classes", metavar="PATH", help="number classes as this .classes.json or folder does"
-    )
-    parser.add_argument("--resize", type=int, metavar="N", help="scale the shorter edge to N")
-    parser.add_argument("--quality", type=int, default=95, help="of resized JPEGs (default: 95)")
-    parser.add_argument("--skip-bad", action="store_true", help="leave out undecodable images")
-    parser.set_defaults(run=_pack)
-
-
 def _refuse_data_set(source: str) -> None:
     """Raise if `source` is stored in a way that needs no packing."""
     if os.path.isdir(source):  # A folder of images may have a table or an archive among them.
@@ -65,7 +49,8 @@ def _refuse_data_set(source: str) -> None:
         )
 
 
-def _pack(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> None:
+    """Pack the images."""
     source, target = arguments.source, arguments.target
     if not target.lower().endswith(".rec"):
         raise ValueError(f"{target}: the file to write must end in .rec")

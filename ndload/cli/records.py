@@ -1,11 +1,7 @@
 """The commands on RecordIO files."""
 
-from __future__ import annotations
-
-import argparse
 import os
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -14,8 +10,7 @@ from ndload._base.atomic import atomic_write
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import NO_HEADER, Reader
-from ndload.cli import output, pack, shards, unpack
-from ndload.datasets.opening import format_of
+from ndload.cli import output
 from ndload.datasets.recordio.file import RecordFile
 from ndload.datasets.recordio.index import (
     RecordIndex,
@@ -24,26 +19,13 @@ from ndload.datasets.recordio.index import (
     open_reader,
     rebuild_index,
 )
-from ndload.datasets.recordio.lists import index_line, read_index
-from ndload.datasets.recordio.lists import is_records as is_records
+from ndload.datasets.recordio.lists import index_line, is_records, read_index
 from ndload.datasets.recordio.writer import unfinished_mark
-from ndload.datasets.storage import expand
 from ndload.images.headers import read_header
 from ndload.images.records import ImageRecords
 
 SAMPLES = 16  # How many records are looked at to tell what a file holds.
 IMAGES_PER_TASK = 64
-
-
-def add_commands(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
-    """Add `pack`, `unpack` and `index`."""
-    pack.add_command(add_parser)
-    unpack.add_command(add_parser)
-    parser = add_parser("index", help="rebuild the .idx of a .rec file, or index tar shards")
-    parser.add_argument("files", nargs="+", metavar="FILE", help="a .rec file, or tar shards")
-    parser.add_argument("-o", "--output", metavar="FILE.idx", help="default: beside the file")
-    parser.add_argument("--ids", action="store_true", help="use the records' ids as their keys")
-    parser.set_defaults(run=_index)
 
 
 def inspect(path: str, as_json: bool) -> None:
@@ -94,26 +76,15 @@ def check(path: str) -> None:
     output.say(f"{path}: OK, {', '.join(summary)}")
 
 
-def _index(arguments: argparse.Namespace) -> None:
-    paths = expand(arguments.files)
-    if format_of(paths[0]) == "tar":
-        if arguments.output or arguments.ids:
-            raise ValueError("--output and --ids are for a .rec file, not for tar shards")
-        shards.index(paths)
-    elif len(paths) > 1:
-        raise ValueError("give one .rec file at a time")
-    else:
-        _index_records(paths[0], arguments)
-
-
-def _index_records(path: str, arguments: argparse.Namespace) -> None:
-    target = arguments.output or find_index(path) or default_index_path(path)
+def index(path: str, chosen: str | None, by_ids: bool) -> None:
+    """Write a file's index, to the `chosen` path or beside the file."""
+    target = chosen or find_index(path) or default_index_path(path)
     if is_records(target):
         raise ValueError(f"{target} is a file of records, so it cannot be the index")
     reader = open_reader(path)
     found = _scan(reader)
     keys, mark = found.keys, unfinished_mark(path)
-    if arguments.ids:
+    if by_ids:
         headers = reader.headers(found.offsets)
         keys = headers["id"]
         if (headers["flag"] == NO_HEADER).any() or len(np.unique(keys)) < len(keys):
@@ -132,7 +103,7 @@ def _index_records(path: str, arguments: argparse.Namespace) -> None:
                 backup += ".old"
             shutil.copyfile(target, backup)
             note = f"; the previous one is {backup}"
-    if not arguments.output and os.path.exists(mark):
+    if not chosen and os.path.exists(mark):
         os.unlink(mark)
     output.say(f"{target}: indexed {output.count(len(keys), 'record')}{note}")
 

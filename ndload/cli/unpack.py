@@ -5,7 +5,6 @@ import os
 import posixpath
 import re
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 
 import numpy as np
@@ -19,16 +18,8 @@ from ndload.images.records import ImageRecords
 UNFINISHED, LIST = "UNFINISHED", "images.lst"
 
 
-def add_command(add_parser: Callable[..., argparse.ArgumentParser]) -> None:
-    """Add `unpack`."""
-    parser = add_parser("unpack", help="write the images of a .rec file to a folder")
-    parser.add_argument("file", metavar="FILE.rec")
-    parser.add_argument("target", metavar="FOLDER", help="a new or empty folder")
-    parser.add_argument("--index", metavar="FILE.idx", help="default: the one beside the file")
-    parser.set_defaults(run=_unpack)
-
-
-def _unpack(arguments: argparse.Namespace) -> None:
+def run(arguments: argparse.Namespace) -> None:
+    """Unpack the images."""
     images, target = ImageRecords(arguments.file, arguments.index), arguments.target
     existed = os.path.isdir(target)
     os.makedirs(target, exist_ok=True)

@@ -1,11 +1,15 @@
 """Tells a file's format from its first bytes, and names what it is when it holds no arrays."""
 
 import re
+import struct
 
 from ndload._core.base.errors import FormatError
-from ndload._core.files.ndarray_parser import MAX_RANK
-from ndload.files.ndarray_file import MAGIC, V1, V2, V3
+from ndload._core.files.blocks import MAX_RANK
 
+HEAD_SIZE = 64  # Enough to tell every format from its start.
+NDARRAY = struct.pack("<Q", 0x112)
+V1, V2, V3 = (struct.pack("<I", 0xF993FAC8 + i) for i in range(3))  # These start its records.
+NPY = b"\x93NUMPY"
 PYTORCH = "a PyTorch checkpoint; read it with torch.load"
 RECORDIO = b"\x0a\x23\xd7\xce"
 _TEXT = rb"(?:\xef\xbb\xbf)?\s*"
@@ -37,9 +41,9 @@ def detect_format(name: str, head: bytes) -> str:
         )
     # A file that ends inside its magic is left to its parser, which reports the truncation.
     for kind, magics in (
-        ("ndarray", [MAGIC]),
+        ("ndarray", [NDARRAY]),
         ("raw", [V1, V2, V3]),
-        ("npy", [b"\x93NUMPY"]),
+        ("npy", [NPY]),
         ("npz", [b"PK\x03\x04", b"PK\x05\x06"]),
     ):
         if any(magic.startswith(head[: len(magic)]) for magic in magics):

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+import math
 import os
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -13,13 +14,16 @@ import numpy as np
 from ndload._base.arrays import ArrayInfo, as_array
 from ndload._base.remote import StorageOptions, public_name
 from ndload._core.base.errors import FormatError
-from ndload.files import sparse
-from ndload.files.container import Container, Value, describe
-from ndload.files.detect import detect_format
-from ndload.files.inputs import HEAD_SIZE, open_input
+from ndload.files import outputs, sparse
+from ndload.files.container import Container, Key, describe
+from ndload.files.detect import HEAD_SIZE, detect_format
+from ndload.files.inputs import open_input
 from ndload.files.ndarray_file import NDArrayFile
-from ndload.files.outputs import FORMATS, Format, check_storable, format_named_by, write_arrays
+from ndload.files.npy import NpyFile
+from ndload.files.npz import NpzFile
+from ndload.files.outputs import FORMATS, Format
 from ndload.files.payload import Access
+from ndload.files.safetensors import SafetensorsFile
 
 if TYPE_CHECKING:
     from typing_extensions import Buffer
@@ -130,8 +134,8 @@ def inspect(
         >>> info.name, info.shape, info.nbytes
         ('weight', (2, 3), 24)
     """
-    with open_arrays(source, storage_options=storage_options) as container:
-        return container.infos()
+    with open_arrays(source, None, storage_options=storage_options) as container:
+        return [describe(key, record) for key, record in container.records.items()]
 
 
 def load_params(
@@ -161,9 +165,7 @@ def load_params(
         raise TypeError(f"expected a prefix and an epoch number, not {prefix!r} and {epoch!r}")
     path = f"{os.fspath(prefix)}-{epoch:04d}.params"
     if os.path.isfile(prefix) and not os.path.exists(path):
-        raise FileNotFoundError(
-            f"found no {path}; the prefix is the name before -{epoch:04d}.params"
-        )
+        raise FileNotFoundError(f"found no {path}; the prefix is the name before the epoch")
     arrays = load(path, storage_options=storage_options)
     path = public_name(path)
     if isinstance(arrays, list) and arrays:
@@ -209,24 +211,19 @@ def save(
         >>> np.load("net.npz")["bias"]
         array([0., 0.])
     """
-    names, values = _names_and_values(arrays)
-    format = format or format_named_by(target) or "ndarray"
+    values = _by_key(arrays)
+    format = format or outputs.format_named_by(target) or "ndarray"
     if format not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
-    if format == "npy" and names:
+    if format == "npy" and isinstance(arrays, Mapping):
         raise ValueError("an npy cannot hold names; give one array, or end the name in .npz")
-    # Everything is checked before the target is touched.
-    infos = []
-    for i, value in enumerate(values):
-        try:
-            values[i] = _as_value(value)
-            info = describe(names[i] if names else None, values[i])
-            check_storable(info, format)
-        except (TypeError, ValueError) as error:
-            kind = TypeError if isinstance(error, TypeError) else ValueError
-            raise kind(f"cannot save array {names[i] if names else i!r}: {error}") from None
-        infos.append(info)
-    write_arrays(target, format, infos, values.__getitem__, {}, storage_options)
+    for key, value in values.items():
+        if value is not None and type(value) is not np.ndarray:
+            try:
+                values[key] = sparse.disassemble(value) or as_array(value)
+            except (TypeError, ValueError) as error:
+                raise outputs.cannot_save(key, error) from None
+    outputs.write_arrays(target, format, values, values.__getitem__, {}, storage_options)
 
 
 def save_tobuffer(arrays: object) -> bytes:
@@ -250,37 +247,33 @@ def save_tobuffer(arrays: object) -> bytes:
 @contextmanager
 def open_arrays(
     source: Location | BinaryIO | Buffer,
-    *,
-    mmap: bool = False,
-    whole: bool = False,
-    only: Collection[str | int] | None = None,
-    max_unzipped: int | None = None,
+    access: Access | None,
+    names: Names | None = None,
+    max_unzipped: float | None = None,
     storage_options: StorageOptions | None = None,
 ) -> Iterator[Container]:
     """Open a file of any format that holds arrays, and read its table of contents.
 
-    `whole` says that every array will be read.
-    With `only`, no other array will be read or described.
+    `access` says how the arrays will be read, and is None if they will not be.
     """
-    with open_input(source, mmap, whole, detect_format, storage_options) as opened:
+    if isinstance(names, str | int):
+        names = [names]
+    only = None if names is None else dict.fromkeys(names)
+    whole = access is not None and only is None
+    with open_input(source, access == "map", whole, storage_options) as opened:
         kind = detect_format(opened.name, opened.read(0, HEAD_SIZE))
         container: Container
-        if kind in ("ndarray", "raw"):
-            container = NDArrayFile(opened, kind == "raw")
-        elif kind == "npy":
-            from ndload.files.npy import NpyFile
-
-            container = NpyFile(opened)
+        if kind == "npy":
+            container = NpyFile(opened, only)
         elif kind == "npz":
-            from ndload.files.npz import NpzFile
-
-            container = NpzFile(opened, max_unzipped, only)
-        else:
-            from ndload.files.safetensors import SafetensorsFile
-
+            container = NpzFile(opened, max_unzipped if access else math.inf, only)
+        elif kind == "safetensors":
             container = SafetensorsFile(opened, only)
+        else:
+            container = NDArrayFile(opened, kind == "raw", only)
         yield container
-        opened.leave_at(container.end)
+        if opened.file is not None:  # Its owner may go on to read what follows.
+            opened.file.seek(opened.start + container.end)
 
 
 def _load(
@@ -290,52 +283,29 @@ def _load(
     max_unzipped: int | None,
     storage_options: StorageOptions | None,
 ) -> Any:
-    if isinstance(names, str | int):
-        names = [names]
-    only = None if names is None else set(names)
-    with open_arrays(
-        source,
-        mmap=access == "map",
-        whole=only is None,
-        only=only,
-        max_unzipped=max_unzipped,
-        storage_options=storage_options,
-    ) as container:
-        positions = range(len(container.records)) if only is None else container.find(only)
-        container.check_size(positions)
-        if container.source.memory is None:  # Only memory can be viewed.
-            access = "copy"
-        values: list[Any] = container.read(positions, access)
-    for i, value in enumerate(values):
+    with open_arrays(source, access, names, max_unzipped, storage_options) as container:
+        values: dict[Key, Any] = container.read(container.records, access)
+    for key, value in values.items():
         if type(value) is sparse.Sparse:
-            values[i] = sparse.assemble(value)
+            values[key] = sparse.assemble(value)
             if access == "map":
                 from ndload.files.unchecked import checked_on_use
 
-                values[i] = checked_on_use(values[i], container.label(positions[i]))
-    if container.names is None:
-        return values
-    return dict(zip([container.names[i] for i in positions], values, strict=True))
+                values[key] = checked_on_use(values[key], container.label(key))
+    return values if container.has_names else list(values.values())
 
 
-def _names_and_values(arrays: object) -> tuple[list[str], list[Any]]:
+def _by_key(arrays: object) -> dict[Key, Any]:
+    """Return what is to be saved, by name or by position."""
     if isinstance(arrays, Mapping):
         for name in arrays:
             if not isinstance(name, str):
                 kind = type(name).__name__
                 raise TypeError(f"names must be strings, not {kind} such as {name!r}")
-        return list(arrays), list(arrays.values())
+        return dict(arrays)
     if isinstance(arrays, str | bytes | bytearray | os.PathLike | io.IOBase):
         raise TypeError(
             f"expected arrays, not {type(arrays).__name__}; the order is save(target, arrays)"
         )
     is_array = any(hasattr(arrays, mark) for mark in _ARRAY_MARKS)
-    if isinstance(arrays, Iterable) and not is_array:
-        return [], list(arrays)
-    return [], [arrays]
-
-
-def _as_value(array: object) -> Value:
-    if array is None or type(array) is np.ndarray:
-        return array
-    return sparse.disassemble(array) or as_array(array)
+    return dict(enumerate(arrays)) if isinstance(arrays, Iterable) and not is_array else {0: arrays}

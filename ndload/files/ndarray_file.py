@@ -1,34 +1,27 @@
 """MXNet's NDArray format: a header, a record for each array, then the names."""
 
-from __future__ import annotations
-
-import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping
 from functools import lru_cache
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from ndload._base.arrays import ArrayInfo, bfloat16
 from ndload._core.base.errors import FormatError
-from ndload._core.files.ndarray_parser import MAX_ARRAYS, MAX_NAME, MAX_RANK, Parser
-from ndload.files.container import Container, Value
+from ndload._core.files.ndarray_parser import MAX_ARRAYS, MAX_NAME, Parser
+from ndload.files.container import Container, Key, Record, Value
+from ndload.files.detect import NDARRAY, V2, V3
 from ndload.files.inputs import Input
-from ndload.files.payload import Write, write_values
+from ndload.files.payload import Write, dtype_named, write_values
 from ndload.files.sparse import Sparse
 
-MAGIC = struct.pack("<Q", 0x112)
-V1, V2, V3 = (struct.pack("<I", 0xF993FAC8 + i) for i in range(3))
 # A dtype's flag is its position here.
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool"),
     *("int16", "uint16", "uint32", "uint64", "bfloat16"),
 )
 STYPES = ("default", "row_sparse", "csr")
-_DENSE = struct.pack("<i", STYPES.index("default"))
 _CPU = struct.pack("<ii", 1, 0)
-_INDEX = np.dtype(np.int64)
 
 
 class NDArrayFile(Container):
@@ -36,31 +29,27 @@ class NDArrayFile(Container):
 
     format = "NDArray"
 
-    def __init__(self, source: Input, raw: bool) -> None:
-        def parse(lenient: bool) -> tuple[Parser, Any]:
-            parser = Parser(source, dtype_of, Sparse, lenient)
-            try:
-                return parser, parser.read_raw() if raw else parser.read_container()
-            except FormatError as error:
-                return parser, error
-
-        parser, contents = parse(lenient=False)
+    def __init__(self, source: Input, raw: bool, only: Collection[Key] | None) -> None:
+        parser, records = _parse(source, raw, lenient=False)
         # What may be one of MXNet's slips is taken for one if that accounts for every byte.
-        if parser.saw_slip and (isinstance(contents, FormatError) or parser.offset < source.size):
-            other, other_contents = parse(lenient=True)
-            if other.offset == source.size and not isinstance(other_contents, FormatError):
-                parser, contents = other, other_contents
-        if isinstance(contents, FormatError):
-            raise contents
-        records, named = contents
-        super().__init__(source, records, None if named is None else list(named))
+        if parser.saw_slip and (isinstance(records, FormatError) or parser.offset < source.size):
+            other, other_records = _parse(source, raw, lenient=True)
+            if other.offset == source.size and not isinstance(other_records, FormatError):
+                parser, records = other, other_records
+        if isinstance(records, FormatError):
+            raise records
+        super().__init__(source, records, only)
         self.end = parser.offset
 
 
-@lru_cache
-def dtype_of(flag: int) -> np.dtype[Any]:
-    """Return the dtype that a flag stands for."""
-    return bfloat16() if DTYPES[flag] == "bfloat16" else np.dtype(DTYPES[flag])
+def _parse(
+    source: Input, raw: bool, lenient: bool
+) -> tuple[Parser, dict[Key, Record] | list[Record] | FormatError]:
+    parser = Parser(source, DTYPES, dtype_named, Sparse, lenient)
+    try:
+        return parser, parser.read_raw() if raw else parser.read_container()
+    except FormatError as error:
+        return parser, error
 
 
 @lru_cache(64)
@@ -71,60 +60,45 @@ def flag_of(dtype: np.dtype[Any]) -> int:
     return DTYPES.index(dtype.name)
 
 
-def is_possible(shape: Sequence[object], dtype: np.dtype[Any]) -> bool:
-    """Whether NumPy can make such an array, given the memory."""
-    sizes = [size for size in shape if type(size) is int and size >= 0]
-    if len(sizes) < len(shape) or len(shape) > MAX_RANK:
-        return False
-    return math.prod(filter(None, sizes)) * dtype.itemsize < 2**63
-
-
 def write_ndarray(
-    file: BinaryIO, infos: Sequence[ArrayInfo], value_at: Callable[[int], Value]
+    file: BinaryIO, arrays: Mapping[Key, Record | Value], fetch: Callable[[Key], Value]
 ) -> None:
-    """Write the arrays that `infos` describe. `value_at` gives an array, a `Sparse` or None."""
-    if len(infos) > MAX_ARRAYS:
-        raise ValueError(f"a file can hold at most {MAX_ARRAYS} arrays, not {len(infos)}")
-    names = [_name(info.name) for info in infos if info.name is not None]
-    has_scalar = any(info.shape == () for info in infos)
+    """Write the values that `fetch` gives for the keys of `arrays`."""
+    if len(arrays) > MAX_ARRAYS:
+        raise ValueError(f"a file can hold at most {MAX_ARRAYS} arrays, not {len(arrays)}")
+    names = [key.encode() for key in arrays if isinstance(key, str)]
+    if len(longest := max(names, key=len, default=b"")) > MAX_NAME:
+        raise ValueError(f"the name {longest[:40]!r}... is longer than {MAX_NAME} bytes")
+    has_scalar = any(array is not None and not array.shape for array in arrays.values())
     # Only V3 has scalars, and MXNet 1.x reads no mixture of V3 and V2.
     version = V3 if has_scalar else V2
-    file.write(MAGIC + struct.pack("<QQ", 0, len(infos)))
-    for position in range(len(infos)):
-        _write_record(file.write, value_at(position), version)
-    file.write(struct.pack("<Q", len(names)) + b"".join(names))
-
-
-def _name(name: str) -> bytes:
-    text = name.encode()
-    if len(text) > MAX_NAME:
-        raise ValueError(f"the name {name[:40]!r}... is longer than {MAX_NAME} bytes")
-    return struct.pack("<Q", len(text)) + text
+    file.write(NDARRAY + struct.pack("<QQ", 0, len(arrays)))
+    for key in arrays:
+        _write_record(file.write, fetch(key), version)
+    file.write(struct.pack("<Q", len(names)))
+    file.write(b"".join([struct.pack("<Q", len(name)) + name for name in names]))
 
 
 def _write_record(write: Write, value: Value, version: bytes) -> None:
     if value is None:  # V3 marks it by an unknown rank, since its rank 0 is a scalar.
-        write(version + _DENSE + struct.pack("<i", -1 if version == V3 else 0))
-    elif isinstance(value, Sparse):
-        _write_sparse(write, value)
-    else:
-        flag = flag_of(value.dtype)
-        write(version + _DENSE + _shape(value.shape) + _CPU + struct.pack("<i", flag))
-        write_values(write, value, dtype_of(flag))
+        write(version + struct.pack("<ii", 0, -1 if version == V3 else 0))
+        return
+    flag = flag_of(value.dtype)
+    if not isinstance(value, Sparse):
+        write(_start(version, "default", flag, value.shape))
+        write_values(write, value, dtype_named(DTYPES[flag]))
+        return
+    data, *indices = value.parts
+    write(_start(V2, value.stype, flag, data.shape, value.shape))  # MXNet has no sparse V3.
+    for part in indices:
+        write(struct.pack("<iiq", DTYPES.index("int64"), 1, len(part)))
+    write_values(write, data, dtype_named(DTYPES[flag]))
+    for part in indices:
+        write_values(write, part, np.dtype(np.int64))
 
 
 @lru_cache(256)
-def _shape(shape: tuple[int, ...]) -> bytes:
-    return struct.pack(f"<i{len(shape)}q", len(shape), *shape)
-
-
-def _write_sparse(write: Write, value: Sparse) -> None:
-    data, *indices = value.parts
-    flag = flag_of(data.dtype)
-    write(V2 + struct.pack("<i", STYPES.index(value.stype)))  # MXNet has no sparse V3.
-    write(_shape(data.shape) + _shape(value.shape) + _CPU + struct.pack("<i", flag))
-    for part in indices:
-        write(struct.pack("<i", flag_of(_INDEX)) + _shape(part.shape))
-    write_values(write, data, dtype_of(flag))
-    for part in indices:
-        write_values(write, part, _INDEX)
+def _start(version: bytes, stype: str, flag: int, *shapes: tuple[int, ...]) -> bytes:
+    """Return a record's fields up to its dtype."""
+    sizes = b"".join(struct.pack(f"<i{len(shape)}q", len(shape), *shape) for shape in shapes)
+    return version + struct.pack("<i", STYPES.index(stype)) + sizes + _CPU + struct.pack("<i", flag)

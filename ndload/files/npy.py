@@ -1,29 +1,23 @@
 """NumPy's .npy format, with the spellings of bfloat16 that MXNet 2 adds."""
 
-from __future__ import annotations
-
 import ast
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import lru_cache
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arrays import bfloat16
 from ndload._core.base.errors import FormatError
 from ndload._core.files.blocks import Block
-from ndload._core.files.ndarray_parser import MAX_RANK
-from ndload.files.container import Container
+from ndload.files.container import Container, Key
+from ndload.files.detect import NPY
 from ndload.files.inputs import Input
-from ndload.files.ndarray_file import is_possible
 from ndload.files.payload import Access, write_values
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-MAGIC = b"\x93NUMPY"
 # NumPy's own limit, above which parsing the header is not safe.
 MAX_HEADER = 10_000
 _BFLOAT16 = [("bfloat16", "<u2")]
@@ -51,9 +45,9 @@ class NpyFile(Container):
 
     format = "npy"
 
-    def __init__(self, source: Input) -> None:
+    def __init__(self, source: Input, only: Collection[Key] | None) -> None:
         block = read_block(source.read, 0, source.size, f"{source.name}: array 0")
-        super().__init__(source, [block], None)
+        super().__init__(source, [block], only)
         self.end = block.offset + block.nbytes
 
     def read_blocks(self, blocks: list[Any], access: Access) -> list[NDArray[Any]]:
@@ -67,7 +61,7 @@ def read_header(read: Callable[[int, int], bytes], start: int, label: str) -> by
     width = 2 if head[6:7] == b"\x01" else 4
     length = int.from_bytes(head[8 : 8 + width], "little")
     size = 8 + width + length
-    if len(head) >= 8 and (head[:6] != MAGIC or not 1 <= head[6] <= 3):
+    if len(head) >= 8 and (head[:6] != NPY or not 1 <= head[6] <= 3):
         problem = f"expected an npy of version 1 to 3, found the bytes {head[:8]!r}"
     elif length > MAX_HEADER:
         problem = f"expected an npy header of at most {MAX_HEADER} bytes, found {length}"
@@ -83,9 +77,9 @@ def read_block(read: Callable[[int, int], bytes], start: int, size: int, label: 
     header = read_header(read, start, label)
     try:
         shape, dtype, fortran = _parse(header)
+        block = NpyBlock(start + len(header), shape, dtype)
     except ValueError as error:
         raise FormatError(f"{label}, offset {start}: {error}.") from None
-    block = NpyBlock(start + len(header), shape, dtype)
     block.header, block.fortran = header, fortran
     if block.nbytes > size - len(header):
         raise FormatError(
@@ -100,8 +94,10 @@ def read_block(read: Callable[[int, int], bytes], start: int, size: int, label: 
 def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
     text = header[10 if header[6] == 1 else 12 :]
     try:
-        fields = _evaluate(text.decode("utf-8" if header[6] == 3 else "latin-1"))
-        descr, fortran, shape = fields["descr"], fields["fortran_order"], fields["shape"]
+        # Python 2 wrote shapes such as (3L, 4L).
+        plain = re.sub(rb"(?<=\d)L(?=[^']*$)", b"", text)
+        fields = ast.literal_eval(plain.decode("utf-8" if header[6] == 3 else "latin-1"))
+        descr, fortran, shape = fields["descr"], fields["fortran_order"], tuple(fields["shape"])
         dtype = bfloat16() if descr in (_BFLOAT16, "<b2") else np.lib.format.descr_to_dtype(descr)
     except Exception:  # Both parsers raise many kinds, MemoryError and SyntaxError among them.
         raise ValueError(f"expected an npy header, found {text.rstrip()[:200]!r}") from None
@@ -109,21 +105,10 @@ def _parse(header: bytes) -> tuple[tuple[int, ...], np.dtype[Any], bool]:
         raise ValueError("expected numbers, found pickled Python objects, which ndload never opens")
     if dtype.itemsize == 0 or dtype.shape:
         raise ValueError(f"expected a dtype of single values, found {dtype}")
-    if type(shape) is not tuple or not is_possible(shape, dtype):
-        raise ValueError(
-            f"expected a shape of at most {MAX_RANK} dimensions and under 2**63 bytes, "
-            f"found {shape!r:.200}"
-        )
     return shape, dtype, bool(fortran)
 
 
-def _evaluate(text: str) -> Any:
-    try:
-        return ast.literal_eval(text)
-    except SyntaxError:  # Python 2 wrote shapes such as (3L, 4L).
-        return ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", text))
-
-
+@lru_cache(64)
 def descr_of(dtype: np.dtype[Any]) -> object:
     """Return a dtype as a header spells it, or raise if it would not come back as it is."""
     if dtype.name == "bfloat16":

@@ -1,29 +1,24 @@
 """Zips of npy members, in which MXNet 2 stores a sparse array as a folder of its parts."""
 
-from __future__ import annotations
-
 import struct
 import zipfile
 import zlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import IO, TYPE_CHECKING, Any, BinaryIO
+from typing import IO, Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
-from ndload._base.arrays import ArrayInfo
 from ndload._base.threads import run_all
 from ndload._core.base.errors import FormatError
-from ndload._core.files.ndarray_parser import MAX_RANK
+from ndload._core.files.blocks import MAX_RANK
 from ndload.files import npy
-from ndload.files.container import Container, Record
+from ndload.files.container import Container, Key, Record, Value, name_of, total_size
 from ndload.files.detect import PYTORCH, not_arrays
 from ndload.files.inputs import Input, InputFile
 from ndload.files.payload import Access, bytes_of, read_blocks
 from ndload.files.sparse import PARTS, Sparse
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 # The most that each method can expand. For the others that zipfile knows, there is no such bound.
 _MAX_RATIOS = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
@@ -44,10 +39,9 @@ class NpzFile(Container):
     format = "npz"
 
     def __init__(
-        self, source: Input, max_unzipped: int | None, only: Collection[str | int] | None
+        self, source: Input, max_unzipped: float | None, only: Collection[Key] | None
     ) -> None:
         self.source = source
-        self.max_unzipped = 2**30 + 100 * source.size if max_unzipped is None else max_unzipped
         try:
             self.archive = zipfile.ZipFile(InputFile(source))
         except _DAMAGE as error:
@@ -59,8 +53,13 @@ class NpzFile(Container):
             ) from None
         self.member_of: dict[npy.NpyBlock, zipfile.ZipInfo] = {}
         self.extracted: dict[npy.NpyBlock, bytes] = {}
-        records = self.gather(self.members(self.archive.infolist()), only)
-        super().__init__(source, records.values(), list(records))
+        super().__init__(source, self.gather(self.members(self.archive.infolist()), only), only)
+        limit = 2**30 + 100 * source.size if max_unzipped is None else max_unzipped
+        if (total := total_size(self.records)) > limit:
+            raise FormatError(
+                f"{source.name}: this zip of {source.size} bytes expands to {total}, "
+                f"beyond the limit of {limit}. If you trust it, raise max_unzipped."
+            )
 
     def members(self, listed: list[zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
         """Return the npy members by their names, without the extension."""
@@ -80,8 +79,8 @@ class NpzFile(Container):
         return members
 
     def gather(
-        self, members: dict[str, zipfile.ZipInfo], only: Collection[str | int] | None
-    ) -> dict[str, Record]:
+        self, members: dict[str, zipfile.ZipInfo], only: Collection[Key] | None
+    ) -> dict[Key, Record]:
         """Return the record of each array, or None if it is not wanted, in the members' order."""
         folders: dict[str, dict[str, zipfile.ZipInfo]] = {}
         for name, member in members.items():
@@ -89,7 +88,7 @@ class NpzFile(Container):
             if leaf != _SCIPY_MARK:
                 folders.setdefault(folder, {})[leaf] = member
         stypes = {name: _FOLDERS.get(frozenset(folder)) for name, folder in folders.items()}
-        records: dict[str, Record] = {}
+        records: dict[Key, Record] = {}
         for name, member in members.items():
             folder = name.rpartition("/")[0]
             if not (stype := stypes.get(folder)):
@@ -158,14 +157,6 @@ class NpzFile(Container):
         with self.open(member) as file:
             return file.read(count)
 
-    def check_size(self, positions: Sequence[int]) -> None:
-        total = sum(info.nbytes for info in map(self.info, positions))
-        if total > self.max_unzipped:
-            raise FormatError(
-                f"{self.source.name}: this zip of {self.source.size} bytes expands to {total}, "
-                f"beyond the limit of {self.max_unzipped}. If you trust it, raise max_unzipped."
-            )
-
     def read_blocks(self, blocks: list[Any], access: Access) -> list[NDArray[Any]]:
         arrays = {}
 
@@ -206,27 +197,28 @@ class NpzFile(Container):
         return FormatError(f"{self.about(member)}, offset {member.header_offset}: {problem}.")
 
 
-def write_npz(file: BinaryIO, infos: Sequence[ArrayInfo], value_at: Callable[[int], Any]) -> None:
-    """Write the arrays or `Sparse` that `infos` describe, without compression."""
-    _check_names(infos)
+def write_npz(
+    file: BinaryIO, arrays: Mapping[Key, Record | Value], fetch: Callable[[Key], Value]
+) -> None:
+    """Write the values that `fetch` gives for the keys of `arrays`, without compression."""
+    sparse = {name_of(key) for key, array in arrays.items() if isinstance(array, Sparse)}
+    _check_names(map(name_of, arrays), sparse)
     with zipfile.ZipFile(file, "w") as archive:
-        for position, info in enumerate(infos):
-            _add(archive, str(info.name), value_at(position))
+        for key in arrays:
+            _add(archive, name_of(key), fetch(key))
 
 
-def _check_names(infos: Sequence[ArrayInfo]) -> None:
+def _check_names(names: Iterable[str], sparse: set[str]) -> None:
     """Raise unless every array would come back under its name."""
     folders: dict[str, set[str]] = {}
-    for info in infos:
-        name = str(info.name)
+    for name in names:
         # zipfile alters some names, and unpacking others would leave the folder.
         unsafe = name.startswith("/") or ".." in name.split("/") or len(name.encode()) > 65_000
         if unsafe or zipfile.ZipInfo(name).filename != name:
             raise ValueError(f"an npz cannot hold the name {name!r}")
-        if info.stype not in PARTS:
+        if name not in sparse:
             folder, _, leaf = name.rpartition("/")
             folders.setdefault(folder, set()).add(leaf)
-    sparse = {info.name for info in infos if info.stype in PARTS}
     for folder, leaves in folders.items():
         if folder in sparse or frozenset(leaves - {_SCIPY_MARK}) in _FOLDERS:
             raise ValueError(f"in an npz, the names under {folder!r} would mix with a sparse array")

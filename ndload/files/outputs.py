@@ -1,14 +1,11 @@
 """Writing arrays in any of the formats, to a path, a URL or a file."""
 
-from __future__ import annotations
-
 import io
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, BinaryIO, Literal, cast, get_args
 
-from ndload._base.arrays import ArrayInfo
 from ndload._base.atomic import atomic_write
 from ndload._base.remote import (
     Remote,
@@ -18,8 +15,10 @@ from ndload._base.remote import (
     public_name,
     scratch_path,
 )
-from ndload._core.files.ndarray_parser import MAX_RANK
-from ndload.files import ndarray_file
+from ndload._core.files.blocks import MAX_RANK
+from ndload.files import ndarray_file, npy, npz, safetensors
+from ndload.files.container import Key, Record, Value, total_size
+from ndload.files.sparse import Sparse
 
 Location = str | os.PathLike[str]
 Format = Literal["ndarray", "npy", "npz", "safetensors"]
@@ -45,61 +44,59 @@ def format_named_by(target: Location | BinaryIO) -> Format | None:
     return EXTENSIONS.get(os.path.splitext(path)[1].lower())
 
 
-def check_storable(info: ArrayInfo, format: Format) -> None:
-    """Raise a `TypeError` or a `ValueError` if the format cannot hold such an array."""
-    if info.shape is None or info.dtype is None:
-        if format != "ndarray":
-            raise ValueError(f"{format} cannot hold a none array")
-    elif len(info.shape) > MAX_RANK:
-        raise ValueError(f"an array can have at most {MAX_RANK} dimensions, not {len(info.shape)}")
-    elif format == "ndarray":
-        ndarray_file.flag_of(info.dtype)
-    elif info.stype != "default" and format != "npz":
-        raise ValueError(
-            f"{format} cannot hold a {info.stype} array; use .toarray(), or convert's --dense"
-        )
-    elif format == "safetensors":
-        from ndload.files import safetensors
-
-        safetensors.check_dtype(info.dtype)
-    else:
-        from ndload.files import npy
-
-        npy.descr_of(info.dtype)
-
-
 def write_arrays(
     target: Location | BinaryIO,
     format: Format,
-    infos: Sequence[ArrayInfo],
-    value_at: Callable[[int], Any],
+    arrays: Mapping[Any, Record | Value],
+    fetch: Callable[[Any], Any],
     metadata: Mapping[str, str],
     storage_options: StorageOptions | None = None,
 ) -> None:
-    """Write the arrays that `infos` describe, which have passed `check_storable`.
+    """Write arrays under their keys. They are checked before the target is touched.
 
-    `value_at(position)` returns an array, a `Sparse` or None. It is called once for each, and only
-    one of its results is held at a time. Only safetensors stores `metadata`.
+    `arrays` only has to give their shapes and dtypes. `fetch(key)` returns the values, of which
+    one is held at a time. Only safetensors stores `metadata`.
     """
-    if format == "npy" and len(infos) != 1:
-        raise ValueError(f"an npy holds one array, not {len(infos)}; end the name in .npz")
-    if format in ("npz", "safetensors") and infos and infos[0].name is None:
-        infos = [info._replace(name=f"arr_{i}") for i, info in enumerate(infos)]  # as NumPy does
-    with _open_target(target, sum(info.nbytes for info in infos), storage_options) as file:
+    if format == "npy" and len(arrays) != 1:
+        raise ValueError(f"an npy holds one array, not {len(arrays)}; end the name in .npz")
+    for key, array in arrays.items():
+        try:
+            _check_storable(array, format)
+        except (TypeError, ValueError) as error:
+            raise cannot_save(key, error) from None
+    with _open_target(target, total_size(arrays), storage_options) as file:
         if format == "ndarray":
-            ndarray_file.write_ndarray(file, infos, value_at)
+            ndarray_file.write_ndarray(file, arrays, fetch)
         elif format == "npy":
-            from ndload.files.npy import write_npy
-
-            write_npy(file, value_at(0))
+            npy.write_npy(file, fetch(*arrays))
         elif format == "npz":
-            from ndload.files.npz import write_npz
-
-            write_npz(file, infos, value_at)
+            npz.write_npz(file, arrays, fetch)
         else:
-            from ndload.files.safetensors import write_safetensors
+            safetensors.write_safetensors(file, arrays, fetch, metadata)
 
-            write_safetensors(file, infos, value_at, metadata)
+
+def cannot_save(key: Key, error: Exception) -> Exception:
+    """Return an error of the same kind that names the array."""
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"cannot save array {key!r}: {error}")
+
+
+def _check_storable(array: Record | Value, format: Format) -> None:
+    if array is None:
+        if format != "ndarray":
+            raise ValueError(f"{format} cannot hold a none array")
+    elif len(array.shape) > MAX_RANK:
+        raise ValueError(f"an array can have at most {MAX_RANK} dimensions, not {len(array.shape)}")
+    elif format == "ndarray":
+        ndarray_file.flag_of(array.dtype)
+    elif isinstance(array, Sparse) and format != "npz":
+        raise ValueError(
+            f"{format} cannot hold a {array.stype} array; use .toarray(), or convert's --dense"
+        )
+    elif format == "safetensors":
+        safetensors.code_of(array.dtype)
+    else:
+        npy.descr_of(array.dtype)
 
 
 @contextmanager

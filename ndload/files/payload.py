@@ -1,21 +1,17 @@
 """Moving the values of dense arrays between memory and a file, fast and in little extra memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from functools import cache
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.machine import most_threads
 from ndload._base.threads import run_all
 from ndload._core.files import arena
 from ndload._core.files.blocks import Block, copy_small
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.files.inputs import Input
+from ndload.files.inputs import Input
 
 # A "view" is of a buffer, and copied if it is not aligned. A "map" reads nothing until it is used.
 Access = Literal["copy", "view", "map"]
@@ -30,9 +26,19 @@ TILE = 4096
 CACHE_LINE = 64
 
 
+@cache
+def dtype_named(name: str) -> np.dtype[Any]:
+    """Like `numpy.dtype`, also for the floats that NumPy lacks."""
+    if name.startswith(("bfloat", "float8")):
+        import ml_dtypes
+
+        name = getattr(ml_dtypes, name)
+    return np.dtype(name)
+
+
 def read_blocks(source: Input, blocks: list[Block], access: Access) -> list[NDArray[Any]]:
     """Return the array of each block."""
-    if access == "copy":
+    if access == "copy" or source.memory is None:  # Only memory can be viewed.
         return _copy(source, blocks)
     arrays: list[Any] = [np.ndarray(b.shape, b.dtype, source.memory, b.offset) for b in blocks]
     return arrays if access == "map" else [a if a.flags.aligned else a.copy() for a in arrays]
@@ -45,7 +51,9 @@ def bytes_of(array: NDArray[Any]) -> NDArray[np.uint8]:
 
 def write_values(write: Write, array: NDArray[Any], dtype: np.dtype[Any]) -> None:
     """Write the bytes of `array` as `dtype` in C order, converting a little at a time."""
-    if array.size * dtype.itemsize <= PIECE:
+    if array.size <= TILE:
+        write(np.asarray(array, dtype).tobytes())
+    elif array.size * dtype.itemsize <= PIECE:
         write(bytes_of(_in_c_order(array, dtype)).data)
     elif len(array) == 1:
         write_values(write, array[0], dtype)
@@ -56,7 +64,7 @@ def write_values(write: Write, array: NDArray[Any], dtype: np.dtype[Any]) -> Non
 
 
 def _in_c_order(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
-    if array.ndim < 2 or array.size <= TILE or abs(array.strides[-1]) < CACHE_LINE:
+    if array.ndim < 2 or abs(array.strides[-1]) < CACHE_LINE:
         return np.ascontiguousarray(array, dtype)
     # NumPy would go along whole rows, and use one value of each cache line that it fetches.
     result = np.empty(array.shape, dtype)
@@ -68,6 +76,8 @@ def _in_c_order(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
 
 def _copy(source: Input, blocks: list[Block]) -> list[NDArray[Any]]:
     arrays, large = copy_small(source, blocks, arena.MIN_SIZE)
+    if not large:
+        return arrays
     # Threads that took turns along a file would defeat the system's read-ahead from a disk, and
     # fault in the same huge pages. So each takes a long run of pieces.
     threads = most_threads() if source.thread_safe else 1

@@ -3,50 +3,44 @@
 Its own library reads only from a path and writes only what is all in memory, so it is not used.
 """
 
-from __future__ import annotations
-
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, BinaryIO
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from typing import Any, BinaryIO
 
-import ml_dtypes
 import numpy as np
+from numpy.typing import NDArray
 
-from ndload._base.arrays import ArrayInfo
 from ndload._core.base.errors import FormatError
 from ndload._core.files.blocks import Block
-from ndload.files.container import Container
+from ndload.files.container import Container, Key, Record, name_of
 from ndload.files.inputs import Input
-from ndload.files.ndarray_file import is_possible
-from ndload.files.payload import write_values
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from ndload.files.payload import dtype_named, write_values
 
 # In the order in which the library stores arrays. With the widest first, all are aligned.
-DTYPES: dict[str, np.dtype[Any]] = {
-    "U64": np.dtype("uint64"),
-    "I64": np.dtype("int64"),
-    "F64": np.dtype("float64"),
-    "C64": np.dtype("complex64"),
-    "F32": np.dtype("float32"),
-    "U32": np.dtype("uint32"),
-    "I32": np.dtype("int32"),
-    "BF16": np.dtype(ml_dtypes.bfloat16),
-    "F16": np.dtype("float16"),
-    "U16": np.dtype("uint16"),
-    "I16": np.dtype("int16"),
-    "F8_E5M2FNUZ": np.dtype(ml_dtypes.float8_e5m2fnuz),
-    "F8_E4M3FNUZ": np.dtype(ml_dtypes.float8_e4m3fnuz),
-    "F8_E8M0": np.dtype(ml_dtypes.float8_e8m0fnu),
-    "F8_E4M3": np.dtype(ml_dtypes.float8_e4m3fn),
-    "F8_E5M2": np.dtype(ml_dtypes.float8_e5m2),
-    "I8": np.dtype("int8"),
-    "U8": np.dtype("uint8"),
-    "BOOL": np.dtype("bool"),
+DTYPES = {
+    "U64": "uint64",
+    "I64": "int64",
+    "F64": "float64",
+    "C64": "complex64",
+    "F32": "float32",
+    "U32": "uint32",
+    "I32": "int32",
+    "BF16": "bfloat16",
+    "F16": "float16",
+    "U16": "uint16",
+    "I16": "int16",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "I8": "int8",
+    "U8": "uint8",
+    "BOOL": "bool",
 }
 MAX_HEADER = 100_000_000  # The library's own limit.
-_CODES = {dtype: code for code, dtype in DTYPES.items()}
+_CODES = {name: code for code, name in DTYPES.items()}
 _METADATA = "__metadata__"
 
 
@@ -55,7 +49,7 @@ class SafetensorsFile(Container):
 
     format = "safetensors"
 
-    def __init__(self, source: Input, only: Collection[str | int] | None) -> None:
+    def __init__(self, source: Input, only: Collection[Key] | None) -> None:
         length = int.from_bytes(source.read(0, 8), "little")
         start = 8 + length
         try:
@@ -63,7 +57,7 @@ class SafetensorsFile(Container):
                 raise ValueError(f"a header of {length} bytes, in a file of {source.size}")
             header = json.loads(source.read(8, length).decode(), object_pairs_hook=_without_twins)
             self.metadata = dict(header.pop(_METADATA, None) or {})
-            blocks: dict[str, Block | None] = {}
+            blocks: dict[Key, Record] = {}
             end = start
             for name in sorted(header, key=lambda name: header[name]["data_offsets"]):
                 first, last = header[name]["data_offsets"]
@@ -81,7 +75,7 @@ class SafetensorsFile(Container):
                 f"{source.name}: expected a safetensors file that ndload can read, "
                 f"but in the header at offset 8: {problem}."
             ) from None
-        super().__init__(source, blocks.values(), list(blocks))
+        super().__init__(source, blocks, only)
         self.end = end
 
 
@@ -94,42 +88,46 @@ def _without_twins(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 def _block(name: str, fields: Mapping[str, Any], offset: int, nbytes: int) -> Block:
     code, shape = fields["dtype"], tuple(fields["shape"])
-    if code not in DTYPES or not is_possible(shape, DTYPES[code]):
-        raise ValueError(f"NumPy cannot hold array {name!r}, {code} of shape {shape!r:.200}")
-    block = Block(offset, shape, DTYPES[code])
+    try:
+        block = Block(offset, shape, dtype_named(DTYPES[code]))
+    except (KeyError, ValueError):
+        problem = f"NumPy cannot hold array {name!r}, {code} of shape {shape!r:.200}"
+        raise ValueError(problem) from None
     if block.nbytes != nbytes:
         raise ValueError(f"array {name!r} needs {block.nbytes} bytes, and has {nbytes}")
     return block
 
 
-def check_dtype(dtype: np.dtype[Any]) -> None:
-    """Raise if the format cannot hold values of `dtype`."""
-    if dtype.newbyteorder("=") not in _CODES:
+@lru_cache(64)
+def code_of(dtype: np.dtype[Any]) -> str:
+    """Return a dtype, of either byte order, as a header spells it."""
+    if dtype.name not in _CODES:
         raise TypeError(f"a safetensors file cannot hold {dtype}")
+    return _CODES[dtype.name]
 
 
 def write_safetensors(
     file: BinaryIO,
-    infos: Sequence[ArrayInfo],
-    value_at: Callable[[int], NDArray[Any]],
+    arrays: Mapping[Key, Any],
+    fetch: Callable[[Key], NDArray[Any]],
     metadata: Mapping[str, str],
 ) -> None:
-    """Write the dense arrays that `infos` describe, byte for byte as the library would."""
-    if any(info.name == _METADATA for info in infos):
+    """Write the values that `fetch` gives for dense `arrays`, byte for byte as the library does."""
+    if _METADATA in arrays:
         raise ValueError(f"safetensors keeps the name {_METADATA!r} for itself")
-    codes = [_CODES[np.dtype(info.dtype).newbyteorder("=")] for info in infos]
+    codes = {key: code_of(array.dtype) for key, array in arrays.items()}
     ranks = {code: rank for rank, code in enumerate(DTYPES)}
-    order = sorted(range(len(infos)), key=lambda i: (ranks[codes[i]], infos[i].name))
-    header: dict[str | None, object] = {_METADATA: metadata} if metadata else {}
+    order = sorted(arrays, key=lambda key: (ranks[codes[key]], name_of(key)))
+    header: dict[str, object] = {_METADATA: metadata} if metadata else {}
     end = 0
-    for i in order:
-        start, end = end, end + infos[i].nbytes
-        fields = {"dtype": codes[i], "shape": infos[i].shape, "data_offsets": [start, end]}
-        header[infos[i].name] = fields
+    for key in order:
+        start, end = end, end + arrays[key].nbytes
+        fields = {"dtype": codes[key], "shape": arrays[key].shape, "data_offsets": [start, end]}
+        header[name_of(key)] = fields
     text = json.dumps(header, ensure_ascii=False, separators=(",", ":")).encode()
     text += b" " * (-len(text) % 8)  # so that the values are aligned
     if len(text) > MAX_HEADER:
         raise ValueError(f"a safetensors header can have {MAX_HEADER} bytes, not {len(text)}")
     file.write(len(text).to_bytes(8, "little") + text)
-    for i in order:
-        write_values(file.write, value_at(i), DTYPES[codes[i]])
+    for key in order:
+        write_values(file.write, fetch(key), dtype_named(DTYPES[codes[key]]))

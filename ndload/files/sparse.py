@@ -1,18 +1,15 @@
 """Sparse arrays as files store them: checks, and conversion to and from SciPy."""
 
-from __future__ import annotations
-
 import copy
 import functools
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arrays import RowSparse, as_array, is_sparse
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 # The parts of each kind, in the order in which MXNet writes them.
 PARTS = {"csr": ("data", "indptr", "indices"), "row_sparse": ("data", "indices")}
@@ -25,7 +22,18 @@ class Sparse(NamedTuple):
 
     stype: str
     shape: tuple[int, ...]
-    parts: tuple[Any, ...]
+    parts: Sequence[Any]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The type of the values."""
+        dtype: np.dtype[Any] = self.parts[0].dtype
+        return dtype
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the values and the indices."""
+        return sum(part.nbytes for part in self.parts)
 
 
 class Flaw(NamedTuple):

@@ -31,6 +31,11 @@ class Spool:
         """Its length, as arrays give it."""
         return (self.size,)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of its values."""
+        return self.size * self.dtype.itemsize
+
     def __len__(self) -> int:
         return self.size
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ndload._base.arrays import ArrayInfo, is_sparse
+from ndload._base.arrays import is_sparse
 from ndload._base.remote import public_name
 from ndload._core.base.errors import FormatError
 from ndload.files import load_save
@@ -62,12 +62,7 @@ def write(path: str | os.PathLike[str], parts: Parts, typed: bool) -> None:
     arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
     # With the widest type first, every array of a mapped file is aligned.
     names = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)
-    values = [arrays[name] for name in names]
-    infos = [
-        ArrayInfo(name, array.shape, array.dtype, "default", array.size * array.dtype.itemsize)
-        for name, array in zip(names, values, strict=True)
-    ]
-    write_arrays(path, "ndarray", infos, values.__getitem__, {}, None)
+    write_arrays(path, "ndarray", {name: arrays[name] for name in names}, arrays.__getitem__, {})
 
 
 @contextlib.contextmanager

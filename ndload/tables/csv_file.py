@@ -1,13 +1,11 @@
 """CSV files of numbers, as people save them."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.casts import cast_scalar
 from ndload._base.threads import map_in_threads
@@ -18,9 +16,6 @@ from ndload.tables.csv_layout import CSVLayout, CSVOptions, find_layout
 from ndload.text.chunks import Chunk, Path, read_chunks, rounding_problem, show
 from ndload.text.rows import is_number, numbered_lines, split
 from ndload.text.spill import collect
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[np.number], NDArray[np.number]]:

@@ -1,13 +1,12 @@
 """Batches from CSV files."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Literal, Never
+from typing import Literal, Never
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from ndload._base.arguments import whole_number
 from ndload._core.base.errors import FormatError
@@ -32,9 +31,6 @@ from ndload.tables.parsed import (
     split_path,
 )
 from ndload.text.chunks import Path
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 Columns = int | str | Iterable[int | str]
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._core.base.errors import FormatError
 from ndload._core.tables.csv_values import BLANK, SKIP, is_missing
@@ -13,9 +14,6 @@ from ndload._core.text.lines import is_comment
 from ndload.text.chunks import Chunk, show
 from ndload.text.header import Content, find_columns, find_head, heading_or_data
 from ndload.text.rows import Row, choose_delimiter, first_lines, is_number, split, usual_width
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class CSVOptions(NamedTuple):

@@ -1,20 +1,15 @@
 """IDX files, the format of MNIST: a big-endian header, then one array."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._core.base.errors import FormatError
 from ndload.text.chunks import Path, open_binary
 from ndload.text.spill import collect
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MAX_DIMENSIONS = 30

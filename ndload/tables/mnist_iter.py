@@ -1,14 +1,13 @@
 """Batches from MNIST's files."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Never
+from typing import Never
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from ndload._base.casts import cast, is_safe
 from ndload._core.base.errors import FormatError
@@ -26,9 +25,6 @@ from ndload.engine.options import (
 from ndload.tables.idx_file import read_idx
 from ndload.tables.parsed import ParsedIter, ParsedLoad, check_paired
 from ndload.text.chunks import Path, check_path
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 
 class MNISTIter(ParsedIter):

@@ -1,11 +1,11 @@
 """What the iterators over CSV, LibSVM and MNIST files share."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from numpy.typing import DTypeLike
 
 from ndload._base.arguments import whole_number
 from ndload._base.mapped import Stamp, stamp_of
@@ -19,9 +19,6 @@ from ndload.engine.load import Load, Step
 from ndload.engine.options import Options
 from ndload.engine.plans.count import plan_by_count
 from ndload.text.chunks import Path, check_path, list_files
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
 
 Shape = int | Sequence[int]
 

@@ -1,20 +1,16 @@
 """Joins the pieces of a parse into arrays: in memory or, if too large, in temporary files."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base import machine
 from ndload._base.mapped import map_open_file
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 SURELY_FITS = 1 << 22  # Up to here, finding the limit would be a good part of the work.
 

@@ -50,9 +50,9 @@ DAMAGED = {
     r"array 1 of 2, offset 92: float32 of shape \(1000000000,\) needs 4000000000 bytes, .* 8": (
         container(ONE, dense_record((10**9,)))
     ),
-    r"shape \(4294967296, 4294967296\) overflows": container(dense_record((2**32, 2**32))),
-    r"shape \(0, 4611686018427387904\) overflows": container(dense_record((0, 2**62))),
-    r"no negative dimension, found the shape \(2, -1\)": container(dense_record((2, -1))),
+    r"2\*\*63 bytes, found \(4294967296, 4294967296\)": container(dense_record((2**32, 2**32))),
+    r"2\*\*63 bytes, found \(0, 4611686018427387904\)": container(dense_record((0, 2**62))),
+    r"natural numbers .* found \(2, -1\)": container(dense_record((2, -1))),
     "rank from 0 to 32, found 33": container(dense_record((1,) * 33, bytes(4))),
     "offset 52: expected a dtype flag from 0 to 12, found 13": container(
         dense_record((1,), flag=13)

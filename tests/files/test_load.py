@@ -80,6 +80,11 @@ def test_copies_are_writable_aligned_and_independent():
         assert value.flags.writeable and value.flags.aligned and value.flags.c_contiguous
 
 
+def test_an_open_file_cannot_be_viewed_and_is_copied(path):
+    with open(path, "rb") as file:
+        assert summary(ndload.load_frombuffer(file, copy=False)) == summary(ARRAYS)
+
+
 def test_views_where_alignment_allows():
     buffer = bytearray(ndload.save_tobuffer([np.ones(2), np.ones(3, "u1"), np.ones(2)]))
     loaded = ndload.load_frombuffer(buffer, copy=False)
@@ -136,23 +141,6 @@ def test_loading_where_no_thread_can_start(path, monkeypatch):
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
     assert summary(ndload.load(path)) == summary(ARRAYS)
-
-
-@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs to empty the page cache")
-def test_a_file_that_is_not_in_the_page_cache(path):
-    with open(path, "rb") as file:
-        os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    assert summary(ndload.load(path)) == summary(ARRAYS)
-
-
-@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="watches the page cache")
-def test_loading_drops_no_page_that_was_cached(path, monkeypatch):
-    advice = []
-    path.read_bytes()
-    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: advice.append(arguments))
-    assert summary(ndload.load(path)) == summary(ARRAYS)
-    assert not advice
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 import ndload
-from ndload.files.ndarray_file import V1, V2, V3
+from ndload.files.detect import V1, V2, V3
 
 GOLDEN = Path(__file__).parent.parent / "golden" / "ndarray"
 WORDS = [V1, V2, V3, bytes(4), b"\xff" * 8]

@@ -1,9 +1,10 @@
 """Growing int64 arrays, which a kernel fills without the GIL and hands over without a copy."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_SIMPLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.string cimport memcpy
+
+from ndload._core.base.spans cimport address
 
 import numpy as np
 
@@ -66,12 +67,10 @@ cdef class Vectors:
     cdef int allocate(self, Vector *vector, int64_t capacity) except -1:
         shape = (capacity,)
         array = self.pool.empty(shape, INT64) if capacity > SPARE else ndarray(shape, INT64)
-        cdef Py_buffer view
-        PyObject_GetBuffer(array, &view, PyBUF_SIMPLE)
+        cdef int64_t *data = <int64_t *>address(array)
         if vector.size:
-            memcpy(view.buf, vector.data, vector.size * sizeof(int64_t))
-        vector.data, vector.capacity = <int64_t *>view.buf, capacity
-        PyBuffer_Release(&view)
+            memcpy(data, vector.data, vector.size * sizeof(int64_t))
+        vector.data, vector.capacity = data, capacity
         self.arrays[vector - self.items] = array
         return 0
 

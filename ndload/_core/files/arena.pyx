@@ -17,12 +17,12 @@ import numpy as np
 cdef int64_t page = mmap.PAGESIZE
 cdef object ndarray = np.ndarray
 
-HUGE_PAGE = 2 << 20
+cdef int64_t HUGE_PAGE = 2 << 20
 # Smaller arrays gain nothing. At this size, no more than two share a page.
 MIN_SIZE = 4 * page
 
 
-cpdef int64_t padded(int64_t nbytes) noexcept:
+cdef int64_t padded(int64_t nbytes) noexcept:
     """Return the room that an array takes, so that the next starts on a cache line."""
     return (nbytes + 63) & ~63
 

@@ -1,6 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t, uint8_t
 
+cpdef enum:
+    MAX_RANK = 32  # NumPy 1 allows no more.
+
 
 cdef class Block:
     cdef readonly int64_t offset
@@ -16,7 +19,6 @@ cdef class Window:
     cdef const uint8_t[::1] data
     cdef int64_t start, stop, reach
 
-    cdef copy(self, Block block)
     cdef refill(self, int64_t offset, int64_t count)
 
     cdef inline const uint8_t *at(self, int64_t offset, int64_t count) except NULL:

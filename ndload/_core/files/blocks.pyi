@@ -5,6 +5,8 @@ from typing_extensions import disjoint_base
 
 from ndload.files.inputs import Input
 
+MAX_RANK: int
+
 @disjoint_base
 class Block:
     def __init__(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None: ...

@@ -1,8 +1,10 @@
 """Dense arrays at known places in a source, and reading many small ones with few calls."""
 
 cimport cython
-from cpython.buffer cimport PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from libc.stdint cimport INT64_MAX
 from libc.string cimport memcpy
+
+from ndload._core.base.spans cimport address
 
 import numpy as np
 
@@ -16,12 +18,24 @@ cdef object empty = np.empty
 
 @cython.no_gc
 cdef class Block:
-    """`nbytes` bytes from `offset`, which hold an array in C order."""
+    """`nbytes` bytes from `offset`, which hold an array in C order.
+
+    A shape that NumPy would refuse, whatever the memory, is a `ValueError`.
+    """
 
     def __init__(self, int64_t offset, tuple shape not None, dtype):
-        nbytes = dtype.itemsize
-        for dim in shape:
-            nbytes *= dim
+        cdef bint is_possible = len(shape) <= MAX_RANK
+        nbytes = room = dtype.itemsize  # NumPy's limit on `room` holds for empty arrays too.
+        for dim in shape[:MAX_RANK]:
+            if type(dim) is int and dim >= 0:
+                nbytes, room = nbytes * dim, room * (dim or 1)
+            else:
+                is_possible = False
+        if not is_possible or room > INT64_MAX:
+            raise ValueError(
+                f"expected a shape of at most {MAX_RANK} natural numbers and under 2**63 bytes, "
+                f"found {repr(shape)[:200]}"
+            )
         self.offset, self.nbytes, self.shape, self.dtype = offset, nbytes, shape, dtype
 
 
@@ -36,18 +50,6 @@ cdef class Window:
         if source.memory is not None:
             self.data = source.memory
             self.stop = self.data.shape[0]
-
-    cdef copy(self, Block block):
-        """Return a new array of the block's values."""
-        cdef Py_buffer buffer
-        cdef const uint8_t *values
-        array = empty(block.shape, block.dtype)
-        if block.nbytes:
-            values = self.at(block.offset, block.nbytes)
-            PyObject_GetBuffer(array, &buffer, PyBUF_WRITABLE)
-            memcpy(buffer.buf, values, block.nbytes)
-            PyBuffer_Release(&buffer)
-        return array
 
     cdef refill(self, int64_t offset, int64_t count):
         if offset < 0 or count > self.size - offset:
@@ -69,6 +71,8 @@ def copy_small(source, list blocks not None, int64_t limit):
         block = <Block?>blocks[i]
         if block.nbytes >= limit:
             others.append(i)
-        else:
-            arrays[i] = window.copy(block)
+            continue
+        arrays[i] = empty(block.shape, block.dtype)
+        if block.nbytes:
+            memcpy(address(arrays[i]), window.at(block.offset, block.nbytes), block.nbytes)
     return arrays, others

@@ -5,7 +5,6 @@ import numpy as np
 
 from ndload.files.inputs import Input
 
-MAX_RANK: int
 MAX_ARRAYS: int
 MAX_NAME: int
 
@@ -14,7 +13,8 @@ class Parser:
     def __new__(
         cls,
         source: Input,
-        dtype_of: Callable[[int], np.dtype[Any]],
+        dtypes: tuple[str, ...],
+        dtype_named: Callable[[str], np.dtype[Any]],
         sparse: Callable[..., Any],
         lenient: bool,
     ) -> Self: ...
@@ -22,5 +22,5 @@ class Parser:
     def offset(self) -> int: ...
     @property
     def saw_slip(self) -> bool: ...
-    def read_container(self) -> tuple[list[Any], dict[str, Any] | None]: ...
-    def read_raw(self) -> tuple[list[Any], dict[str, Any] | None]: ...
+    def read_container(self) -> list[Any] | dict[str | int, Any]: ...
+    def read_raw(self) -> list[Any]: ...

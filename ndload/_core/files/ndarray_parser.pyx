@@ -4,19 +4,16 @@ cimport cython
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from ndload._core.files.blocks cimport Block, Window
-from ndload._core.base.intrinsics cimport multiply_high
+from ndload._core.files.blocks cimport MAX_RANK, Block, Window
 
 from ndload._core.base.errors import FormatError
 
 # The most that an NDArray file may hold, to be read or written.
 cpdef enum:
-    MAX_RANK = 32  # NumPy 1 allows no more.
     MAX_ARRAYS = 10_000_000
     MAX_NAME = 1 << 20
 
 cdef enum:
-    NUM_DTYPES = 13
     DENSE = 0
     ROW_SPARSE = 1
     CSR = 2
@@ -27,8 +24,8 @@ cdef uint32_t V1 = 0xF993FAC8U, V2 = 0xF993FAC9U, V3 = 0xF993FACAU
 
 @cython.final
 cdef class Parser:
-    """One pass over `source`. `dtype_of(flag)` gives dtypes; `sparse(stype, shape, blocks)` makes
-    sparse records. Values are stepped over.
+    """One pass over `source`. `dtype_named(dtypes[flag])` gives a dtype, and
+    `sparse(stype, shape, blocks)` makes a sparse record. Values are stepped over.
 
     MXNet 1.x makes two slips, which `lenient` allows for. It marks a scalar as a none array, and
     writes its value all the same. And it writes the number of values of a sparse array before it
@@ -37,9 +34,8 @@ cdef class Parser:
 
     cdef Window window
     cdef str source_name
-    cdef object dtype_of, sparse
-    cdef list dtypes
-    cdef int64_t itemsizes[NUM_DTYPES]
+    cdef tuple dtypes
+    cdef object dtype_named, sparse
     cdef bint lenient
     cdef int64_t field  # where the field last read begins
     cdef str item  # with `index` and `count`, what is being read
@@ -47,14 +43,14 @@ cdef class Parser:
     cdef readonly int64_t offset
     cdef readonly bint saw_slip
 
-    def __cinit__(self, source, dtype_of, sparse, bint lenient):
+    def __cinit__(self, source, tuple dtypes not None, dtype_named, sparse, bint lenient):
         self.window = Window(source)
         self.source_name = source.name
-        self.dtype_of, self.sparse, self.lenient = dtype_of, sparse, lenient
-        self.dtypes = [None] * NUM_DTYPES
+        self.dtypes, self.dtype_named = dtypes, dtype_named
+        self.sparse, self.lenient = sparse, lenient
 
     def read_container(self):
-        """Return the records, as a list and, if they have names, as a dict."""
+        """Return the records, as a dict if they have names, and otherwise as a list."""
         self.take(16, "the file header")
         cdef uint64_t count = self.u64("the number of arrays")
         # The shortest record has 4 bytes.
@@ -74,10 +70,10 @@ cdef class Parser:
         self.item = None
         cdef uint64_t num_names = self.u64("the number of names")
         if num_names == 0:
-            return records, None
+            return records
         if num_names != count:
             self.fail(f"expected 0 or {count} names, found {num_names}")
-        return records, self.named(records)
+        return self.named(records)
 
     def read_raw(self):
         """Like `read_container`, for one record with nothing around it."""
@@ -86,7 +82,7 @@ cdef class Parser:
         self.field = self.offset
         if self.offset != self.window.size:
             self.fail(f"expected the end, found {self.window.size - self.offset} more bytes")
-        return [record], None
+        return [record]
 
     cdef dict named(self, list records):
         cdef dict names = {}
@@ -140,20 +136,20 @@ cdef class Parser:
             if not self.lenient:
                 return None
         self.take(8, "the device")
-        cdef int flag = self.flag()
+        dtype = self.dtype()
         if stype == DENSE:
-            return self.block(shape, flag)
-        cdef list layouts = [(stored, flag)]
+            return self.block(shape, dtype)
+        cdef list layouts = [(stored, dtype)]
         for _ in range(2 if stype == CSR else 1):
-            flag = self.flag()
-            layouts.append((self.shape(False), flag))
+            dtype = self.dtype()
+            layouts.append((self.shape(False), dtype))
         indices_shape = layouts[len(layouts) - 1][0]
         if stored and len(indices_shape) == 1 and stored[0] != indices_shape[0]:
             self.saw_slip = True
             if not self.lenient:
                 self.fail(f"expected indices of shape ({stored[0]},), found {indices_shape}")
             layouts[0] = indices_shape + stored[1:], layouts[0][1]
-        blocks = tuple([self.block(stored, flag) for stored, flag in layouts])
+        blocks = [self.block(stored, dtype) for stored, dtype in layouts]
         return self.sparse("csr" if stype == CSR else "row_sparse", shape, blocks)
 
     cdef tuple shape(self, bint may_be_unknown):
@@ -167,48 +163,27 @@ cdef class Parser:
         if rank == 0:
             return ()
         memcpy(dims, self.take(8 * rank, "the shape"), 8 * rank)
-        cdef int i
-        cdef int64_t least = 0
-        for i in range(rank):
-            least = min(least, dims[i])
-        if least == -1 and may_be_unknown:
-            return None
         shape = tuple([dims[i] for i in range(rank)])
-        if least < 0:
-            self.fail(f"expected no negative dimension, found the shape {shape}")
-        return shape
+        return None if may_be_unknown and min(shape) == -1 else shape
 
-    cdef int flag(self) except -1:
+    cdef dtype(self):
         cdef int32_t flag = self.i32("the dtype")
-        if not 0 <= flag < NUM_DTYPES:
-            self.fail(f"expected a dtype flag from 0 to {NUM_DTYPES - 1}, found {flag}")
-        if self.dtypes[flag] is None:
-            self.dtypes[flag] = self.dtype_of(flag)
-            self.itemsizes[flag] = self.dtypes[flag].itemsize
-        return flag
+        if not 0 <= flag < len(self.dtypes):
+            self.fail(f"expected a dtype flag from 0 to {len(self.dtypes) - 1}, found {flag}")
+        return self.dtype_named(self.dtypes[flag])
 
-    cdef Block block(self, tuple shape, int flag):
+    cdef Block block(self, tuple shape, dtype):
         """Step over the values, and say where they are."""
-        cdef int64_t dim, nbytes = self.itemsizes[flag]
-        cdef bint is_empty = False
+        cdef Block block
         self.field = self.offset
-        # NumPy also refuses an empty array whose other dimensions overflow.
-        for dim in shape:
-            if dim == 0:
-                is_empty = True
-            elif multiply_high(nbytes, 2 * <uint64_t>dim):  # nbytes * dim >= 2**63
-                self.fail(
-                    f"expected under 2**63 bytes, but {self.dtypes[flag]} of shape {shape} "
-                    "overflows that"
-                )
-            else:
-                nbytes *= dim
-        if is_empty:
-            nbytes = 0
-        if nbytes > self.window.size - self.offset:
-            self.truncated(nbytes, f"{self.dtypes[flag]} of shape {shape}")
-        self.offset += nbytes
-        return Block(self.field, shape, self.dtypes[flag])
+        try:
+            block = Block(self.offset, shape, dtype)
+        except ValueError as error:
+            self.fail(str(error))
+        if block.nbytes > self.window.size - self.offset:
+            self.truncated(block.nbytes, f"{dtype} of shape {shape}")
+        self.offset += block.nbytes
+        return block
 
     cdef inline const uint8_t *take(self, int64_t count, str what) except NULL:
         self.field = self.offset
