@@ -17,10 +17,13 @@ from ndload.engine.options import LastBatch, NumParts, OnError
 from ndload.engine.plans.length import Buckets, TooLong
 from ndload.sequences.bucket_iter import BucketIter
 from ndload.sequences.on_demand import as_sequences
+from ndload.sequences.pad_load import Zeros
 from ndload.sequences.padded import PaddedRows, holding
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
+    from numpy.typing import DTypeLike
+
+    from ndload.sequences.on_demand import Array, DType
 
 
 class BucketSentenceIter(BucketIter):
@@ -94,7 +97,7 @@ class BucketSentenceIter(BucketIter):
             tokens.values = tokens.values.astype(_storage(tokens.values, dtype), copy=False)
         padding = cast_scalar(invalid_label, dtype, "invalid_label")
         given = init_states.items() if isinstance(init_states, Mapping) else init_states or ()
-        states = [_Zeros(_state(each, batch_size), len(tokens)) for each in given]
+        states = [Zeros(_state(each, batch_size), len(tokens)) for each in given]
         names = [data_name, label_name, *(state.name for state in states)]
         if len(set(names)) < len(names):
             raise ValueError(f"the data, the labels and init_states need distinct names: {names}")
@@ -122,31 +125,7 @@ class BucketSentenceIter(BucketIter):
         self.invalid_label, self.dtype, self.layout = invalid_label, dtype, layout
 
 
-class _Zeros:
-    """A field of initial states. The None in `desc.shape` stands for a batch's rows."""
-
-    thread_safe = True
-
-    def __init__(self, desc: DataDesc, num_samples: int) -> None:
-        self.name, self.desc, self.num_samples = desc.name, desc, num_samples
-        self.row_bytes = self._zeros(1).nbytes
-
-    def __len__(self) -> int:
-        return self.num_samples
-
-    def describe(self, batch_size: int | None) -> DataDesc:
-        shape = [batch_size if size is None else size for size in self.desc.shape]
-        return self.desc._replace(shape=shape)
-
-    def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
-        return [self._zeros(len(index)) for index in indices]
-
-    def _zeros(self, rows: int) -> NDArray[Any]:
-        shape = [rows if size is None else size for size in self.desc.shape]
-        return np.zeros(shape, self.desc.dtype)
-
-
-def _storage(values: NDArray[Any], dtype: np.dtype[Any]) -> Any:
+def _storage(values: Array, dtype: DType) -> DTypeLike:
     """Return the type to keep tokens in. Fetching rows is bound by memory, so narrow is quick."""
     if dtype != np.int64 or values.dtype.kind not in "iu" or values.ndim > 1:
         return dtype
@@ -172,7 +151,7 @@ def _state(entry: Any, batch_size: int | None) -> DataDesc:
     return desc._replace(shape=shape, layout=desc.layout or layout)
 
 
-class _Growing(dict[Any, int]):
+class _Growing(dict[Hashable, int]):
     """A vocabulary that numbers each new token."""
 
     def __init__(self, invalid_key: Hashable, invalid_label: int, start_label: int) -> None:

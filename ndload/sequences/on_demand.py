@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ndload._base.lazy import lazy
 from ndload.arrays.conversion import Conversion
 from ndload.arrays.field import first_to_load, take_checked
+from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.engine.plans.length import check_lengths
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    Ints = NDArray[np.int64]
+    Array = NDArray[np.generic]
+    DType = np.dtype[np.generic]
 
 # A source without lengths is measured this many rows at a time, which bounds the memory.
 MEASURE_ROWS = 256
@@ -22,9 +28,9 @@ MEASURE_ROWS = 256
 class OnDemand(Source):
     """The sequences of `source` as Raggeds of `dtype`, by default that of the first sequence."""
 
-    lengths: NDArray[np.int64]
+    lengths: Ints
 
-    def __init__(self, source: Source, name: str, dtype: np.dtype[Any] | None = None) -> None:
+    def __init__(self, source: Source, name: str, dtype: DType | None = None) -> None:
         self._source, self._name = source, name
         self.thread_safe, self.may_wait = bool(source.thread_safe), source.may_wait
         self.identity = source.identity
@@ -45,7 +51,12 @@ class OnDemand(Source):
     def __len__(self) -> int:
         return len(self.lengths)
 
-    def take(self, index: NDArray[np.int64]) -> Ragged:
+    @lazy
+    def offsets(self) -> Ints:
+        """Where each sequence would begin if all lay end to end, as in a Ragged."""
+        return offsets_of(self.lengths)
+
+    def take(self, index: Ints) -> Ragged:
         """Return the sequences, which are checked against the lengths that were planned with."""
         rows = self._read(index)
         if (differs := rows.lengths != self.lengths[index]).any():
@@ -64,10 +75,10 @@ class OnDemand(Source):
         converted: Ragged = rows if rows.dtype == self.dtype else self._convert(rows, index)
         return converted
 
-    def _read(self, index: NDArray[np.int64]) -> Ragged:
+    def _read(self, index: Ints) -> Ragged:
         return Ragged.from_list(take_checked(self._source, self._name, index))
 
-    def _measure(self) -> NDArray[np.int64]:
+    def _measure(self) -> Ints:
         lengths = np.empty(len(self._source), np.int64)
         for start in range(0, len(lengths), MEASURE_ROWS):
             index = np.arange(start, min(start + MEASURE_ROWS, len(lengths)))
@@ -78,7 +89,15 @@ class OnDemand(Source):
 Sequences = Ragged | OnDemand
 
 
-def as_sequences(value: object, name: str, dtype: np.dtype[Any] | None = None) -> Sequences:
+def locate(sequences: Sequences, index: Ints) -> tuple[Ragged, Ints]:
+    """Return a Ragged that has the sequences `index`, each read once, and their numbers there."""
+    if isinstance(sequences, Ragged):
+        return sequences, index
+    distinct, places = np.unique(index, return_inverse=True)
+    return sequences.take(distinct), places
+
+
+def as_sequences(value: object, name: str, dtype: DType | None = None) -> Sequences:
     """Return sequences in any form that the iterators take. `dtype` must hold their values.
 
     Those that are read on demand then come as `dtype`. A Ragged keeps its own.
@@ -93,3 +112,11 @@ def as_sequences(value: object, name: str, dtype: np.dtype[Any] | None = None) -
     if dtype is not None:
         Conversion(name, dtype, 0).check_all(ragged)
     return ragged
+
+
+def as_tokens(value: object, name: str, dtype: DType | None = None) -> Sequences:
+    """Like `as_sequences`, for those whose steps are single numbers."""
+    sequences = as_sequences(value, name, dtype)
+    if sequences.step_shape:
+        raise ValueError(f"only tokens can be packed or cut, not steps of {sequences.step_shape}")
+    return sequences

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndload._base.lazy import lazy
 from ndload._core.arrays.flatten import join_spans
 from ndload._core.base.pool import Pool
-from ndload._core.sequences.packed_rows import PackedRows
+from ndload._core.sequences.packed_rows import PackedRows, hide
 from ndload._core.sequences.padding import can_widen
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.nested import offsets_of
-from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.options import Options
 from ndload.engine.plans.base import checksum, order_seed
-from ndload.sequences.on_demand import Sequences
+from ndload.sequences.on_demand import Sequences, locate
 from ndload.sequences.packing import Packing, Pieces, TooLong
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
+
+    from ndload.sequences.on_demand import Array, Ints
 
 #: The label that Hugging Face's data sets and PyTorch's losses take for none.
 NO_LABEL = -100
@@ -42,119 +44,79 @@ class PackedBatch(DataBatch):
         ignore_label: The label of a token that has nothing to predict.
     """
 
-    position_ids: NDArray[np.integer[Any]]
-    segment_ids: NDArray[np.integer[Any]]
+    position_ids: NDArray[np.int64]
+    segment_ids: NDArray[np.int32]
     cu_seqlens: NDArray[np.int32]
     max_seqlen: int
     sequence_index: NDArray[np.int64]
     ignore_label: float
 
 
-class Fields(NamedTuple):
-    """Sequences that each have a value for every token."""
+@dataclass(eq=False)
+class PackLoad(Load[PackedBatch]):
+    """Its samples are the rows that the sequences of `tokens` are packed into."""
 
     tokens: Sequences
     labels: Sequences | None  # unshifted; without them, the tokens are their own
     loss_mask: Sequences | None
+    length: int
+    batch_size: int
+    too_long: TooLong
+    pad_value: Array  # These two are 0-d, and have the dtypes of the data and the labels.
+    ignore_label: Array
+    options: Options
 
-
-class _Spans(NamedTuple):
-    """Where one field's values are for the pieces of a batch."""
-
-    values: NDArray[Any]
-    begins: NDArray[np.int64]
-    lengths: NDArray[np.int64]
-
-    def converted(self, dtype: np.dtype[Any]) -> _Spans:
-        """Return a copy of just these values as `dtype`, which is known to hold them."""
-        values = join_spans(self.values, self.begins, self.begins + self.lengths)
-        return _Spans(values.astype(dtype), offsets_of(self.lengths)[:-1], self.lengths)
-
-    def write(self, rows: PackedRows, pad_value: NDArray[Any], shifted: bool) -> NDArray[Any]:
-        """Return them as rows of the dtype of `pad_value`."""
-        spans, dtype = self, pad_value.dtype
-        if self.values.dtype != dtype and not can_widen(self.values, dtype):
-            spans = self.converted(dtype)
-        return rows.write(spans.values, spans.begins, pad_value, shifted)
-
-
-class PackLoad(Load[PackedBatch]):
-    """Its samples are the rows that the sequences of `fields` are packed into."""
-
-    def __init__(
-        self,
-        fields: Fields,
-        length: int,
-        batch_size: int,
-        too_long: TooLong,
-        pad_value: NDArray[Any],
-        ignore_label: NDArray[Any],
-        options: Options,
-    ) -> None:
-        self.fields, self.length, self.too_long = fields, length, too_long
-        self._pad_value, self._ignore, self._options = pad_value, ignore_label, options
-        self._data_descs = [DataDesc(DATA_NAME, (batch_size, length), pad_value.dtype, "NT")]
-        self._label_descs = [DataDesc(LABEL_NAME, (batch_size, length), ignore_label.dtype, "NT")]
+    def __post_init__(self) -> None:
+        shape = self.batch_size, self.length
+        self._data_descs = [DataDesc(DATA_NAME, shape, self.pad_value.dtype, "NT")]
+        self._label_descs = [DataDesc(LABEL_NAME, shape, self.ignore_label.dtype, "NT")]
         self._pool = Pool()
-        self.sources = [field for field in fields if field is not None]
-        self.thread_safe = all(field.thread_safe for field in fields if field is not None)
+        fields = [each for each in (self.tokens, self.labels, self.loss_mask) if each is not None]
+        self.sources, self.thread_safe = fields, all(field.thread_safe for field in fields)
         self._latest: tuple[int | None, Pieces] | None = None  # an epoch's seed, and its pieces
 
     @lazy
     def packing(self) -> Packing:
         """Which pieces share a row."""
-        return Packing(self._offsets, self.length, self.too_long)
-
-    @lazy
-    def _offsets(self) -> NDArray[np.int64]:
-        tokens = self.fields.tokens
-        return tokens.offsets if isinstance(tokens, Ragged) else offsets_of(tokens.lengths)
+        return Packing(self.tokens.offsets, self.length, self.too_long)
 
     def batch(self, step: Step) -> PackedBatch:
-        row_starts = self.packing.row_starts
         check_index(step.index, DATA_NAME, self.packing.num_rows)
-        starts, ends = row_starts[step.index], row_starts[step.index + 1]
-        real = len(step.index) - step.pad
-        ends[real:] = starts[real:]  # Filler rows are all padding.
+        real = step.index[: len(step.index) - step.pad]  # Filler rows are all padding.
+        starts, ends = self.packing.row_starts[real], self.packing.row_starts[real + 1]
         pieces = Pieces(*(join_spans(each, starts, ends) for each in self._pieces(step.epoch)))
-        rows = PackedRows(ends - starts, pieces.lengths, self.length, self._pool)
-        tokens = self._read(self.fields.tokens, pieces)
-        data = tokens.write(rows, self._pad_value, shifted=False)
-        label = self._labels(rows, pieces, tokens)
-        batch = PackedBatch([data], [label], 0, None, None, self._data_descs, self._label_descs)
-        segments = rows.segments(pieces.sequences)
-        batch.position_ids, batch.segment_ids, batch.cu_seqlens, batch.sequence_index = segments
-        batch.max_seqlen = int((batch.cu_seqlens[1:] - batch.cu_seqlens[:-1]).max(initial=0))
-        batch.ignore_label = self._ignore.item()
-        return batch
+        row_of_piece = np.arange(len(real)).repeat(ends - starts)
+        rows = PackedRows(row_of_piece, pieces.lengths, (len(step.index), self.length), self._pool)
 
-    def _labels(self, rows: PackedRows, pieces: Pieces, tokens: _Spans) -> NDArray[Any]:
-        if self.fields.labels is None:
-            label = tokens.write(rows, self._ignore, shifted=True)
+        def write(spans: tuple[Array, Ints], pad_value: Array, shifted: bool) -> Array:
+            values, begins = spans
+            if values.dtype != pad_value.dtype and not can_widen(values, pad_value.dtype):
+                values = join_spans(values, begins, begins + pieces.lengths).astype(pad_value.dtype)
+                begins = offsets_of(pieces.lengths)[:-1]
+            return rows.write(values, begins, pad_value, shifted)
+
+        tokens, ignore = _read(self.tokens, pieces), self.ignore_label
+        data = write(tokens, self.pad_value, shifted=False)
+        if self.labels is None:
+            label = write(tokens, ignore, shifted=True)
         else:
-            label = self._read(self.fields.labels, pieces).write(rows, self._ignore, shifted=True)
-            if self._ignore != NO_LABEL:
-                label[label == NO_LABEL] = self._ignore
-        if self.fields.loss_mask is not None:
-            mask = self._read(self.fields.loss_mask, pieces)
-            if mask.values.dtype not in (bool, np.int8, np.uint8):
-                mask = mask.converted(np.dtype(bool))
-            rows.hide(label, mask.values.view(np.uint8), mask.begins, self._ignore)
-        return label
-
-    def _read(self, field: Sequences, pieces: Pieces) -> _Spans:
-        if isinstance(field, Ragged):
-            return _Spans(field.values, pieces.begins, pieces.lengths)
-        distinct, places = np.unique(pieces.sequences, return_inverse=True)
-        read = field.take(distinct)
-        skipped = pieces.begins - self._offsets[pieces.sequences]  # tokens before each piece
-        return _Spans(read.values, read.offsets[places] + skipped, pieces.lengths)
+            label = write(_read(self.labels, pieces), ignore, shifted=True)
+            if ignore != NO_LABEL:
+                label[label == NO_LABEL] = ignore
+        if self.loss_mask is not None:
+            zero = np.zeros((), self.loss_mask.dtype)
+            is_target = write(_read(self.loss_mask, pieces), zero, shifted=True)
+            hide(label, (is_target == zero).ravel().view(np.uint8), ignore)
+        batch = PackedBatch([data], [label], 0, None, None, self._data_descs, self._label_descs)
+        rows.mark(batch, pieces.sequences)
+        batch.ignore_label = ignore.item()
+        return batch
 
     def _pieces(self, epoch: int) -> Pieces:
         """Return the pieces as `epoch` places them. Threads that come together make equal ones."""
-        if self._options.last_batch_handle == "roll_over":
+        if self.options.last_batch_handle == "roll_over":
             epoch = 0  # A row that rolls over must hold the same tokens in the next epoch.
-        seed, latest = order_seed(self._options, epoch, 0), self._latest
+        seed, latest = order_seed(self.options, epoch, 0), self._latest
         if latest is None or latest[0] != seed:
             self._latest = latest = seed, self.packing.pieces(seed)
         return latest[1]
@@ -164,9 +126,9 @@ class PackLoad(Load[PackedBatch]):
 
     @lazy
     def _checksum(self) -> str:
-        return checksum(self.fields.tokens.lengths)
+        return checksum(self.tokens.lengths)
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, object]:
         return {
             "samples": "packed rows",
             "lengths": self._checksum,
@@ -177,8 +139,16 @@ class PackLoad(Load[PackedBatch]):
     def close(self) -> None:
         self._pool.clear()
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         state = vars(self) | {"_latest": None}
-        for derived in ("packing", "_offsets"):  # They are quicker to make again than to send.
-            state.pop(derived, None)
+        state.pop("packing", None)  # It is quicker to make again than to send.
         return state
+
+
+def _read(field: Sequences, pieces: Pieces) -> tuple[Array, Ints]:
+    """Return values that have the pieces of a field, and where each begins in them."""
+    found, numbers = locate(field, pieces.sequences)
+    if found is field:
+        return found.values, pieces.begins
+    skipped = pieces.begins - field.offsets[pieces.sequences]  # tokens before each piece
+    return found.values, found.offsets[numbers] + skipped

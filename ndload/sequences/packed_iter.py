@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Never
+from typing import TYPE_CHECKING, Never
 
 import numpy as np
 
@@ -13,13 +13,15 @@ from ndload.engine.desc import DataDesc
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.count import plan_by_count
-from ndload.sequences.on_demand import Sequences, as_sequences
-from ndload.sequences.pack_load import NO_LABEL, Fields, PackedBatch, PackLoad
+from ndload.sequences.on_demand import Sequences, as_tokens
+from ndload.sequences.pack_load import NO_LABEL, PackedBatch, PackLoad
 from ndload.sequences.packing import TooLong
 from ndload.sequences.padded import holding
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
+
+    from ndload.sequences.on_demand import DType
 
 MAX_LENGTH = 1 << 24
 
@@ -97,22 +99,18 @@ class PackedIter(IndexedIter[PackedBatch]):
         )
         if dtype is not None:
             dtype = DataDesc(DATA_NAME, (), dtype).dtype
-        tokens = _as_tokens(data, DATA_NAME, dtype)
+        tokens = as_tokens(data, DATA_NAME, dtype)
         if dtype is None:
-            dtype = (
-                np.dtype(np.int64) if is_safe(tokens.dtype, np.dtype(np.int64)) else tokens.dtype
-            )
+            int64 = np.dtype(np.int64)
+            dtype = int64 if is_safe(tokens.dtype, int64) else tokens.dtype
         label_dtype = holding(ignore_label, dtype if labels is None else holding(NO_LABEL, dtype))
-        fields = Fields(
-            tokens,
-            _per_token(labels, "labels", label_dtype, tokens),
-            _per_token(loss_mask, "loss_mask", np.dtype(bool), tokens),
-        )
         if too_long is None:
             too_long = "split" if labels is None and loss_mask is None else "error"
         self.length = whole_number("length", length, 1, MAX_LENGTH)
         load = PackLoad(
-            fields,
+            tokens,
+            _per_token(labels, "labels", label_dtype, tokens),
+            _per_token(loss_mask, "loss_mask", np.dtype(bool), tokens),
             self.length,
             whole_number("batch_size", batch_size, 1),
             too_long,
@@ -136,7 +134,7 @@ class PackedIter(IndexedIter[PackedBatch]):
         load = self._step_load
         packing = load.packing
         text = (
-            f"{len(load.fields.tokens):,} sequences in {packing.num_rows:,} rows of {self.length}: "
+            f"{len(load.tokens):,} sequences in {packing.num_rows:,} rows of {self.length}: "
             f"{packing.num_tokens:,} tokens, {self.padding_fraction:.2%} padding"
         )
         if packing.num_too_long:
@@ -144,20 +142,11 @@ class PackedIter(IndexedIter[PackedBatch]):
         return text
 
 
-def _as_tokens(value: object, name: str, dtype: np.dtype[Any] | None) -> Sequences:
-    sequences = as_sequences(value, name, dtype)
-    if sequences.step_shape:
-        raise ValueError(f"only tokens can be packed, not steps of {sequences.step_shape}")
-    return sequences
-
-
-def _per_token(
-    value: object, name: str, dtype: np.dtype[Any], tokens: Sequences
-) -> Sequences | None:
+def _per_token(value: object, name: str, dtype: DType, tokens: Sequences) -> Sequences | None:
     """Return a field that has a value for each of `tokens`, if one was given."""
     if value is None:
         return None
-    field = _as_tokens(value, name, dtype)
+    field = as_tokens(value, name, dtype)
     if len(field) != len(tokens):
         raise ValueError(f"{name} has {len(field)} sequences, but the data has {len(tokens)}")
     if (differs := field.lengths != tokens.lengths).any():

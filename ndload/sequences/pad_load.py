@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ndload._core.base.pool import Pool
 from ndload.arrays.field import Field
@@ -16,8 +18,9 @@ from ndload.engine.plans.length import LengthPlan
 from ndload.sequences.padded import PaddedRows
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
+
+    from ndload.sequences.on_demand import Array, Ints
 
 # Below this size most of a batch's time goes to Python, for which threads would only compete.
 SMALL_BATCH_BYTES = 1 << 17
@@ -35,18 +38,31 @@ class BucketBatch(DataBatch):
     masks: dict[str, NDArray[np.bool_]]
 
 
-@runtime_checkable
-class PlainField(Protocol):
-    """A field that needs no padding, such as a `Field`."""
+class Zeros:
+    """A field of initial states. The None in `desc.shape` stands for a batch's rows."""
 
-    name: str
-    thread_safe: bool
+    thread_safe = True
 
-    @property
-    def row_bytes(self) -> int | None: ...
-    def __len__(self) -> int: ...
-    def describe(self, batch_size: int | None) -> DataDesc: ...
-    def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]: ...
+    def __init__(self, desc: DataDesc, num_samples: int) -> None:
+        self.name, self.desc, self.num_samples = desc.name, desc, num_samples
+        self.row_bytes = self._zeros(1).nbytes
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def describe(self, batch_size: int | None) -> DataDesc:
+        shape = [batch_size if size is None else size for size in self.desc.shape]
+        return self.desc._replace(shape=shape)
+
+    def take_many(self, indices: Sequence[Ints]) -> list[Array]:
+        return [self._zeros(len(index)) for index in indices]
+
+    def _zeros(self, rows: int) -> Array:
+        shape = [rows if size is None else size for size in self.desc.shape]
+        return np.zeros(shape, self.desc.dtype)
+
+
+PlainField = Field | Zeros  # Those that need no padding.
 
 
 class PadLoad(Load[BucketBatch]):
@@ -60,7 +76,8 @@ class PadLoad(Load[BucketBatch]):
         width = int(plan.buckets[0]) if len(plan.buckets) == 1 else None
         self._descs = self.describe_batch(plan.settings.batch_size, width)
         if all(field.thread_safe for field in fields):
-            self.step_bytes = sum(map(_size, fields)) // max(int(plan.steps.batches.sum()), 1)
+            sizes = (len(field) * (field.row_bytes or 0) for field in fields)
+            self.step_bytes = int(sum(sizes)) // max(int(plan.steps.batches.sum()), 1)
             sources = [field.source for field in fields if isinstance(field, PaddedRows)]
             may_wait = any(source.may_wait for source in sources)
             self.thread_safe = may_wait or self.step_bytes > SMALL_BATCH_BYTES
@@ -101,9 +118,3 @@ class PadLoad(Load[BucketBatch]):
 
     def close(self) -> None:
         self.pool.clear()
-
-
-def _size(field: PaddedRows | PlainField) -> int:
-    if isinstance(field, PaddedRows):
-        return field.nbytes
-    return len(field) * (field.row_bytes or 0)

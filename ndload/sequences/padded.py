@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from numbers import Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,20 +20,23 @@ from ndload.sequences.on_demand import Sequences
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    PaddedStep = tuple[NDArray[np.int64], int, int]
-    Padded = tuple[list[NDArray[Any]], list[NDArray[np.int64]], list[NDArray[np.bool_]]]
+    from ndload.sequences.on_demand import Array, DType, Ints
+
+    PaddedStep = tuple[Ints, int, int]
+    Padded = tuple[list[Array], list[Ints], list[NDArray[np.bool_]]]
 
 _TRAILING_LETTERS = {1: "C", 2: "HW", 3: "CHW"}
 
 
-def holding(value: object, dtype: np.dtype[Any]) -> np.dtype[Any]:
+def holding(value: object, dtype: DType) -> DType:
     """Return the dtype for tokens and a marker among them: their own, or int64 if need be."""
     if dtype.kind not in "iu" or dtype == np.uint64 or not isinstance(value, Real):
         return dtype  # `cast_scalar` says what is wrong, if anything is.
-    limits = np.iinfo(dtype)
+    limits = np.iinfo(dtype.name)
     return dtype if limits.min <= float(value) <= limits.max else np.dtype(np.int64)
 
 
+@dataclass(eq=False)
 class PaddedRows:
     """The sequences of `source` from step `skip` on, as rows of the dtype of `pad_value`.
 
@@ -39,39 +44,31 @@ class PaddedRows:
     is only as wide as its longest sequence, rounded up to a multiple of that.
     """
 
-    def __init__(
-        self,
-        source: Sequences,
-        name: str,
-        pool: Pool,
-        pad_value: NDArray[Any],
-        layout: str | None,
-        skip: int = 0,
-        own_multiple: int | None = None,
-    ) -> None:
-        if layout not in (None, "NT", "TN", "NTC", "TNC"):
+    source: Sequences
+    name: str
+    pool: Pool
+    pad_value: Array
+    layout: str | None
+    skip: int = 0
+    own_multiple: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.layout not in (None, "NT", "TN", "NTC", "TNC"):
             raise ValueError(
-                f"the layout of {name!r} must be 'NT', 'TN', 'NTC' or 'TNC', not {layout!r}"
+                f"the layout of {self.name!r} must be 'NT', 'TN', 'NTC' or 'TNC', "
+                f"not {self.layout!r}"
             )
-        self.source, self.name, self.skip, self.own_multiple = source, name, skip, own_multiple
-        self.dtype, self.thread_safe = pad_value.dtype, source.thread_safe
-        self._pool, self._pad_value = pool, pad_value
-        self._axes = (layout or "NT")[:2]
-        self._converts = self.dtype != source.dtype
-        if isinstance(source, Ragged):
-            if can_widen(source.values, self.dtype):  # The kernel converts these as it copies.
-                self._converts = False
-            self._padder = self._padder_of(source)
+        self.dtype, self.thread_safe = self.pad_value.dtype, self.source.thread_safe
+        self._axes = (self.layout or "NT")[:2]
 
     def __len__(self) -> int:
         return len(self.source)
 
     @property
-    def nbytes(self) -> int:
-        """The size of all sequences as `dtype`, without padding."""
-        source = self.source
-        steps = len(source.values) if isinstance(source, Ragged) else int(source.lengths.sum())
-        return steps * math.prod(source.step_shape) * self.dtype.itemsize
+    def row_bytes(self) -> float:
+        """The mean size of a sequence as `dtype`, without padding."""
+        steps = int(self.source.offsets[-1]) / max(len(self), 1)
+        return steps * math.prod(self.source.step_shape) * self.dtype.itemsize
 
     def describe(self, rows: int | None, width: int | None) -> DataDesc:
         """Return the descriptor of batches of `rows` sequences, padded to `width`."""
@@ -89,42 +86,28 @@ class PaddedRows:
         """
         if multiple := self.own_multiple:
             steps = [self._narrowed(step, multiple) for step in steps]
-        if isinstance(self.source, Ragged):
-            arrays, lengths, masks = self._padder.take(steps)
-        else:
-            if self.source not in read:  # One read for all steps is quicker.
-                read[self.source] = self.source.take(np.concatenate([step[0] for step in steps]))
-            arrays, lengths, masks = self._pad_in_order(read[self.source], steps)
-        if self._converts:
+        rows = self.source
+        if not isinstance(rows, Ragged):
+            indices, pads, widths = zip(*steps, strict=True)
+            if rows not in read:  # One read for all steps is quicker.
+                read[rows] = rows.take(np.concatenate(indices))
+            bounds = pairwise(accumulate(map(len, indices), initial=0))
+            rows = read[rows]
+            steps = list(zip((np.arange(*each) for each in bounds), pads, widths, strict=True))
+        # Rows that the kernel cannot convert as it copies them get their dtype and padding after.
+        converts = self.dtype != rows.dtype and not can_widen(rows.values, self.dtype)
+        padding = np.zeros((), rows.dtype) if converts else self.pad_value
+        arrays, lengths, masks = Padder(
+            rows.values, rows.offsets, padding, self._axes == "TN", self.skip, self.name, self.pool
+        ).take(steps)
+        if converts:
             arrays = [array.astype(self.dtype) for array in arrays]
             for array, mask in zip(arrays, masks, strict=True):
-                array[~mask] = self._pad_value
+                array[~mask] = self.pad_value
         return arrays, lengths, masks
-
-    def _pad_in_order(self, rows: Ragged, steps: list[PaddedStep]) -> Padded:
-        renumbered, start = [], 0
-        for index, pad, width in steps:
-            renumbered.append((np.arange(start, start + len(index)), pad, width))
-            start += len(index)
-        return self._padder_of(rows).take(renumbered)
 
     def _narrowed(self, step: PaddedStep, multiple: int) -> PaddedStep:
         index, pad, width = step
         real = index[: len(index) - pad]
-        if isinstance(self.source, Ragged):  # Its `lengths` would work out all of them.
-            lengths = self.source.offsets[real + 1] - self.source.offsets[real]
-        else:
-            lengths = self.source.lengths[real]
-        return index, pad, min(-(-int(lengths.max(initial=1)) // multiple) * multiple, width)
-
-    def _padder_of(self, rows: Ragged) -> Padder:
-        # Rows that are converted afterwards get their padding then.
-        padding = np.zeros((), rows.dtype) if self._converts else self._pad_value
-        time_major = self._axes == "TN"
-        return Padder(
-            rows.values, rows.offsets, padding, time_major, self.skip, self.name, self._pool
-        )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        arguments = self.source, self.name, self._pool, self._pad_value, self._axes, self.skip
-        return PaddedRows, (*arguments, self.own_multiple)
+        longest = (self.source.offsets[real + 1] - self.source.offsets[real]).max(initial=1)
+        return index, pad, min(-(-int(longest) // multiple) * multiple, width)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ndload._core.base.pool import Pool
-from ndload._core.sequences.segments import mark_segments
+from ndload._core.sequences.packed_rows import PackedRows
 from ndload._core.sequences.token_rows import write_rows
 from ndload.arrays.conversion import Conversion
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
@@ -62,18 +62,14 @@ class TokenLoad(RowLoad[DataBatch]):
         if self._eos is None:
             return DataBatch(*arguments)
 
-        if data.size >= 2**31:
-            raise ValueError(f"{len(data)} rows of {shape[1]} tokens do not fit int32 cu_seqlens")
-        ends = data == self._eos
-        ends[real:] = False
+        ends = data[:real] == self._eos
         label.put(np.flatnonzero(ends), NO_LABEL)  # Few are ends, so this beats a mask.
+        ends[:, -1] = True
+        lasts = np.flatnonzero(ends)
+        row_of_piece, lengths = lasts // self._length, lasts - np.append(-1, lasts[:-1])
         batch = PackedBatch(*arguments)
-        positions, ids = self._pool.empty(shape, np.int64), self._pool.empty(shape, np.int32)
-        batch.cu_seqlens, batch.max_seqlen = mark_segments(ends.view(np.uint8), positions, ids)
-        batch.position_ids, batch.segment_ids, batch.ignore_label = positions, ids, NO_LABEL
-        batch.sequence_index = step.index[batch.cu_seqlens[:-1] // self._length]
-        if step.pad:  # Each filler row is one segment of padding.
-            positions[real:], ids[real:], batch.sequence_index[-step.pad :] = 0, 0, -1
+        PackedRows(row_of_piece, lengths, shape, self._pool).mark(batch, step.index[row_of_piece])
+        batch.ignore_label = NO_LABEL
         return batch
 
     def describe(self) -> Descriptors:

@@ -1,29 +1,19 @@
-from typing import Any, final
+from typing import final
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ndload._core.base.pool import Pool
 
+_Ints = NDArray[np.int64]
+_Array = NDArray[np.generic]
+
 @final
 class PackedRows:
     def __new__(
-        cls, counts: NDArray[np.int64], lengths: NDArray[np.int64], width: int, pool: Pool
+        cls, rows: _Ints, lengths: _Ints, shape: tuple[int, int], pool: Pool
     ) -> PackedRows: ...
-    def segments(
-        self, sequences: NDArray[np.int64]
-    ) -> tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int32], NDArray[np.int64]]: ...
-    def write(
-        self,
-        values: NDArray[Any],
-        begins: NDArray[np.int64],
-        pad_value: NDArray[Any],
-        shifted: bool,
-    ) -> NDArray[Any]: ...
-    def hide(
-        self,
-        label: NDArray[Any],
-        mask: NDArray[np.uint8],
-        begins: NDArray[np.int64],
-        ignore_label: NDArray[Any],
-    ) -> None: ...
+    def mark(self, batch: object, sequences: _Ints) -> None: ...
+    def write(self, values: _Array, begins: _Ints, pad_value: _Array, shifted: bool) -> _Array: ...
+
+def hide(label: _Array, hidden: NDArray[np.uint8], ignore_label: _Array) -> None: ...

@@ -11,6 +11,8 @@ from ndload._core.base.pages cimport Request, add_to_request, begin_request, sen
 from ndload._core.base.pool cimport Pool
 from ndload._core.base.spans cimport address, fill, pattern, prefetch_start, widen
 
+import math
+
 import numpy as np
 
 from ndload._core.arrays.gather import no_such_row
@@ -76,7 +78,7 @@ cdef class Padder:
         self.offsets, self.time_major, self.skip = offsets, time_major, skip
         self.name, self.pool, self.dtype = name, pool, pad_value.dtype
         self.num_values, self.trailing = len(values), values.shape[1:]
-        self.source_size = values.itemsize * np.prod(self.trailing, dtype=np.int64)
+        self.source_size = values.itemsize * math.prod(self.trailing)
         self.step_size = sizeof(int64_t) if self.widens else self.source_size
         self.padding = pattern(pad_value)
         self.repeated, self.repeated_size = self.padding, len(self.padding)
