@@ -1,5 +1,7 @@
 """A model and a plain loop for PyTorch. Importing this makes all ranks meet through a file."""
 
+import atexit
+import gc
 import os
 
 import job
@@ -22,6 +24,14 @@ def _meet_through_a_file(backend="gloo", init_method=None, **options):
 
 
 dist.init_process_group = _meet_through_a_file
+
+
+@atexit.register
+def _end_gloos_threads():
+    """Lightning leaves the process group, and its trainer is in a cycle that holds it too."""
+    if dist.is_initialized():
+        dist.destroy_process_group()
+    gc.collect()
 
 
 def linear():
