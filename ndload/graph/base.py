@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
 
 import numpy as np
 
-from ndload._base.arguments import whole_number
 from ndload._base.casts import cast
 from ndload._base.lazy import lazy
 from ndload._base.mapped import by_path
@@ -16,15 +15,9 @@ from ndload.graph import storage
 from ndload.graph.edges import Edges, reorder, snapshot
 from ndload.graph.hop_rules import HopRules, check_labor, check_latest
 from ndload.graph.names import PLAIN, UNTYPED, find_relation, find_type, naming
-from ndload.graph.node_ids import find_nodes, line_up, unpack
 from ndload.graph.subgraph import Sample
-from ndload.graph.table_build import MIN_MEMORY_LIMIT, TableBuilder
-from ndload.graph.table_columns import id_column, read_pieces
-from ndload.graph.table_text import TextOptions
 from ndload.graph.times import as_times, common_clock, exact_ticks, last_visible
 from ndload.graph.workspaces import Workspaces
-from ndload.text.chunks import check_path, show
-from ndload.text.spill import default_memory_limit
 
 if TYPE_CHECKING:
     import os
@@ -35,8 +28,8 @@ if TYPE_CHECKING:
     from ndload.graph.checks import Ids
     from ndload.graph.hop_rules import Strategy
     from ndload.graph.names import Relation
-    from ndload.graph.table_build import EdgeRules, EdgeTable
-    from ndload.graph.table_text import Column
+    from ndload.graph.tables.build import EdgeTable, TableBuilder
+    from ndload.graph.tables.text import Column
 
 # A graph outlives its loops, so it keeps only enough spare memory for a few large samples.
 MAX_IDLE_BYTES = 1 << 28
@@ -102,29 +95,24 @@ class BaseGraph(Generic[Sample]):
     def _from_tables(
         cls,
         tables: Mapping[Relation, EdgeTable],
-        rules: EdgeRules,
-        text: TextOptions,
-        path: str | os.PathLike[str] | None,
-        memory_limit: int | None,
+        reverses: Mapping[Relation, Relation],
+        builder: TableBuilder,
     ) -> Self:
-        if path is not None:
-            check_path(path)
-        elif memory_limit is not None:
-            raise ValueError("memory_limit needs path, the file to build the graph in")
-        limit = default_memory_limit() if memory_limit is None else memory_limit
-        limit = whole_number("memory_limit", limit, MIN_MEMORY_LIMIT)
-        with TableBuilder(rules, path, limit) as builder:
-            parts = builder.build(tables, text, cls._is_typed())
-            if path is not None:
-                storage.write(path, parts, cls._is_typed())
-                return cls.load(path, mmap=True)
+        with builder:
+            parts = builder.build(tables, reverses)
+            if builder.path is not None:
+                storage.write(builder.path, parts, cls._is_typed())
+                return cls.load(builder.path, mmap=True)
         graph = cls.__new__(cls)
         graph._restore(parts, prepared=False)
         return graph
 
     @lazy
     def _node_ids(self) -> dict[str, NDArray[Any]]:
-        return {kind: unpack(ids, self._sizes[kind]) for kind, ids in self._stored_ids.items()}
+        return {
+            kind: storage.unpack_ids(ids, self._sizes[kind])
+            for kind, ids in self._stored_ids.items()
+        }
 
     def _ids_of(self, node_type: str | None) -> NDArray[Any]:
         if not self._stored_ids:
@@ -148,12 +136,9 @@ class BaseGraph(Generic[Sample]):
         """
         if np.isscalar(ids):  # A string would be taken for its letters.
             raise TypeError(f"ids must be a list or an array, such as [{ids!r}]")
-        node_ids, found = self._ids_of(node_type), [np.empty(0, np.int64)]
-        for piece in read_pieces({"ids": ids}, ["ids"], TextOptions(None, None)):
-            found.append(nodes := find_nodes(node_ids, own := id_column(piece, 0)))
-            if nodes.min() < 0:
-                raise ValueError(f"no node has the id {show(str(own[nodes.argmin()]))}")
-        return np.concatenate(found)
+        from ndload.graph.tables.ids import find_nodes
+
+        return find_nodes(self._ids_of(node_type), ids)
 
     def read_features(
         self,
@@ -194,6 +179,9 @@ class BaseGraph(Generic[Sample]):
             >>> graph.read_features(people, "name", ["age"]).tolist()
             [[30.0], [40.0]]
         """
+        from ndload.graph.tables.ids import line_up
+        from ndload.graph.tables.text import TextOptions
+
         node_ids, text = self._ids_of(node_type), TextOptions(delimiter, header)
         if isinstance(columns, str | int | np.integer):
             chosen = [id_column, columns]

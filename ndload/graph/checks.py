@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arrays import as_array
 from ndload._base.casts import cast
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    Ids = NDArray[np.int64]
-    StoredIds = NDArray[np.signedinteger[Any]]  # int32 or int64, as the user has them
-    Rng = int | np.random.Generator | None
+Ids = NDArray[np.int64]
+StoredIds = NDArray[np.signedinteger[Any]]  # int32 or int64, as the user has them
+Rng: TypeAlias = "int | np.random.Generator | None"  # NumPy imports `random` on first use.
 
 INT32, INT64 = np.dtype(np.int32), np.dtype(np.int64)
 # What to do with ids of each kind of dtype that is refused.

@@ -14,8 +14,8 @@ import numpy as np
 from ndload._base.threads import map_in_threads, run_all
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
-from ndload._core.graph import numbering
 from ndload._core.graph.edge_parser import parse_edges
+from ndload._core.graph.numbering import Numbering, replace
 from ndload.graph.edge_layout import EdgeLayout, check_edges, find_layout
 from ndload.graph.matrix_market import declared_graph, find_matrix
 from ndload.text.chunks import Chunk, Path, check_path, read_chunks, show
@@ -45,7 +45,8 @@ def read_edge_list(
 ) -> tuple[Ids, Ids, NDArray[Any]]:
     """Read a text file with one edge on each line, and number its nodes from 0.
 
-    What is left as None is found from the first lines. Further columns are ignored.
+    An id means one node in both columns; `HeteroGraph.from_tables` reads two kinds of node. What is
+    left as None is found from the first lines. Further columns are ignored.
 
     Args:
         path: The file, plain or gzip. A Matrix Market file gives the nodes that it declares, and
@@ -85,7 +86,7 @@ def read_edge_list(
     first = next(chunks, None)
     if first is not None and (matrix := find_matrix(first, columns)):
         rest = itertools.chain([first.from_line(matrix.layout.first_line)], chunks)
-        src, dst, ids = declared_graph(path, matrix, *_read_integers(path, rest, matrix.layout))
+        src, dst, ids = declared_graph(path, matrix, *_read(path, rest, matrix.layout, False))
         return src, dst, ids.astype(str).astype(object) if id_type is str else ids
     while first is not None:
         if layout := find_layout(first, delimiter, header, columns, comments):
@@ -94,17 +95,13 @@ def read_edge_list(
     else:
         raise FormatError(f"{path}: the file has no edges")
     rest = itertools.chain([first.from_line(layout.first_line)], chunks)
-    edges: tuple[Ids, Ids, NDArray[Any]]
-    if id_type is str or (id_type is None and layout.words):
-        edges = _read_words(path, rest, layout)
-    else:
-        try:
-            edges = _read_integers(path, rest, layout)
-        except _NeedsWords as error:
-            if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
-                raise FormatError(*error.args) from None
-            again = (chunk.from_line(layout.first_line) for chunk in read_chunks(path))
-            edges = _read_words(path, again, layout)
+    try:
+        edges = _read(path, rest, layout, layout.words if id_type is None else id_type is str)
+    except _NeedsWords as error:
+        if id_type is int or not os.path.isfile(path):  # A pipe cannot be read again.
+            raise FormatError(*error.args) from None
+        again = (chunk.from_line(layout.first_line) for chunk in read_chunks(path))
+        edges = _read(path, again, layout, words=True)
     check_edges(path, layout, *edges)
     return edges
 
@@ -119,7 +116,7 @@ def _is_pair(columns: Sequence[int | str]) -> bool:
 
 
 def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
-    out = pool.empty((2, chunk.num_lines), np.int64)
+    out = pool.empty((chunk.num_lines, 2), np.int64)
     if not chunk.text:
         return out
     delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
@@ -127,7 +124,7 @@ def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
         chunk.text, delimiter, layout.comments, layout.source, layout.target, words, out
     )
     if bad is None:
-        return out[:, :count]
+        return out[:count]
     start, stop = bad
     field = chunk.text[start:stop]
     if not field:
@@ -145,24 +142,27 @@ def _parse(chunk: Chunk, layout: EdgeLayout, words: bool, pool: Pool) -> Ids:
     raise _NeedsWords(*error.args) if re.fullmatch(rb"-?\d+", field) else error
 
 
-def _join(path: Path, pieces: Iterator[tuple[float, Sequence[Ids]]]) -> list[Ids]:
-    ends = collect(pieces, math.inf)
-    if not len(ends[0]):
-        raise FormatError(f"{path}: the file has no edges")
-    return ends
-
-
-def _read_words(
-    path: Path, chunks: Iterator[Chunk], layout: EdgeLayout
-) -> tuple[Ids, Ids, NDArray[np.object_]]:
-    pool, numbers = Pool(), numbering.Numbering()
+def _read(
+    path: Path, chunks: Iterator[Chunk], layout: EdgeLayout, words: bool
+) -> tuple[Ids, Ids, NDArray[Any]]:
+    """Return the edges and the ids. Words are numbered as they come, and integers by rank."""
+    pool, numbers = Pool(), Numbering()
 
     def pieces() -> Iterator[tuple[float, Sequence[Ids]]]:
-        for chunk, ids in map_in_threads(lambda c: (c, _parse(c, layout, True, pool)), chunks):
-            numbers.add_words(chunk.text, ids)
-            yield chunk.progress, list(ids)
+        for chunk, ids in map_in_threads(lambda c: (c, _parse(c, layout, words, pool)), chunks):
+            if words:
+                numbers.add_words(chunk.text, ids.ravel())
+            else:
+                numbers.add_integers(ids.ravel())
+            yield chunk.progress, list(ids.T)
 
-    src, dst = _join(path, pieces())
+    src, dst = collect(pieces(), math.inf)
+    if not len(src):
+        raise FormatError(f"{path}: the file has no edges")
+    if not words:
+        node_ids, ranks = np.unique(numbers.integers(), return_inverse=True)
+        run_all(lambda end: replace(end, ranks), (src, dst), 2 if len(src) > THREADED_EDGES else 1)
+        return src, dst, node_ids
     try:
         # Objects, since a fixed-width dtype would make every id as long as the longest.
         return src, dst, np.array([word.replace('""', '"') for word in numbers.words()], object)
@@ -170,44 +170,3 @@ def _read_words(
         raise FormatError(
             f"{path}: the id {show(error.object)} is not UTF-8. Save the file as UTF-8."
         ) from None
-
-
-def _read_integers(path: Path, chunks: Iterator[Chunk], layout: EdgeLayout) -> tuple[Ids, Ids, Ids]:
-    pool = Pool()
-    bounds: list[int] = []
-
-    def parse(chunk: Chunk) -> tuple[float, Sequence[Ids]]:
-        ids = _parse(chunk, layout, False, pool)
-        if ids.size:
-            bounds.extend((int(ids.min()), int(ids.max())))
-        return chunk.progress, list(ids)
-
-    src, dst = _join(path, map_in_threads(parse, chunks))
-    return src, dst, _renumber(src, dst, min(bounds), max(bounds))
-
-
-def _renumber(src: Ids, dst: Ids, lowest: int, highest: int) -> Ids:
-    """Replace each id by its rank, in place, and return the distinct ids in order."""
-    threads = 2 if len(src) > THREADED_EDGES else 1
-    span = highest - lowest + 1
-    if span > 4 * len(src):  # Tables over the whole range would take more memory than the edges.
-        return _renumber_sparse([src, dst], threads)
-    seen = np.zeros(span, np.uint8)
-    run_all(lambda ids: numbering.mark(ids, lowest, seen), (src, dst), threads)
-    node_ids = np.flatnonzero(seen) + lowest
-    if lowest != 0 or len(node_ids) < span:
-        ranks = np.empty(span, np.int32 if len(node_ids) < 2**31 else np.int64)
-        ranks[node_ids - lowest] = np.arange(len(node_ids))
-        run_all(lambda ids: numbering.replace(ids, lowest, ranks), (src, dst), threads)
-    return node_ids
-
-
-def _renumber_sparse(ends: list[Ids], threads: int) -> Ids:
-    """Number the ids through a hash table for each thread, and then merge the numberings."""
-    hashed = [numbering.Numbering() for _ in range(threads)]
-    run_all(lambda end: hashed[end % threads].add_integers(ends[end]), (0, 1), threads)
-    found = [each.integers() for each in hashed]
-    node_ids, ranks = np.unique(np.concatenate(found), return_inverse=True)
-    tables = ranks, ranks[len(found[0]) :]  # For each thread, the rank of each of its numbers.
-    run_all(lambda end: numbering.replace(ends[end], 0, tables[end % threads]), (0, 1), threads)
-    return node_ids

@@ -15,7 +15,7 @@ from ndload._core.arrays.gather import DenseRows
 from ndload._core.base.pool import Pool
 from ndload._core.graph import csr_build
 from ndload._core.graph.finder import EdgeFinder
-from ndload._core.graph.reverses import already_listed
+from ndload._core.graph.reverses import find_repeats
 from ndload.graph.checks import INT64, as_ids, as_vector, check_range
 from ndload.graph.times import as_times, check_known, exact_ticks, to_ticks
 
@@ -48,6 +48,7 @@ class Edges:
 
     GIVEN = ("indptr", "indices", "edge_ids", "weights", "edge_times", "rows", "id_count")
     DERIVED = ("weight_sums", "ticks")
+    BY_EDGE = ("indices", "edge_ids", "weights", "edge_times")
     csr: Csr
     finder: EdgeFinder
 
@@ -120,12 +121,32 @@ class Edges:
             rows, dst = np.unique(dst, return_inverse=True)
             shape = shape[0], len(rows)
         indptr, indices, order = csr_build.group_edges(src, dst, *shape, undirected)
-        if undirected:
-            indptr, indices, order = _drop_repeats(indptr, indices, order, weights, edge_times)
         # Edges that came in CSR order need no ids of their own.
-        ids = None if not undirected and first_fall(order) is None else order
-        weights, edge_times = reorder(weights, order), reorder(edge_times, order)
-        return cls(indptr, indices, ids, weights, edge_times, rows=rows)
+        ids = None if first_fall(order) is None else order
+        places = np.maximum(order, ~order) if undirected else order
+        weights, edge_times = reorder(weights, places), reorder(edge_times, places)
+        del places
+        edges = cls(indptr, indices, ids, weights, edge_times, rows=rows)
+        if undirected:
+            edges.drop_repeats(order, shape[0])
+        return edges
+
+    def drop_repeats(self, ids: StoredIds, num_sources: int, *, all_kinds: bool = False) -> None:
+        """Drop the added reverses that were listed already. That of edge i has ~i in `ids`.
+
+        With `all_kinds`, drop each edge that has the ends and the time of an earlier one.
+        """
+        weights, times = (
+            None if values is None else to_ticks(values, values.dtype)
+            for values in (None if all_kinds else self.weights, self.edge_times)
+        )
+        csr = Csr(self.indptr, self.indices, num_sources)
+        repeats = find_repeats(csr, ids, weights, times, all_kinds)
+        self.indptr -= np.searchsorted(np.flatnonzero(repeats), self.indptr)
+        self.edge_ids = np.maximum(ids, ~ids)
+        for name in self.BY_EDGE if repeats.any() else ():
+            if (values := getattr(self, name)) is not None:
+                setattr(self, name, values[~repeats])
 
     def prepare(
         self, num_sources: int, source_ticks: NDArray[Any] | None, clock: np.dtype[Any] | None
@@ -176,10 +197,10 @@ class Edges:
         order = csr_build.time_order(Csr(self.indptr, self.indices, num_sources, times=self.ticks))
         if order is not None:
             same = self.ticks is self.edge_times  # Integer times are their own ticks.
-            self.indices = reorder(self.indices, order)
-            self.edge_ids = order if self.edge_ids is None else reorder(self.edge_ids, order)
-            self.weights = reorder(self.weights, order)
-            self.edge_times = reorder(self.edge_times, order)
+            for name in self.BY_EDGE:
+                setattr(self, name, reorder(getattr(self, name), order))
+            if self.edge_ids is None:
+                self.edge_ids = order
             self.ticks = self.edge_times if same else reorder(self.ticks, order)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -211,25 +232,6 @@ class Edges:
 def are_few(num_edges: int, num_rows: int) -> bool:
     """Whether an entry for every row would take much more memory than the edges."""
     return num_rows > max(FEW_ROWS, ROWS_PER_EDGE * num_edges)
-
-
-def _drop_repeats(
-    indptr: StoredIds,
-    indices: StoredIds,
-    places: StoredIds,
-    weights: NDArray[Any] | None,
-    edge_times: NDArray[Any] | None,
-) -> tuple[StoredIds, StoredIds, StoredIds]:
-    """Return what `group_edges` made, less the added reverses that the lists had already."""
-    order = np.maximum(places, ~places)  # The reverse of edge i has the place ~i.
-    weight_keys, time_keys = (
-        None if values is None else reorder(to_ticks(values, values.dtype), order)
-        for values in (weights, edge_times)
-    )
-    csr = Csr(indptr, indices, len(indptr) - 1)
-    repeats = already_listed(csr, places, weight_keys, time_keys)
-    indptr -= np.searchsorted(np.flatnonzero(repeats), indptr)
-    return indptr, indices[~repeats], order[~repeats]
 
 
 def first_fall(values: StoredIds) -> int | None:

@@ -19,8 +19,6 @@ from ndload.graph.edges import Edges, count_nodes, read_only, snapshot
 from ndload.graph.hop_rules import as_fanouts
 from ndload.graph.names import PLAIN, UNTYPED
 from ndload.graph.subgraph import Subgraph
-from ndload.graph.table_build import EdgeRules, EdgeTable
-from ndload.graph.table_text import Column, TextOptions
 from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
@@ -32,6 +30,7 @@ if TYPE_CHECKING:
 
     from ndload.graph.checks import Ids, Rng, StoredIds
     from ndload.graph.hop_rules import Strategy
+    from ndload.graph.tables.text import Column
 
 MAX_WALK_LENGTH = (1 << 31) - 1
 
@@ -183,9 +182,12 @@ class Graph(BaseGraph[Subgraph]):
             >>> graph, graph.node_ids.tolist()
             (Graph(3 nodes, 2 edges), ['ann', 'bob', 'cy'])
         """
-        tables = {PLAIN: EdgeTable(table, source, target, weights, times)}
-        rules = EdgeRules(undirected, drop_duplicates, drop_self_loops)
-        return cls._from_tables(tables, rules, TextOptions(delimiter, header), path, memory_limit)
+        from ndload.graph.tables.build import TableBuilder
+
+        builder = TableBuilder(
+            undirected, drop_duplicates, drop_self_loops, path, memory_limit, delimiter, header
+        )
+        return cls._from_tables({PLAIN: (table, source, target, weights, times)}, {}, builder)
 
     @classmethod
     def from_scipy(

@@ -17,8 +17,6 @@ from ndload.graph.hop_rules import as_fanouts
 from ndload.graph.names import are_names, as_mapping, by_relation, find_type, naming
 from ndload.graph.overlaps import check_untimed, mirrored_times
 from ndload.graph.subgraph import HeteroSubgraph
-from ndload.graph.table_build import EdgeRules, EdgeTable
-from ndload.graph.table_text import Column, TextOptions
 
 if TYPE_CHECKING:
     from collections.abc import Collection, Sequence
@@ -29,6 +27,8 @@ if TYPE_CHECKING:
     from ndload.graph.hop_rules import Strategy
     from ndload.graph.names import Relation
     from ndload.graph.overlaps import Ends, Lists
+    from ndload.graph.tables.build import EdgeTable
+    from ndload.graph.tables.text import Column
 
 Key = TypeVar("Key")
 
@@ -165,6 +165,8 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
             >>> graph.edge_types[1], graph.node_ids["film"].tolist()
             (('film', 'rev_rates', 'user'), [1, 30])
         """
+        from ndload.graph.tables.build import TableBuilder
+
         for key, given in as_mapping(tables, "tables").items():
             _check_relation(key)
             if not isinstance(given, tuple | list) or len(given) != 3:
@@ -172,14 +174,12 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
         weights = by_relation(weights, "weights", tables)
         times = by_relation(times, "times", tables)
         mirrors = _reverse_relations(reverses, tables)
-        edge_tables = {
-            key: EdgeTable(*given, weights.get(key), times.get(key), mirrors.get(key))
-            for key, given in tables.items()
-        }
-        _refuse_untimed_reverses(edge_tables)
-        rules = EdgeRules(False, drop_duplicates, drop_self_loops)
-        text = TextOptions(delimiter, header)
-        graph = cls._from_tables(edge_tables, rules, text, path, memory_limit)
+        chosen = {key: (*given, weights.get(key), times.get(key)) for key, given in tables.items()}
+        _refuse_untimed_reverses(chosen)
+        builder = TableBuilder(
+            False, drop_duplicates, drop_self_loops, path, memory_limit, delimiter, header
+        )
+        graph = cls._from_tables(chosen, mirrors, builder)
         check_untimed(graph._relations, graph._sizes)
         return graph
 
@@ -374,14 +374,14 @@ def _reverse_relations(
 
 def _refuse_untimed_reverses(tables: Mapping[Relation, EdgeTable]) -> None:
     """Raise if a timed table is also given backwards without times, which would show the future."""
-
-    def ends(own: EdgeTable) -> tuple[object, frozenset[Column]]:
-        table = os.fspath(own.table) if isinstance(own.table, str | os.PathLike) else id(own.table)
-        return table, frozenset((own.source, own.target))
-
-    timed = {ends(own) for own in tables.values() if own.times is not None}
-    for key, own in tables.items():
-        if own.times is None and ends(own) in timed:
+    ends = {}
+    for key, (table, source, target, _, _) in tables.items():
+        name = os.fspath(table) if isinstance(table, str | os.PathLike) else id(table)
+        ends[key] = name, frozenset((source, target))
+    timed = {key for key, (*_, times) in tables.items() if times is not None}
+    timed_ends = {ends[key] for key in timed}
+    for key in tables:
+        if key not in timed and ends[key] in timed_ends:
             raise ValueError(
                 f"{key!r} has the edges of a relation with times, so it would show the future. "
                 "Give it the times too, or make it with reverses."

@@ -117,3 +117,14 @@ def _split(content: Any, typed: bool, mmap: bool) -> Parts:
 def _key(number: int, name: str, typed: bool) -> str:
     """Return the name in the file of an array of a relation or a node type."""
     return f"{number}/{name}" if typed else name
+
+
+def unpack_ids(stored: NDArray[Any], count: int) -> NDArray[Any]:
+    """Return the ids of `count` nodes, read-only, from what a graph stores."""
+    ids = stored
+    if stored.dtype == np.uint8:
+        with contextlib.suppress(ValueError, RecursionError):
+            ids = np.array(json.loads(stored.tobytes()), object)
+    if ids.shape != (count,) or ids.dtype not in (np.int64, object):
+        raise FormatError(f"the graph's node_ids are damaged: they are not {count} ids")
+    return np.broadcast_to(ids, ids.shape)

@@ -101,6 +101,7 @@ def test_first_row_and_spelling_of_ids_are_kept(read, edges):
 
 def test_quotes_and_options(read):
     assert read('"Doe, J","a ""b"""\nx,"Doe, J"\n') == [("Doe, J", 'a "b"'), ("x", "Doe, J")]
+    assert read('"Weird" Al\tbob\nbob\tcy\n') == [('"Weird" Al', "bob"), ("bob", "cy")]
     assert read("Route 66\tRoute 1\nA\tRoute 1\n") == [("Route 66", "Route 1"), ("A", "Route 1")]
     assert read("paris in france\n", columns=(2, 0)) == [("france", "paris")]
     assert read("w,b,a\n1,2,3\n", columns=("a", "b")) == [(3, 2)]

@@ -52,7 +52,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("words", [False, True])
 def test_every_kind_of_table_gives_the_same_graph(tmp_path, monkeypatch, words):
-    monkeypatch.setattr("ndload.graph.table_columns.PIECE_ROWS", 701)
+    monkeypatch.setattr("ndload.graph.tables.columns.PIECE_ROWS", 701)
     monkeypatch.setattr("ndload.text.chunks.CHUNK_BYTES", 20_000)
     frame = events()
     if words:
@@ -153,7 +153,7 @@ def test_dates_and_late_fractions(read, monkeypatch):
         "2024-01-01T00:00:00.000000",
     ]
     monkeypatch.setattr("ndload.text.chunks.CHUNK_BYTES", 200)
-    monkeypatch.setattr("ndload.graph.spool.WIDENED_AT_ONCE", 7)
+    monkeypatch.setattr("ndload.graph.tables.spool.WIDENED_AT_ONCE", 7)
     times = [*range(100), 0.5]
     graph = read("a,b,t\n" + "".join(f"1,2,{time}\n" for time in times), times="t")
     assert graph.edge_list().times.tolist() == times
@@ -315,3 +315,21 @@ def test_a_stray_quote_does_not_swallow_rows(tmp_path, end):
     (tmp_path / "t").write_text(end.join(sound + stray), newline="")
     with pytest.raises(FormatError, match="line 6: a quote is opened"):
         Graph.from_table(tmp_path / "t", "a", "b")
+
+
+def test_an_edge_that_looks_like_the_header_is_kept(read):
+    assert pairs(read("a,b\nb,c\na,b\n")) == [("b", "c"), ("a", "b")]
+
+
+def test_quotes_and_padding_are_not_part_of_an_id(read):
+    text = 'a,b\n"x ""y""", "z"\n z ,7"" disk\n"two\nlines",""""\n'
+    assert pairs(read(text)) == [('x "y"', "z"), ("z", '7"" disk'), ("two\nlines", '"')]
+
+
+def test_chunks_of_integers_beside_chunks_of_words(read, tmp_path, monkeypatch):
+    monkeypatch.setattr("ndload.text.chunks.CHUNK_BYTES", 200)
+    edges = [(str(i), str(i + 1)) for i in range(200)] + [("007", "7"), ("-1", "x")]
+    graph = read("a,b\n" + "".join(f"{a},{b}\n" for a, b in edges))
+    assert pairs(graph) == edges
+    found = graph.read_features(tmp_path / "t.csv", "a", "b", fill="")
+    assert found[graph.find_nodes([a for a, _ in edges])].tolist() == [b for _, b in edges]

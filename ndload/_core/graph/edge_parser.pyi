@@ -1,6 +1,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from ndload.text.chunks import Chunk
+
 def parse_edges(
     text: bytes,
     delimiter: int,
@@ -10,3 +12,6 @@ def parse_edges(
     words: bool,
     out: NDArray[np.int64],
 ) -> tuple[int, tuple[int, int] | None]: ...
+def split_table(
+    chunk: Chunk, delimiter: int, header: bytes, slots: NDArray[np.int64]
+) -> tuple[NDArray[np.int32], NDArray[np.int64]]: ...

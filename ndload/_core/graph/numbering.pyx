@@ -1,12 +1,11 @@
 """Gives consecutive numbers to the ids of a file: integers of any size, or words."""
 
 cimport cython
-from libc.stdint cimport int64_t, uint8_t, uint64_t
+from libc.stdint cimport UINT32_MAX, int64_t, uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
 from ndload._core.base.intrinsics cimport multiply_high, prefetch
 from ndload._core.base.rng cimport mix
-from ndload._core.base.types cimport id_t
 
 import os
 
@@ -19,28 +18,14 @@ cdef enum:
     CACHED = 1 << 14  # A table of up to this many slots is in the cache.
 
 
-def mark(const int64_t[::1] ids not None, int64_t lowest, uint8_t[::1] seen not None):
-    """Set `seen[id - lowest]` for each id."""
-    cdef Py_ssize_t i
-    cdef uint64_t place, size = seen.shape[0]
-    cdef uint8_t *flags = &seen[0]
-    with nogil:
-        for i in range(ids.shape[0]):
-            place = <uint64_t>ids[i] - <uint64_t>lowest
-            if place < size and not flags[place]:  # Not writing keeps the cache line shared.
-                flags[place] = 1
-
-
-def replace(int64_t[::1] ids not None, int64_t lowest, const id_t[::1] table not None):
-    """Replace each id by `table[id - lowest]`."""
-    cdef Py_ssize_t i, count = ids.shape[0]
-    cdef uint64_t place, size = table.shape[0]
+def replace(int64_t[::1] numbers not None, const int64_t[::1] table not None):
+    """Replace each number by its entry in `table`."""
+    cdef Py_ssize_t i, count = numbers.shape[0]
     with nogil:
         for i in range(count):
             if i + AHEAD < count:
-                prefetch(&table[0] + (<uint64_t>ids[i + AHEAD] - <uint64_t>lowest))
-            place = <uint64_t>ids[i] - <uint64_t>lowest
-            ids[i] = table[place] if place < size else -1
+                prefetch(&table[0] + numbers[i + AHEAD])
+            numbers[i] = table[numbers[i]] if 0 <= numbers[i] < table.shape[0] else -1
 
 
 cdef struct Slot:
@@ -88,48 +73,58 @@ cdef class Numbering:
 
     cdef int64_t[:, ::1] table  # Slots, at most half of them in use.
     cdef uint8_t[::1] records  # For each word: its number, its length, its bytes.
-    cdef int64_t count, used
+    # Most integer ids are small, and an array is quicker than hashing. So once the table has been
+    # asked for such an id, this has its `entry`. It starts afresh whenever the table grows.
+    cdef uint32_t[::1] shortcuts
+    cdef readonly int64_t count
+    cdef int64_t used
     cdef uint64_t seed  # Random, so that no file collides every time. Results do not depend on it.
 
     def __cinit__(self):
         self.table = np.zeros((16 * BLOCK, 2), np.int64)
-        self.records = np.empty(64, np.uint8)
+        self.records, self.shortcuts = np.empty(64, np.uint8), np.zeros(32 * BLOCK, np.uint32)
         self.seed = int.from_bytes(os.urandom(8))
 
     def add_integers(self, int64_t[::1] ids not None):
         """Replace each id by its number."""
         cdef Py_ssize_t i, count = ids.shape[0]
+        cdef uint64_t key, size = self.shortcuts.shape[0]
+        cdef uint32_t *shortcuts = &self.shortcuts[0]
         cdef Slot *slot
         with nogil:
             for i in range(count):
+                key = ids[min(i + AHEAD, count - 1)]
+                prefetch(<void *>(shortcuts + key) if key < size else <void *>self.home(key))
+                key = ids[i]
+                if key < size and shortcuts[key]:
+                    ids[i] = shortcuts[key] - 1
+                    continue
                 self.make_room(1)
-                if i + AHEAD < count and self.table.shape[0] > CACHED:
-                    prefetch(self.home(ids[i + AHEAD]))
-                slot = self.find(self.home(ids[i]), ids[i])
+                shortcuts, size = &self.shortcuts[0], self.shortcuts.shape[0]
+                slot = self.find(self.home(key), key)
                 if not slot.entry:
                     self.count += 1
-                    slot[0] = Slot(ids[i], self.count)
+                    slot[0] = Slot(key, self.count)
+                if key < size and slot.entry <= UINT32_MAX:
+                    shortcuts[key] = slot.entry
                 ids[i] = slot.entry - 1
 
-    def add_words(self, bytes text not None, int64_t[:, :] spans not None):
-        """Replace each span of `text` (offset << 32 | length) by its number, column by column."""
+    def add_words(self, bytes text not None, int64_t[::1] spans not None):
+        """Replace each span of `text` (offset << 32 | length) by its number."""
         cdef const uint8_t *start = text
-        cdef int64_t size = len(text), first = 0, count, i, span, offset, length
+        cdef int64_t size = len(text), first = 0, count, i, offset, length
         cdef uint64_t keys[BLOCK]
         cdef Slot *homes[BLOCK]
-        cdef int64_t block[BLOCK]
+        cdef int64_t *block
         cdef const uint8_t *record
         cdef Slot *slot
-        if spans.shape[0] != 2:
-            raise ValueError("spans needs two rows")
         with nogil:
-            while first < 2 * spans.shape[1]:
-                count = min(BLOCK, 2 * spans.shape[1] - first)
+            while first < spans.shape[0]:
+                block, count = &spans[first], min(BLOCK, spans.shape[0] - first)
                 self.make_room(BLOCK)
                 # Three passes: fetch the slots, fetch the long words' records, then look up.
                 for i in range(count):
-                    span = block[i] = spans[i & 1, (first + i) >> 1]
-                    offset, length = span >> 32, span & 0xFFFFFFFFLL
+                    offset, length = block[i] >> 32, block[i] & 0xFFFFFFFFLL
                     if offset < 0 or offset + length > size:
                         raise IndexError("a span lies outside the text")
                     keys[i] = _word_key(start + offset, length, size - offset, self.seed)
@@ -143,7 +138,7 @@ cdef class Numbering:
                         prefetch(record)
                         prefetch(record + HEAD - 1 + (block[i] & 0xFFFFFFFFLL))
                 for i in range(count):
-                    spans[i & 1, (first + i) >> 1] = self.add_word(
+                    block[i] = self.add_word(
                         homes[i], keys[i], start + (block[i] >> 32), block[i] & 0xFFFFFFFFLL
                     )
                 first += count
@@ -221,6 +216,7 @@ cdef class Numbering:
         cdef Py_ssize_t i
         cdef Slot *slot
         self.table = np.zeros((2 * old.shape[0], 2), np.int64)
+        self.shortcuts = np.zeros(4 * old.shape[0], np.uint32)
         with nogil:
             for i in range(old.shape[0]):  # Homes keep their order, so this writes in sequence.
                 if old[i, 1]:

@@ -1,12 +1,14 @@
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ndload._core.arrays.csr import Csr
 
-def already_listed(
+def find_repeats(
     csr: Csr,
-    places: NDArray[np.integer],
-    weights: NDArray[np.integer] | None,
-    times: NDArray[np.integer] | None,
+    edge_ids: NDArray[Any],
+    weights: NDArray[Any] | None,
+    times: NDArray[Any] | None,
+    all_kinds: bool,
 ) -> NDArray[np.bool_]: ...
-def repeated(csr: Csr) -> NDArray[np.bool_]: ...

@@ -16,15 +16,15 @@ cdef struct Traits:
     Ids times
 
 
-def already_listed(Csr csr not None, places, weights, times):
+def find_repeats(Csr csr not None, edge_ids, weights, times, bint all_kinds):
     """Return a mask of the added reverses that equal a listed edge of their row.
 
-    `places` is from `group_edges`, so it is negative for added reverses. `weights` and `times` are
-    None, or integers in CSR order that are equal where the real values are.
+    With `all_kinds`, it marks each edge that equals an earlier one instead. Added reverses have
+    negative `edge_ids`. `weights` and `times` are None, or integers that are equal where they are.
     """
     cdef Rows rows = csr.rows
     cdef list pins = []
-    cdef Ids place = pin_ids(pins, places, rows.indices.size)
+    cdef Ids ids = pin_ids(pins, edge_ids, rows.indices.size)
     cdef Traits traits = Traits(rows.indices, Ids(NULL, 0, False), Ids(NULL, 0, False))
     if weights is not None:
         traits.weights = pin_ids(pins, weights, rows.indices.size)
@@ -32,40 +32,22 @@ def already_listed(Csr csr not None, places, weights, times):
         traits.times = pin_ids(pins, times, rows.indices.size)
     result = np.zeros(rows.indices.size, bool)
     cdef uint8_t[::1] repeats = result.view(np.uint8)
-    cdef IdMap listed = IdMap()  # From a listed edge's key to its offset in the row.
+    cdef IdMap seen = IdMap()  # From an edge's key to the first offset in the row that has it.
     cdef Table table
     cdef Span span
-    cdef int64_t row, i
-    with nogil:
-        for row in range(rows.num_rows):
-            row_span(&rows, row, &span)
-            listed.restart(span.end - span.start, span.end - span.start)
-            table = listed.table
-            for i in range(span.start, span.end):
-                if id_at(place, i) >= 0:
-                    label(&table, key_of(&traits, i, &table, span.start), i - span.start)
-            for i in range(span.start, span.end):
-                if id_at(place, i) < 0:
-                    repeats[i] = find(&table, key_of(&traits, i, &table, span.start)) >= 0
-    return result
-
-
-def repeated(Csr csr not None):
-    """Return a mask of the edges with the neighbour and the time of an earlier one in their row."""
-    cdef Rows rows = csr.rows
-    cdef Traits traits = Traits(rows.indices, Ids(NULL, 0, False), rows.times)
-    result = np.zeros(rows.indices.size, bool)
-    cdef uint8_t[::1] repeats = result.view(np.uint8)
-    cdef IdMap seen = IdMap()  # From an edge's key to the first offset in the row that has it.
-    cdef Span span
-    cdef int64_t row, i, key
+    cdef int64_t row, i, first
     with nogil:
         for row in range(rows.num_rows):
             row_span(&rows, row, &span)
             seen.restart(span.end - span.start, span.end - span.start)
+            table = seen.table
             for i in range(span.start, span.end):
-                key = key_of(&traits, i, &seen.table, span.start)
-                repeats[i] = label(&seen.table, key, i - span.start) != i - span.start
+                if all_kinds or id_at(ids, i) >= 0:
+                    first = label(&table, key_of(&traits, i, &table, span.start), i - span.start)
+                    repeats[i] = all_kinds and first != i - span.start
+            for i in range(span.start, span.end):
+                if not all_kinds and id_at(ids, i) < 0:
+                    repeats[i] = find(&table, key_of(&traits, i, &table, span.start)) >= 0
     return result
 
 

@@ -1,14 +1,19 @@
-"""Reads chosen columns of a CSV file as text, a chunk at a time. PyArrow splits the fields."""
+"""Reads chosen columns of a CSV file a chunk at a time, as plain integers or else as text."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ndload._base.extras import require
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyarrow import compute
+
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
+from ndload._core.graph.edge_parser import split_table
 from ndload.graph.edge_layout import ID_NAMES
 from ndload.text.chunks import Chunk, read_chunks
 from ndload.text.header import Content, find_columns, find_head, heading_or_data
@@ -16,7 +21,6 @@ from ndload.text.rows import (
     BLANKS,
     choose_delimiter,
     first_lines,
-    numbered_lines,
     split,
     usual_width,
 )
@@ -41,7 +45,7 @@ class TextOptions(NamedTuple):
 class Piece(NamedTuple):
     """Some rows of the chosen columns of a table."""
 
-    columns: list[Any]  # Arrow arrays.
+    columns: list[pa.Array]
     chosen: Sequence[Column]
     place: Callable[[int], str]  # Names one of its rows, for an error.
     progress: float = 1  # About what share of the table ends here.
@@ -83,8 +87,7 @@ def read_text(path: str, chosen: Sequence[Column], options: TextOptions) -> Iter
     else:
         return
     rest = itertools.chain([first.from_line(layout.first_line)], chunks)
-    for pieces in map_in_threads(lambda chunk: _parse(chunk, layout, chosen), rest):
-        yield from pieces
+    yield from filter(None, map_in_threads(lambda chunk: _parse(chunk, layout, chosen), rest))
 
 
 def _find_layout(chunk: Chunk, chosen: Sequence[Column], options: TextOptions) -> Layout | None:
@@ -118,75 +121,44 @@ def _find_layout(chunk: Chunk, chosen: Sequence[Column], options: TextOptions) -
         names = ["", *names]  # R leaves the index's name out.
     positions = positions_of(path, chosen, [*names, *[""] * width][:width])
     header = next(chunk.from_line(head.header.line).lines()).rstrip()
+    values = {field for row in head.data if row.fields != names for field in row.fields}
+    if not values.isdisjoint(filter(None, names)):  # Then a row like the header is data too.
+        header = b""
     return Layout(head.header.last_line + 1, delimiter, width, positions, header)
 
 
-def _parse(chunk: Chunk, layout: Layout, chosen: Sequence[Column]) -> list[Piece]:
-    pa, csv = require("pyarrow", "arrow"), require("pyarrow.csv", "arrow")
-    chunk = chunk._replace(text=_data_only(chunk.text, layout))
-    if not chunk.text.strip():
-        return []
-
-    def rows() -> Iterator[Any]:
-        return split(chunk.path, numbered_lines(chunk), layout.delimiter)
+def _parse(chunk: Chunk, layout: Layout, chosen: Sequence[Column]) -> Piece | None:
+    """Return None if the chunk has no rows."""
+    if not chunk.text:
+        return None
+    distinct, slot_of = np.unique(layout.positions, return_inverse=True)
+    slots = np.full(layout.width, -1, np.int64)
+    slots[distinct] = np.arange(len(distinct))
+    delimiter = 0 if layout.delimiter == BLANKS else ord(layout.delimiter)
+    bounds, numbers = split_table(chunk, delimiter, layout.header, slots)
+    if not numbers.size:
+        return None
+    columns = [
+        pa.array(numbers[slot]) if numbers[slot].min() >= 0 else _texts(chunk, bounds[slot])
+        for slot in slot_of
+    ]
 
     def place(row: int) -> str:
-        return f"{chunk.path}, line {next(itertools.islice(rows(), row, None)).line}"
+        return f"{chunk.path}, line {chunk.line_at(bounds[0, 2 * row])}"
 
-    names = [str(position) for position in range(layout.width)]
-    taken = dict.fromkeys((names[position] for position in layout.positions), pa.string())
+    return Piece(columns, chosen, place, chunk.progress)
+
+
+def _texts(chunk: Chunk, bounds: NDArray[np.int32]) -> pa.Array:
+    """Return the fields that start and stop at `bounds`."""
+    # As Arrow's offsets, they give the fields and, in turn, what lies between them.
+    buffers = [None, pa.py_buffer(bounds), pa.py_buffer(chunk.text)]
+    fields = pa.Array.from_buffers(pa.binary(), len(bounds) - 1, buffers)[::2]
     try:
-        table = csv.read_csv(
-            pa.py_buffer(chunk.text),
-            csv.ReadOptions(use_threads=False, block_size=len(chunk.text), column_names=names),
-            csv.ParseOptions(delimiter=layout.delimiter, newlines_in_values=True),
-            csv.ConvertOptions(column_types=taken, include_columns=list(taken)),
-        )
-    except pa.ArrowInvalid as error:
-        if row := next((row for row in rows() if len(row.fields) != layout.width), None):
-            raise FormatError(
-                f"{chunk.path}, line {row.line}: {len(row.fields)} fields, where other lines have "
-                f"{layout.width}, with {layout.delimiter!r} between them"
-            ) from None
-        raise FormatError(f"{chunk.path}: {str(error)!r:.200}. Save it as UTF-8.") from None
-    # Only where a field may span lines, since the check takes longer than the parsing.
-    if b'"' in chunk.text and len(table) < max(map(chunk.text.count, (b"\n", b"\r"))):
-        _check_quotes(chunk, layout.delimiter)
-    trim = require("pyarrow.compute", "arrow").utf8_trim_whitespace
-    columns = [trim(table[names[position]].combine_chunks()) for position in layout.positions]
-    return [Piece(columns, chosen, place, chunk.progress)]
-
-
-def _check_quotes(chunk: Chunk, delimiter: str) -> None:
-    """Refuse a stray quote, which would make one field of all rows up to the next quote."""
-    ends = re.escape(delimiter) + r"\r\n"
-    within_a_field = rf'(?<=[^{ends}])"'
-    on_one_line = r'"(?:[^"\r\n]++|"")*+"'
-    whole_field = rf'"(?:[^"]++|"")*+" *[{ends}]'
-    sound = re.match(
-        rf'(?:[^"]++|{within_a_field}|{on_one_line}|{whole_field})*+'.encode(), chunk.text
-    )
-    if sound and sound.end() < len(chunk.text):
-        line = chunk.first_line + len(chunk.text[: sound.end() + 1].splitlines()) - 1
-        raise FormatError(
-            f"{chunk.path}, line {line}: a quote is opened, and closed in the middle of a field "
-            "on a later line. Remove it, or put its field in quotes and write it twice."
-        )
-
-
-def _data_only(text: bytes, layout: Layout) -> bytes:
-    """Empty the lines that hold no data, and shorten runs of blanks. Lines keep their numbers."""
-    if layout.delimiter == BLANKS:
-        text = text.replace(b"\t", b" ")
-        while b"  " in text:
-            text = text.replace(b"  ", b" ")
-        text = text.replace(b" \r", b"\r").replace(b" \n", b"\n")
-        text = text.replace(b"\r ", b"\r").replace(b"\n ", b"\n").lstrip(b" ")
-    blank = rf"[ \t{re.escape(layout.delimiter)}]+(?=[\r\n])"
-    # A line with a quote stays, since it may be the end of a field that spans lines.
-    no_data = rf'(?:{blank}|(?=[#%][^"\r\n]*[\r\n]){COMMENT})'.encode()
-    if layout.header:
-        no_data = rb"(?:%s|%s(?=[\r\n]))" % (no_data, re.escape(layout.header))
-    # A pattern that starts with a given byte is searched for many times faster than with ^.
-    end = b"\n" if b"\n" in text[:-1] else b"\r"
-    return re.sub(end + no_data, end, end + text)[1:]
+        texts = fields.cast(pa.string())
+    except pa.ArrowInvalid:
+        raise FormatError(f"{chunk.path} is not UTF-8 text. Save it as UTF-8.") from None
+    if b'""' in chunk.text:
+        is_quoted = np.frombuffer(chunk.text, np.uint8)[bounds[::2] - 1] == ord('"')
+        texts = compute.if_else(is_quoted, compute.replace_substring(texts, '""', '"'), texts)
+    return compute.utf8_trim_whitespace(texts)

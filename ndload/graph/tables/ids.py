@@ -7,26 +7,26 @@ as int64, and others as the bytes of a JSON list.
 from __future__ import annotations
 
 import json
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute
 
 from ndload._base.casts import cast
-from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
 from ndload._core.graph.numbering import Numbering
-from ndload.graph.table_columns import find_gaps, id_column, is_text, read_pieces, value_column
-from ndload.graph.table_text import Piece
+from ndload.graph.tables.columns import find_gaps, id_column, is_text, read_pieces, value_column
+from ndload.graph.tables.text import Piece, TextOptions
 from ndload.text.chunks import show
 
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     from ndload.graph.checks import Ids, StoredIds
-    from ndload.graph.table_text import Column, TextOptions
+    from ndload.graph.tables.text import Column
 
 # With a leading zero, an id is a word. pandas writes 3.0 for 3 in a column that once had a gap.
 INTEGER = r"^(-?(?:0|[1-9]\d{0,18}))(?:\.00?)?$"
@@ -38,22 +38,21 @@ class IdNumbers:
     def __init__(self) -> None:
         self._integers, self._words = Numbering(), Numbering()
 
-    def add(self, ids: Any) -> Ids:
+    def add(self, ids: pa.Array) -> StoredIds:
         """Return drafts for an `id_column`. Integers' count up from 0, and words' down from -1."""
-        if not is_text(ids):
-            numbers = np.array(ids)
-            self._integers.add_integers(numbers)
-            return numbers
-        _, offsets, text = ids.buffers()
-        bounds = np.frombuffer(offsets, np.int64)[ids.offset :][: len(ids) + 1]
-        spans = (bounds[:-1] - bounds[0]) << 32 | np.diff(bounds)
-        pairs = np.resize(spans, ((len(ids) + 1) // 2, 2))  # The kernel takes two rows of spans.
-        self._words.add_words(text[bounds[0] : bounds[-1]].to_pybytes(), pairs.T)
-        return ~pairs.ravel()[: len(ids)]
+        drafts: Ids
+        if is_text(ids):
+            _, offsets, text = ids.buffers()
+            bounds = np.frombuffer(offsets, np.int64)[ids.offset :][: len(ids) + 1]
+            drafts = (bounds[:-1] - bounds[0]) << 32 | np.diff(bounds)
+            self._words.add_words(text[bounds[0] : bounds[-1]].to_pybytes(), drafts)
+            drafts = ~drafts
+        else:
+            self._integers.add_integers(drafts := np.array(ids))
+        return drafts.astype(narrowest(self._integers.count + self._words.count))
 
     def finish(self) -> tuple[NDArray[Any], StoredIds]:
         """Return the ids as a graph stores them, and an array that drafts index for their nodes."""
-        pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
         integers = pa.array(self._integers.integers())
         words = pa.array(self._words.words()[::-1], pa.large_string())
         del self._integers, self._words
@@ -68,13 +67,13 @@ class IdNumbers:
                     "others are integers. Remove the rows that lack an id."
                 )
             ids = pa.concat_arrays([integers.cast(words.type), words])
+        if not is_text(ids):
+            distinct, nodes = np.unique(ids, return_inverse=True)
+            return distinct, nodes.astype(narrowest(len(ids)))
         nodes = np.asarray(compute.rank(ids, tiebreaker="dense")).astype(narrowest(len(ids))) - 1
         places = np.empty(nodes.max(initial=-1) + 1, np.int64)
         places[nodes] = np.arange(len(ids))
-        ids = ids.take(places)
-        if is_text(ids):
-            return np.frombuffer(json.dumps(ids.to_pylist()).encode(), np.uint8), nodes
-        return np.array(ids), nodes
+        return np.frombuffer(json.dumps(ids.take(places).to_pylist()).encode(), np.uint8), nodes
 
 
 def narrowest(limit: int) -> np.dtype[Any]:
@@ -82,20 +81,8 @@ def narrowest(limit: int) -> np.dtype[Any]:
     return np.dtype(np.int32 if limit < 2**31 else np.int64)
 
 
-def unpack(stored: NDArray[Any], count: int) -> NDArray[Any]:
-    """Return the ids of `count` nodes, read-only, from what a graph stores."""
-    ids = stored
-    if stored.dtype == np.uint8:
-        with suppress(ValueError, RecursionError):
-            ids = np.array(json.loads(stored.tobytes()), object)
-    if ids.shape != (count,) or ids.dtype not in (np.int64, object):
-        raise FormatError(f"the graph's node_ids are damaged: they are not {count} ids")
-    return np.broadcast_to(ids, ids.shape)
-
-
-def _integers_in(words: Any) -> tuple[Ids, NDArray[np.bool_]]:
+def _integers_in(words: pa.Array) -> tuple[Ids, NDArray[np.bool_]]:
     """Return the value of each word that is an integer, and a mask of those."""
-    pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
     mask = np.array(compute.match_substring_regex(words, INTEGER), bool)
     digits = compute.replace_substring_regex(words.filter(mask), INTEGER, r"\1")
     values = np.zeros(len(words), np.int64)
@@ -109,7 +96,7 @@ def _integers_in(words: Any) -> tuple[Ids, NDArray[np.bool_]]:
     return values, mask
 
 
-def find_nodes(node_ids: NDArray[Any], ids: Any) -> Ids:
+def _look_up(node_ids: NDArray[Any], ids: pa.Array) -> Ids:
     """Return the node of each id in an `id_column`, or -1."""
     valid = np.ones(len(ids), bool)
     if node_ids.dtype == object:
@@ -122,6 +109,16 @@ def find_nodes(node_ids: NDArray[Any], ids: Any) -> Ids:
     return np.where(valid & (node_ids[places] == keys), places, -1)
 
 
+def find_nodes(node_ids: NDArray[Any], ids: ArrayLike) -> Ids:
+    """Return the node of each of a user's ids."""
+    found = [np.empty(0, np.int64)]
+    for piece in read_pieces({"ids": ids}, ["ids"], TextOptions(None, None)):
+        found.append(nodes := _look_up(node_ids, own := id_column(piece, 0)))
+        if nodes.min() < 0:
+            raise ValueError(f"no node has the id {show(str(own[nodes.argmin()]))}")
+    return np.concatenate(found)
+
+
 def line_up(
     node_ids: NDArray[Any],
     table: object,
@@ -132,10 +129,9 @@ def line_up(
     keeps_text: bool,
 ) -> list[NDArray[Any]]:
     """Return each chosen column but the first, which has ids, with a row for each node."""
-    pa = require("pyarrow", "arrow")
     found, parts = [], []
     for piece in read_pieces(table, chosen, options):
-        nodes = find_nodes(node_ids, id_column(piece, 0))
+        nodes = _look_up(node_ids, id_column(piece, 0))
         found.append(nodes[nodes >= 0])
         parts.append([values.filter(nodes >= 0) for values in piece.columns[1:]])
     if not any(map(len, found)):
@@ -143,15 +139,26 @@ def line_up(
     nodes = np.concatenate(found)
     if (counts := np.bincount(nodes)).max() > 1:
         raise ValueError(f"{counts.max()} rows have the id {_id(node_ids, counts.argmax())}")
-    columns = map(pa.concat_arrays, zip(*parts, strict=True))
+    columns = map(_joined, zip(*parts, strict=True))
     return [
         _by_node(node_ids, nodes, values, name, fill, keeps_text)
         for name, values in zip(chosen[1:], columns, strict=True)
     ]
 
 
+def _joined(parts: Sequence[pa.Array]) -> pa.Array:
+    if any(map(is_text, parts)):  # Other chunks of a text file may have held only integers.
+        parts = [part.cast(pa.large_string()) for part in parts]
+    return pa.concat_arrays(parts)
+
+
 def _by_node(
-    node_ids: NDArray[Any], nodes: Ids, column: Any, name: Column, fill: object, keeps_text: bool
+    node_ids: NDArray[Any],
+    nodes: Ids,
+    column: pa.Array,
+    name: Column,
+    fill: object,
+    keeps_text: bool,
 ) -> NDArray[Any]:
     """Return the values of an Arrow column, whose rows belong to `nodes`, in order of node."""
     present = ~find_gaps(column)

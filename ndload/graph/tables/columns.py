@@ -10,12 +10,14 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pyarrow as pa
+from pyarrow import compute, csv, parquet
 
-from ndload._base.extras import require
 from ndload.datasets.arrow_tables import reading
+from ndload.datasets.dataset import Dataset
 from ndload.datasets.opening import format_of, open_dataset
 from ndload.datasets.storage import expand, files_in
-from ndload.graph.table_text import Piece, positions_of, read_text
+from ndload.graph.tables.text import Piece, positions_of, read_text
 from ndload.text.chunks import show
 
 if TYPE_CHECKING:
@@ -23,13 +25,13 @@ if TYPE_CHECKING:
 
     from numpy.typing import NDArray
 
-    from ndload.graph.table_text import Column, TextOptions
+    from ndload.graph.tables.text import Column, TextOptions
 
 PIECE_ROWS = 1 << 16
 READ_BYTES = 1 << 20  # Without a buffer size, PyArrow reads a row group's column whole.
 
 
-def read_pieces(table: Any, chosen: Sequence[Column], options: TextOptions) -> Iterator[Piece]:
+def read_pieces(table: object, chosen: Sequence[Column], options: TextOptions) -> Iterator[Piece]:
     """Yield the chosen columns of files, of a frame, or of what `open_dataset` takes."""
     if wrong := [each for each in chosen if not isinstance(each, str | int | np.integer)]:
         raise TypeError(f"a column is given by its name or position, not as {wrong[0]!r:.60}")
@@ -55,7 +57,6 @@ def read_pieces(table: Any, chosen: Sequence[Column], options: TextOptions) -> I
 
 
 def _from_frame(frame: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
-    pa = require("pyarrow", "arrow")
     # Other columns are left alone, since Arrow may have no type for them.
     names = list(
         frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns)
@@ -68,7 +69,6 @@ def _from_frame(frame: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
 
 
 def _from_parquet(path: str, chosen: Sequence[Column]) -> Iterator[Piece]:
-    parquet = require("pyarrow.parquet", "arrow")
     with reading(path), parquet.ParquetFile(path, buffer_size=READ_BYTES, pre_buffer=False) as file:
         names = file.schema_arrow.names
         taken = [names[position] for position in positions_of(path, chosen, names)]
@@ -77,11 +77,10 @@ def _from_parquet(path: str, chosen: Sequence[Column]) -> Iterator[Piece]:
         yield from _numbered(path, batches, file.metadata.num_rows, chosen)
 
 
-def _from_dataset(data: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
-    pa = require("pyarrow", "arrow")
+def _from_dataset(data: Dataset, chosen: Sequence[Column]) -> Iterator[Piece]:
     sources = [data[data.columns[i]] for i in positions_of("the data set", chosen, data.columns)]
 
-    def batches() -> Iterator[list[Any]]:
+    def batches() -> Iterator[list[pa.Array]]:
         for start in range(0, len(data), PIECE_ROWS):
             index = np.arange(start, min(start + PIECE_ROWS, len(data)))
             taken = (source.take(index) for source in sources)
@@ -91,7 +90,7 @@ def _from_dataset(data: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
 
 
 def _numbered(
-    name: str, batches: Iterable[list[Any]], total: int, chosen: Sequence[Column]
+    name: str, batches: Iterable[list[pa.Array]], total: int, chosen: Sequence[Column]
 ) -> Iterator[Piece]:
     start = 0
     for columns in batches:
@@ -105,24 +104,22 @@ def _numbered(
             yield Piece(columns, chosen, place, start / total)
 
 
-def is_text(values: Any) -> bool:
+def is_text(values: pa.Array) -> bool:
     """Whether an Arrow array holds text."""
     return str(values.type) in ("string", "large_string", "string_view")
 
 
-def find_gaps(values: Any) -> NDArray[np.bool_]:
+def find_gaps(values: pa.Array) -> NDArray[np.bool_]:
     """Return a mask of nulls, NaN, and the marks that files have for them, such as NA."""
-    pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
     gaps = values.is_null(nan_is_null=True)
     if is_text(values):
-        marks = pa.array(require("pyarrow.csv", "arrow").ConvertOptions().null_values)
+        marks = pa.array(csv.ConvertOptions().null_values)
         gaps = compute.or_(gaps, compute.is_in(values.cast(pa.large_string()), marks))
     return np.asarray(gaps)
 
 
-def id_column(piece: Piece, column: int) -> Any:
+def id_column(piece: Piece, column: int) -> pa.Array:
     """Return a column as an Arrow array of int64 or, failing that, of large strings."""
-    pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
     values = piece.columns[column]
     gaps = values.is_null(nan_is_null=True)
     if is_text(values):
@@ -143,7 +140,6 @@ def id_column(piece: Piece, column: int) -> Any:
 
 def value_column(piece: Piece, column: int, *, keeps_text: bool = False) -> NDArray[Any]:
     """Return a column as numbers or dates. Lists of one length become the rows of a matrix."""
-    pa, compute = require("pyarrow", "arrow"), require("pyarrow.compute", "arrow")
     values = piece.columns[column]
     count = len(values)
     if is_text(values):  # First, since gaps are far quicker to find among numbers.
@@ -163,12 +159,11 @@ def value_column(piece: Piece, column: int, *, keeps_text: bool = False) -> NDAr
     return np.asarray(values.flatten()).reshape(len(values), lengths.max(initial=0))
 
 
-def _parse(texts: Any) -> tuple[Any, int]:
+def _parse(texts: pa.Array) -> tuple[pa.Array, int]:
     """Return numbers or dates, and their count; or `texts`, and how many of the first parse."""
-    pa = require("pyarrow", "arrow")
     dates = [pa.timestamp(unit, zone) for unit in ("us", "ns") for zone in (None, "UTC")]
 
-    def parsed(count: int) -> Any:
+    def parsed(count: int) -> pa.Array | None:
         for kind in pa.int64(), pa.float64(), pa.bool_(), *dates:
             with suppress(pa.ArrowInvalid):
                 texts[: min(count, 8)].cast(kind)  # A cast that fails is slow, so try a few first.
