@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -95,6 +96,10 @@ class DenseSource(ArraySource):
     def take(self, index: NDArray[np.int64]) -> NDArray[Any]:
         """Return the rows in a C-order array."""
         return self.kernel.take_many((index,))[0]
+
+    def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
+        """Return `take` of each index."""
+        return self.kernel.take_many(indices)
 
 
 class ObjectSource(ArraySource):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ndload._base.arrays import RowSparse, is_sparse
+from ndload._base.arrays import RowSparse, as_array, is_sparse
 from ndload._base.casts import cast, check_cast, holds_measurements
 from ndload.arrays.ragged import Ragged
 from ndload.files.sparse import make_csr
@@ -39,6 +39,8 @@ class Conversion:
 
     def __call__(self, rows: Any, index: NDArray[np.int64] | None) -> Any:
         """Return an array, a Ragged or a csr array converted. `index` numbers its rows."""
+        if isinstance(rows, list):
+            rows = as_array(rows, f"a batch of {self.name!r}")
         if self._all_fit:
             values = values_of(rows).astype(self.dtype, copy=False)
         else:
@@ -62,8 +64,10 @@ class Conversion:
 
 
 def values_of(rows: Any) -> NDArray[Any]:
-    """Return the values that an array, a Ragged or a sparse array stores."""
+    """Return the values that an array, a list, a Ragged or a sparse array stores."""
     if isinstance(rows, np.ndarray):
         return rows
+    if isinstance(rows, list):
+        return as_array(rows)
     values: NDArray[Any] = rows.values if isinstance(rows, Ragged) else rows.data
     return values

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,7 @@ class Field:
         self.source = source = as_source(rows, name, pool, axis)
         self.name, self.pool, self.axis = name, pool, axis
         self.thread_safe = bool(source.thread_safe)
+        self._is_array = isinstance(source, ArraySource)  # Any other's rows need checking.
         self.shape: tuple[int | None, ...]
         if isinstance(source, ArraySource):
             self.shape, own_dtype = source.shape, source.dtype
@@ -67,7 +69,7 @@ class Field:
         self.dtype = DataDesc(name, (), own_dtype if dtype is None else dtype).dtype
         self._convert: Conversion | None = None
         # A list has no dtype of its own, and what a user's source returns may vary.
-        if dtype is not None and (self.dtype != own_dtype or not isinstance(source, ArraySource)):
+        if dtype is not None and (self.dtype != own_dtype or not self._is_array):
             self._prepare_conversion(rows)
 
     def _prepare_conversion(self, given: object) -> None:
@@ -85,24 +87,20 @@ class Field:
         if (rows := _in_memory(source)) is not None:
             convert.check_all(rows)
         elif self.dtype.kind not in "biu" and not is_safe(np.dtype(np.float64), self.dtype):
-            convert.judge_by(self._first_rows())
+            convert.judge_by(self._first_values())
         self._convert = convert
 
-    def _first_rows(self) -> Any:
-        """Return the first rows, doubling their number until they show measurements."""
-        count, rows = 1, example_of(self.source, self.name)
-        if isinstance(rows, list):
-            rows = as_array(rows, repr(self.name))
-        while True:
-            try:
-                rows = self._as_stored(np.arange(min(count, len(self))), listed=False)
-            except Exception:  # The batch that has the bad row will raise, or skip it.
-                return rows
-            values = values_of(rows)
-            enough = count >= min(len(self), SAMPLE_ROWS) or values.size >= SAMPLE_VALUES
-            if enough or values.dtype.kind in "biu" or holds_measurements(values):
-                return rows
-            count *= 2
+    def _first_values(self) -> NDArray[Any]:
+        """Return the values of the first rows, doubling those until they show measurements."""
+        count, values = 1, values_of(example_of(self.source, self.name))
+        with suppress(Exception):  # The batch that has the bad row will raise, or skip it.
+            while True:
+                values = values_of(self._as_stored(np.arange(min(count, len(self)))))
+                enough = count >= min(len(self), SAMPLE_ROWS) or values.size >= SAMPLE_VALUES
+                if enough or values.dtype.kind in "biu" or holds_measurements(values):
+                    break
+                count *= 2
+        return values
 
     def __len__(self) -> int:
         return len(self.source)
@@ -129,37 +127,38 @@ class Field:
 
     def take(self, index: NDArray[np.int64]) -> Any:
         """Return the rows in new memory. Raises IndexError for a number that is not a row."""
-        if self._convert is None:
-            return self._as_stored(index)
-        return self._convert(self._as_stored(index, listed=False), index)
+        rows = self._as_stored(index)
+        return rows if self._convert is None else self._convert(rows, index)
 
     def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
         """Return `take` of each index. Every batch has memory of its own."""
-        if isinstance(self.source, DenseSource):
-            if self._convert is None:
-                return self.source.kernel.take_many(indices)
-            row_bytes = self.row_bytes
-            if len(indices) > 1 and row_bytes and len(indices[0]) * row_bytes < SMALL_BATCH:
-                return self._convert_together(indices)
-        elif self._convert is None and not isinstance(self.source, ArraySource):
+        if self._convert is None:
+            if self._is_array:
+                return self.source.take_many(indices)
             return take_many_checked(self.source, self.name, indices)
+        if isinstance(self.source, DenseSource) and len(indices) > 1:
+            row_bytes = self.row_bytes
+            if row_bytes and len(indices[0]) * row_bytes < SMALL_BATCH:
+                return self._convert_together(indices)
         return [self.take(index) for index in indices]
+
+    @property
+    def plain_array(self) -> NDArray[Any] | None:
+        """The array, if batches are nothing but copies of its rows."""
+        source = self.source
+        return source.array if isinstance(source, DenseSource) and self._convert is None else None
 
     def _convert_together(self, indices: Sequence[NDArray[np.int64]]) -> list[NDArray[Any]]:
         """NumPy hands the GIL over at each conversion, which costs more than copying once more."""
         joined = np.concatenate(indices)
         group = DenseSource(self.take(joined), self.name, self.pool, self.axis)
         places, bounds = np.arange(len(joined)), accumulate(map(len, indices), initial=0)
-        return group.kernel.take_many([places[start:end] for start, end in pairwise(bounds)])
+        return group.take_many([places[start:end] for start, end in pairwise(bounds)])
 
-    def _as_stored(self, index: NDArray[np.int64], listed: bool = True) -> Any:
-        """Return the rows unconverted. Unless `listed`, a list of them becomes an array."""
-        if isinstance(self.source, ArraySource):
+    def _as_stored(self, index: NDArray[np.int64]) -> Any:
+        if self._is_array:
             return self.source.take(index)
-        rows = take_checked(self.source, self.name, index)
-        if isinstance(rows, list) and not listed:
-            return as_array(rows, f"a batch of {self.name!r}")
-        return rows
+        return take_checked(self.source, self.name, index)
 
 
 def _in_memory(source: Source) -> Any:

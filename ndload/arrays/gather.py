@@ -24,7 +24,7 @@ class GatherLoad(Load[DataBatch]):
         batch_size: int,
         pool: Pool,
     ) -> None:
-        self.fields, self.pool = fields, pool
+        self.fields, self.pool, self._num_inputs = fields, pool, num_inputs
         self.sources = [field.source for field in fields]
         self._data_descs, self._label_descs = descs[:num_inputs], descs[num_inputs:]
         self.thread_safe = all(field.thread_safe for field in fields)
@@ -38,12 +38,11 @@ class GatherLoad(Load[DataBatch]):
     def batches(self, steps: Sequence[Step]) -> list[DataBatch]:
         indices = [step.index for step in steps]
         columns = [field.take_many(indices) for field in self.fields]
-        return [self._batch_of(list(arrays)) for arrays in zip(*columns, strict=True)]
+        return list(map(self._batch_of, map(list, zip(*columns, strict=True))))
 
     def _batch_of(self, arrays: list[object]) -> DataBatch:
-        data_descs, label_descs = self._data_descs, self._label_descs
-        data, label = arrays[: len(data_descs)], arrays[len(data_descs) :]
-        return DataBatch(data, label, 0, None, None, data_descs, label_descs)
+        data, label = arrays[: self._num_inputs], arrays[self._num_inputs :]
+        return DataBatch(data, label, None, None, None, self._data_descs, self._label_descs)
 
     def describe(self) -> Descriptors:
         return list(self._data_descs), list(self._label_descs)

@@ -13,8 +13,9 @@ from ndload._core.engine.shuffle import derive
 from ndload.engine.batch import DataBatch
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import NumParts, OnError, Options, check_options, refuse_unknown
+from ndload.engine.plans.count import Ordered
 from ndload.mixtures.mix_load import MixLoad
-from ndload.mixtures.plan import MixPlan, Ordered
+from ndload.mixtures.plan import MixPlan
 
 LastBatch = Literal["keep", "pad", "discard"]
 

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from ndload._base.lazy import lazy
+from ndload._core.arrays.gather import DenseRows, row_form
 from ndload._core.base.pool import Pool
 from ndload._core.engine.shuffle import derive
-from ndload.engine.batch import DataBatch
+from ndload.arrays.array_sources import DenseSource
+from ndload.arrays.field import Field
+from ndload.arrays.gather import GatherLoad
+from ndload.engine.batch import DataBatch, generalise
 from ndload.engine.blocks import Blocks, Opener, stored_alike
 from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter
@@ -69,6 +76,25 @@ class MixedRows(RowLoad[DataBatch]):
         return self._loads[0].assemble(rows, step._replace(index=samples))
 
 
+class MixedArrays(DenseSource):
+    """Like arrays, whose rows go by the mixture's sample numbers."""
+
+    def __init__(self, arrays: Sequence[NDArray[Any]], name: str, pool: Pool) -> None:
+        super().__init__(arrays[0], name, pool)
+        self.kernel = DenseRows(arrays[0], 0, name, pool, tuple(arrays[1:]))
+
+
+def _plain_fields(loads: Sequence[GatherLoad], pool: Pool) -> list[Field] | None:
+    """Return fields that copy each row from its source's array, if one kernel can read them all."""
+    fields = []
+    for column in zip(*(load.fields for load in loads), strict=True):
+        arrays = [array for field in column if (array := field.plain_array) is not None]
+        if len(arrays) < len(loads) or len({row_form(array, 0) for array in arrays}) > 1:
+            return None
+        fields.append(Field(MixedArrays(arrays, column[0].name, pool), column[0].name, pool))
+    return fields
+
+
 class MixLoad(Load[DataBatch]):
     """Loads through `iterators`, and never moves them. With `skips`, a sample may be bad."""
 
@@ -86,13 +112,8 @@ class MixLoad(Load[DataBatch]):
         for source in used[1:]:
             self._compare(used[0], form, source, self._example(source, skips)[1])
 
-        descs = example.provide_data + example.provide_label
-        self._axes = [desc.batch_axis for desc in descs]
-        descs = [
-            desc._replace(shape=(*desc.shape[:axis], batch_size, *desc.shape[axis + 1 :]))
-            for desc, axis in zip(descs, self._axes, strict=True)
-        ]
-        self._descs = descs[: len(example.data)], descs[len(example.data) :]
+        self._descs = generalise([example], batch_size, [])
+        self._axes = [desc.batch_axis for side in self._descs for desc in side]
         loads = [it._make_load() for it in iterators]
         self.sources = [MixedBlocks([it._step_load for it in iterators])]
         self.thread_safe = all(load.thread_safe for load in loads)
@@ -100,11 +121,24 @@ class MixLoad(Load[DataBatch]):
             size = sum(getattr(array, "nbytes", 0) for array in example)
             self.step_bytes = size * batch_size // EXAMPLE_ROWS
             self.serial_seconds = max(load.serial_seconds for load in loads)
-        self._runs_users_code = any(it._has_own_load for it in iterators)
-        alike = [load for load in loads if isinstance(load, RowLoad)]
-        self._by_row = None
-        if len(alike) == len(loads) and len({load.recipe for load in alike}) == 1:
-            self._by_row = MixedRows(alike, numbering)
+        self._batch_size = batch_size
+
+    @lazy
+    def _direct(self) -> Load[DataBatch] | None:
+        """A load that writes each source's rows straight to the batch, if they are all so alike."""
+        loads = [it._make_load() for it in self._iterators if it.num_samples]
+        if len(loads) < len(self._iterators):  # An empty source may have any fields.
+            return None
+        by_row = [load for load in loads if isinstance(load, RowLoad)]
+        if len(by_row) == len(loads) and len({load.recipe for load in by_row}) == 1:
+            return MixedRows(by_row, self._numbering)
+        gathers = [load for load in loads if isinstance(load, GatherLoad)]
+        if len(gathers) < len(loads) or any(self._axes):
+            return None
+        if (fields := _plain_fields(gathers, self._pool)) is None:
+            return None
+        data, label = self._descs
+        return GatherLoad(fields, data + label, len(data), self._batch_size, self._pool)
 
     def _example(self, source: int, skips: bool) -> tuple[DataBatch, list[str]]:
         """Return a batch of one source, and its form."""
@@ -137,15 +171,19 @@ class MixLoad(Load[DataBatch]):
             )
 
     def batches(self, steps: Sequence[Step]) -> list[DataBatch]:
-        return super().batches(steps) if self._by_row is None else self._by_row.batches(steps)
+        return super().batches(steps) if self._direct is None else self._direct.batches(steps)
 
     def batch(self, step: Step) -> DataBatch:
-        if self._by_row is not None:
-            return self._by_row.batch(step)
+        if self._direct is not None:
+            return self._direct.batch(step)
         numbering, real = self._numbering, len(step.index) - step.pad
         sources, passes, samples = numbering.split(step.index)
-        groups, parts = numbering.groups(sources, passes), []
-        for source, epoch, rows in groups:
+        keys = passes * len(self._iterators) + sources
+        order = keys.argsort(kind="stable")
+        cuts = [0, *(np.flatnonzero(np.diff(keys[order])) + 1).tolist(), len(order)]
+        groups, parts = [order[start:stop] for start, stop in pairwise(cuts)], []
+        for rows in groups:  # Those of one pass of one source.
+            source, epoch = sources.item(rows[0]), passes.item(rows[0])
             pad = np.count_nonzero(rows >= real) if step.pad else 0
             seed = derive(step.seed, source, epoch) % 2**32
             own = Step(samples[rows], seed, int(pad), None, epoch)
@@ -154,9 +192,9 @@ class MixLoad(Load[DataBatch]):
             except Exception as error:
                 error.add_note(f"in pass {epoch} of source {numbering.keys[source]!r}")
                 raise
-            if self._runs_users_code:  # A subclass may sort its samples in place.
+            if self._iterators[source]._has_own_load:  # A subclass may sort its samples in place.
                 step.index[rows] = numbering.join(sources[rows], passes[rows], own.index)
-        batch: DataBatch = join(parts, [rows for _, _, rows in groups], self._axes, self._pool)
+        batch: DataBatch = join(parts, groups, self._axes, self._pool)
         return batch
 
     def _source_batch(self, source: int, step: Step) -> Any:
@@ -179,4 +217,6 @@ class MixLoad(Load[DataBatch]):
             it.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_latest": {}}
+        state: dict[str, Any] = vars(self) | {"_latest": {}}
+        state.pop("_direct", None)
+        return state

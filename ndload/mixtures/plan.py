@@ -13,8 +13,7 @@ import json
 import math
 import zlib
 from collections.abc import Hashable, Mapping, Sequence
-from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -24,7 +23,7 @@ from ndload._core.engine.shuffle import Permutation
 from ndload.engine.load import Step
 from ndload.engine.options import Options
 from ndload.engine.plans.base import Ahead, Leg, Plan, Schedule
-from ndload.engine.plans.count import CountSchedule, Order
+from ndload.engine.plans.count import CountSchedule, Ordered, Stream
 from ndload.engine.plans.windows import Route, WindowPlan
 from ndload.engine.state import State, from_state
 
@@ -69,16 +68,6 @@ class Interleave:
         return tally(*self._tree, draws)
 
 
-@runtime_checkable
-class Ordered(Protocol):
-    """A plan whose epochs are orders of single samples, which can be cut anywhere."""
-
-    num_samples: int
-
-    def order(self, epoch: int) -> Order: ...
-    def identity(self) -> dict[str, Any]: ...
-
-
 class Numbering:
     """A mixture's sample number stands for a source, a pass, and a sample of that source."""
 
@@ -96,18 +85,6 @@ class Numbering:
         passes, samples = np.divmod(rest, self.sizes[sources])
         return sources, passes, samples
 
-    def groups(self, sources: Ints, passes: Ints) -> list[tuple[int, int, Ints]]:
-        """Return each source and pass that occurs, and where it does, in rising order."""
-        keys = passes * len(self.keys) + sources
-        rows = keys.argsort(kind="stable")
-        ranked = keys[rows].tolist()
-        starts = [at for at, key in enumerate(ranked) if at == 0 or key != ranked[at - 1]]
-        groups = []
-        for start, stop in pairwise([*starts, len(rows)]):
-            epoch, source = divmod(ranked[start], len(self.keys))
-            groups.append((source, epoch, rows[start:stop]))
-        return groups
-
 
 class Origin(NamedTuple):
     """The point from which a plan's weights and settings hold."""
@@ -117,7 +94,6 @@ class Origin(NamedTuple):
     leg_start: int  # the first draw under these settings
     offsets: Ints  # each source's real count of draws, less what these weights would have given it
     absent: Mapping[str, Any]  # what the state said of sources that are not in the mixture now
-    epoch_size: int | None = None  # the rows of that epoch, if it was over and so must not grow
 
 
 class MixPlan(Plan):
@@ -156,19 +132,17 @@ class MixPlan(Plan):
             raise ValueError(f"epoch {epoch} ends at row {most:,}, which is too many to number")
         return _MixSchedule(self, epoch, first, cut)
 
-    def _steps(self, size: int, taken: int) -> CountSchedule:
-        """Return the steps of an epoch of `size` rows that follow its first `taken`."""
-        return CountSchedule(Permutation(max(size, taken), None), taken, self.settings)
+    def _steps(self, taken: int) -> CountSchedule:
+        """Return the steps of an epoch that follow its first `taken` rows."""
+        return CountSchedule(Permutation(max(self.num_samples, taken), None), taken, self.settings)
 
     def _cut(self, epoch: int) -> tuple[int, CountSchedule]:
         """Return an epoch's first draw and its steps. What one leaves over begins the next."""
-        origin, whole = self.origin, self._steps(self.num_samples, 0)
+        origin, whole = self.origin, self._steps(0)
         rows = whole.taken_before(whole.num_steps)
         if epoch < origin.epoch:
             return max(origin.epoch_start - (origin.epoch - epoch) * rows, 0), whole
-        rest = self._steps(
-            origin.epoch_size or self.num_samples, origin.leg_start - origin.epoch_start
-        )
+        rest = self._steps(origin.leg_start - origin.epoch_start)
         if epoch == origin.epoch:
             return origin.epoch_start, rest
         end = origin.epoch_start + rest.taken_before(rest.num_steps)
@@ -203,7 +177,6 @@ class MixPlan(Plan):
         }
         return {
             "num_samples": self.num_samples,
-            "finished": step == cut.num_steps,
             "epoch_start": first,
             "leg_start": first + cut.start,
             "drawn": first + cut.taken_before(step),
@@ -225,18 +198,10 @@ class MixPlan(Plan):
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise ValueError(f"the state is damaged: {error!r}") from None
         counts = [self._count_in(saved, source) for source in range(len(self.plans))]
-        present = set(self.names)
-        plan = self._from(
-            Origin(
-                position.epoch,
-                epoch_start,
-                leg_start if position.step else drawn,
-                np.array(counts, np.int64) - self.interleave.tally(drawn),
-                {name: entry for name, entry in saved.items() if name not in present},
-                # A loop may go straight to the next epoch, and would miss rows added to this one.
-                drawn - epoch_start if state.get("finished") else None,
-            )
-        )
+        offsets = np.array(counts, np.int64) - self.interleave.tally(drawn)
+        absent = {name: saved[name] for name in sorted(saved.keys() - set(self.names))}
+        start = leg_start if position.step else drawn
+        plan = self._from(Origin(position.epoch, epoch_start, start, offsets, absent))
         if epoch_start + plan._cut(position.epoch)[1].taken_before(position.step) != drawn:
             raise ValueError(f"the state is damaged: its steps do not add up to {drawn:,} rows")
         return plan, state
@@ -289,7 +254,7 @@ class _MixSchedule(Schedule):
     def __init__(self, plan: MixPlan, epoch: int, first: int, cut: CountSchedule) -> None:
         self.plan, self.epoch, self.first, self.cut = plan, epoch, first, cut
         self.num_steps, self.num_dropped = cut.num_steps, cut.num_dropped
-        self._orders: dict[int, tuple[int, Order]] = {}  # each source's latest pass
+        self._streams = list(map(Stream, plan.plans))
         self._by_window = {
             source: own
             for source, own in enumerate(plan.plans)
@@ -328,16 +293,14 @@ class _MixSchedule(Schedule):
         return found
 
     def _take(self, start: int, count: int) -> Ints:
-        plan, numbering = self.plan, self.plan.numbering
-        sources, before = plan.interleave.deal(self.first + start, count)
-        passes, places = np.divmod(before + plan.origin.offsets[sources], numbering.sizes[sources])
-        samples = np.empty(count, np.int64)
-        for source, epoch, rows in numbering.groups(sources, passes):
-            samples[rows] = self._order(source, epoch).take(places.item(rows[0]), len(rows))
-        return numbering.join(sources, passes, samples)
-
-    def _order(self, source: int, epoch: int) -> Order:
-        latest = self._orders.get(source)
-        if latest is None or latest[0] != epoch:
-            self._orders[source] = latest = epoch, self.plan.plans[source].order(epoch)
-        return latest[1]
+        plan, first = self.plan, self.first + start
+        sources, before = plan.interleave.deal(first, count)
+        # Each source's draws are consecutive, so they are one run of its stream.
+        firsts, offsets = plan.interleave.tally(first), plan.origin.offsets
+        counts = plan.interleave.tally(first + count) - firsts
+        used = counts.nonzero()[0]
+        runs = np.array([used, (firsts + offsets)[used], counts[used]]).T.tolist()
+        taken = np.concatenate([self._streams[source].take(at, size) for source, at, size in runs])
+        samples = taken[(counts.cumsum() - counts - firsts)[sources] + before]
+        passes = (before + offsets[sources]) // plan.numbering.sizes[sources]
+        return plan.numbering.join(sources, passes, samples)

@@ -121,7 +121,7 @@ def test_sources_carry_on_through_any_changes(seed):
 
 @pytest.mark.parametrize("last", ["keep", "discard"])
 @pytest.mark.parametrize("resumes", [1, 2])
-def test_an_epoch_that_was_finished_does_not_grow_with_a_new_source(last, resumes):
+def test_rows_that_a_new_source_adds_to_a_finished_epoch_are_not_lost(last, resumes):
     it = mix_of({"a": 1, "b": 1}, last_batch_handle=last)
     rows = rows_of(it, [next(it) for _ in range(len(it))])
     for _ in range(resumes):
@@ -333,6 +333,27 @@ def test_every_kind_of_field_is_joined():
         assert batch.label[0].tolist() == batch["sparse"].toarray()[:, 0].tolist() == values
         assert batch["by time"].tolist() == [values] * 3
         assert [row.tolist() for row in batch["ragged"]] == [[n] * (1 + n % 3) for n in values]
+
+
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda rows, name: rows,
+        lambda rows, name: rows[::-1, ::2],
+        lambda rows, name: rows.transpose(0, 2, 1),
+        lambda rows, name: np.asfortranarray(rows),
+        lambda rows, name: rows[:, ::2] if name else rows[:, :3],
+    ],
+)
+@pytest.mark.parametrize("dtype", [None, np.float64])
+def test_rows_come_from_their_own_arrays_however_those_are_laid_out(arrange, dtype):
+    rng = np.random.default_rng(0)
+    arrays = [arrange(rng.random((size, 6, 5), "f4"), n) for n, size in enumerate([1, 700, 33])]
+    sources = dict(enumerate(NDArrayIter(rows, shuffle=True, dtype=dtype) for rows in arrays))
+    it = MixIter(sources, {0: 1, 1: 5, 2: 2}, 600, num_samples=5000, last_batch_handle="pad")
+    for batch in [*it, *pickle.loads(pickle.dumps(it))]:
+        expected = [arrays[name][row] for name, row in zip(batch.source, batch.index, strict=True)]
+        assert np.array_equal(batch["data"], expected)
 
 
 class Damaged(Numbers):

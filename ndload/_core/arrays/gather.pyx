@@ -46,6 +46,14 @@ cdef struct Job:
     Py_ssize_t count, size
 
 
+cdef struct Sources:
+    # One array, or several that differ only in their number of rows. See `DenseRows`.
+    Py_buffer *arrays
+    Py_ssize_t count
+    int axis
+    bint endless
+
+
 cdef struct Copy:
     # Nested loops, outermost first, around a copy of `run` contiguous bytes. The loop at
     # `row_depth` visits the chosen rows, which lie at `offsets`.
@@ -177,18 +185,31 @@ cdef inline int64_t _row_at(const Job *job, Py_ssize_t i) noexcept nogil:
     return narrow
 
 
-cdef int _gather(const Py_buffer *source, int axis, const Job *job, bint streaming,
-                 int64_t *bad_row) noexcept nogil:
+cdef inline bint _find(const Sources *sources, int64_t row, Py_ssize_t *offset) noexcept nogil:
+    """Set how far a row is from the start of the first array. Return whether there is one."""
+    cdef const Py_buffer *array = sources.arrays
+    cdef int axis = sources.axis
+    if sources.endless and row >= 0:
+        array = &sources.arrays[row % sources.count]
+        row = row // sources.count % max(array.shape[axis], 1)
+    if not 0 <= row < array.shape[axis]:
+        return False
+    offset[0] = <Py_ssize_t>array.buf - <Py_ssize_t>sources.arrays.buf + row * array.strides[axis]
+    return True
+
+
+cdef int _gather(Sources sources, const Job *job, bint streaming, int64_t *bad_row) noexcept nogil:
     """Fill one batch and return 0, or note the first row that is out of range and return -1."""
+    cdef const Py_buffer *source = sources.arrays
     cdef Py_ssize_t count = job.count
     cdef char *out = job.out
     cdef Copy copy
     cdef Py_ssize_t block, start, i, known, onward = 0
     cdef bint is_run
     cdef int64_t row
-    _arrange(&copy, source, axis, count)
+    _arrange(&copy, source, sources.axis, count)
     cdef Loop *rows = &copy.loops[copy.row_depth]
-    cdef Py_ssize_t step = rows.source_step, num_rows = source.shape[axis]
+    cdef Py_ssize_t step = rows.source_step
     copy.streaming = streaming and (copy.run | <Py_ssize_t>out) % 16 == 0
     if copy.row_depth:
         onward = copy.loops[copy.row_depth - 1].source_step
@@ -198,10 +219,9 @@ cdef int _gather(const Py_buffer *source, int axis, const Job *job, bint streami
         is_run = True  # whether the rows follow one another in the source
         for i in range(known):
             row = _row_at(job, start + i)
-            if not 0 <= row < num_rows:
+            if not _find(&sources, row, &copy.offsets[i]):
                 bad_row[0] = row
                 return -1
-            copy.offsets[i] = row * step
             if copy.offsets[i] != copy.offsets[0] + i * step:
                 is_run = False
         rows.extent = min(<Py_ssize_t>BLOCK, known)
@@ -221,38 +241,52 @@ cdef int _gather(const Py_buffer *source, int axis, const Job *job, bint streami
     return 0
 
 
-cdef int _gather_all(const Py_buffer *source, int axis, const Job *jobs, Py_ssize_t num_jobs,
-                     bint streaming, int64_t *bad_row) noexcept nogil:
+cdef int _gather_all(Sources sources, const Job *jobs, Py_ssize_t num_jobs, bint streaming,
+                     int64_t *bad_row) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(num_jobs):
-        if _gather(source, axis, &jobs[i], streaming, bad_row) < 0:
+        if _gather(sources, &jobs[i], streaming, bad_row) < 0:
             return -1
     return 0
 
 
 @cython.final
 cdef class DenseRows:
-    """The slices of an array along one axis. Its dtype must hold no Python objects."""
+    """The slices of an array along one axis. Its dtype must hold no Python objects.
 
-    cdef Py_buffer source
-    cdef int axis
+    With `others`, which may be empty, the n arrays take turns without end: row r is row r // n of
+    array r % n, and an array that has run out starts again.
+    """
+
+    cdef Sources sources
     cdef Py_ssize_t row_bytes
     cdef str name
     cdef tuple before, after
     cdef object dtype
     cdef Pool pool
 
-    def __cinit__(self, array, int axis, str name, Pool pool not None):
+    def __cinit__(self, array, int axis, str name, Pool pool not None, tuple others=None):
         if array.dtype.hasobject or not 0 <= axis < array.ndim:
             raise ValueError(f"cannot gather along axis {axis} of {array.dtype} {array.shape}")
-        # The buffer pins the memory and fixes the shape, whatever is done to `array` later.
-        PyObject_GetBuffer(array, &self.source, PyBUF_STRIDES)
-        self.axis, self.name, self.pool, self.dtype = axis, name, pool, array.dtype
+        self.name, self.pool, self.dtype = name, pool, array.dtype
         self.before, self.after = array.shape[:axis], array.shape[axis + 1:]
         self.row_bytes = array.itemsize * math.prod(self.before + self.after)
+        cdef tuple arrays = (array, *(others or ()))
+        self.sources.axis, self.sources.endless = axis, others is not None
+        self.sources.arrays = <Py_buffer *>PyMem_Malloc(len(arrays) * sizeof(Py_buffer))
+        if self.sources.arrays == NULL:
+            raise MemoryError
+        for each in arrays:
+            # The buffer pins the memory and fixes the shape, whatever is done to `each` later.
+            PyObject_GetBuffer(each, &self.sources.arrays[self.sources.count], PyBUF_STRIDES)
+            self.sources.count += 1
+            if each is not array and row_form(each, axis) != row_form(array, axis):
+                raise ValueError(f"the arrays of {name!r} are not laid out alike")
 
     def __dealloc__(self):
-        PyBuffer_Release(&self.source)
+        for i in range(self.sources.count):
+            PyBuffer_Release(&self.sources.arrays[i])
+        PyMem_Free(self.sources.arrays)
 
     def take_many(self, indices):
         """Return, for each vector of row numbers, a new C-order array of those rows.
@@ -274,16 +308,14 @@ cdef class DenseRows:
                 total += jobs[i].size
             streaming = total >= STREAM_FROM and self.pool.leased_bytes >= CACHE_BYTES
             if total < HOLD_GIL_BELOW:
-                status = _gather_all(&self.source, self.axis, jobs, num_jobs, streaming, &bad_row)
+                status = _gather_all(self.sources, jobs, num_jobs, streaming, &bad_row)
             else:
                 with nogil:
-                    status = _gather_all(
-                        &self.source, self.axis, jobs, num_jobs, streaming, &bad_row
-                    )
+                    status = _gather_all(self.sources, jobs, num_jobs, streaming, &bad_row)
         finally:
             PyMem_Free(jobs)
         if status < 0:
-            raise no_such_row(self.name, bad_row, self.source.shape[self.axis])
+            raise no_such_row(self.name, bad_row, self.sources.arrays.shape[self.sources.axis])
         return batches
 
     cdef _prepare(self, index, Job *job, bint in_group):
@@ -313,6 +345,11 @@ cdef class DenseRows:
 cdef _as_index(index):
     """A graph's int32 positions are not widened, since the copy would be as large as the graph."""
     return contiguous(index, INT32 if getattr(index, "dtype", None) is INT32 else INT64)
+
+
+def row_form(array, int axis):
+    """Return what arrays must share to be gathered from together."""
+    return array.dtype, array.strides, array.shape[:axis], array.shape[axis + 1:]
 
 
 def no_such_row(name, row, num_rows):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -100,6 +100,36 @@ class Order(Protocol):
     def take(self, start: int, count: int) -> Ints: ...
 
 
+@runtime_checkable
+class Ordered(Protocol):
+    """A plan whose epochs are orders of single samples, which can be cut anywhere."""
+
+    num_samples: int
+
+    def order(self, epoch: int) -> Order: ...
+    def identity(self) -> dict[str, Any]: ...
+
+
+class Stream:
+    """A plan's orders, one epoch after another without end. Threads share it."""
+
+    def __init__(self, plan: Ordered) -> None:
+        self._plan = plan
+        self._latest: tuple[int, Order] | None = None
+
+    def take(self, position: int, count: int) -> Ints:
+        """Return the samples at one or more positions."""
+        pieces, end, size = [], position + count, self._plan.num_samples
+        while position < end:
+            epoch, offset = divmod(position, size)
+            latest = self._latest
+            if latest is None or latest[0] != epoch:
+                self._latest = latest = epoch, self._plan.order(epoch)
+            pieces.append(latest[1].take(offset, min(end - position, size - offset)))
+            position += len(pieces[-1])
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+
+
 class RollOverPlan(Plan):
     """The epochs' orders form one stream, which is cut into full batches."""
 
@@ -140,20 +170,8 @@ class RollOverSchedule(Schedule):
         self.num_steps = ((epoch + 1) * plan.num_samples - start) // self.size
         if self.num_steps < 0:
             raise ValueError(f"the state is damaged: it is past the end of epoch {epoch}")
-        self.orders: dict[int, Order] = {}
+        self._stream = Stream(plan)
 
     def samples(self, numbers: range, rank: int) -> list[Samples]:
-        rows = self.take(numbers.start, len(numbers)).reshape(-1, self.size)
-        return [(row.copy(), 0, None) for row in rows]
-
-    def take(self, first: int, steps: int) -> Ints:
-        position = self.start + first * self.size
-        end, n = position + steps * self.size, self.plan.num_samples
-        pieces = []
-        while position < end:
-            epoch, offset = divmod(position, n)
-            if epoch not in self.orders:
-                self.orders[epoch] = self.plan.order(epoch)
-            pieces.append(self.orders[epoch].take(offset, min(end - position, n - offset)))
-            position += len(pieces[-1])
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
+        rows = self._stream.take(self.start + numbers.start * self.size, len(numbers) * self.size)
+        return [(row.copy(), 0, None) for row in rows.reshape(-1, self.size)]
