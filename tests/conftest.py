@@ -5,9 +5,6 @@ from pathlib import Path
 
 import pytest
 
-# Hugging Face's libraries read these when they are imported.
-os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
-
 pytest_plugins = ["tests.record_fixtures", "tests.engine.kinds"]
 
 # Hugging Face's libraries must neither download nor report anything.
