@@ -5,7 +5,7 @@ with 9 int64 features and 50 edges with 3, as in OGB's sets. PyG's rows run one 
 import; PyG runs with no workers and with two, and the better counts. The last rows pad to fixed
 shapes under budgets of nodes and edges, in NumPy arrays: `GraphIter` with `num_shapes=3`, and
 `jraph.dynamically_batch` over a shuffled list, which has one shape. The padding is its share of all
-nodes and edges in those batches. The time for a list includes looking through it for changes.
+nodes and edges in those batches.
 """
 
 import importlib

@@ -97,7 +97,7 @@ class Attributes:
         self._data, self._pool, self._dtypes = data, pool, dtypes
         # The values are kept, so that no other object can come by their ids.
         self._values = [store.to_dict() for store in data.stores]
-        self._seen = _fingerprint(data)
+        self._seen = fingerprint(data)
         # By node type or relation and by name: rows that a kernel can gather, and all others.
         self._in_memory: dict[tuple[Key, str], Field] = {}
         self._others: dict[tuple[Key, str], tuple[Any, int]] = {}
@@ -118,7 +118,7 @@ class Attributes:
 
     def is_current(self) -> bool:
         """Whether `data` still holds the same objects. Scripts do change `loader.data`."""
-        return _fingerprint(self._data) == self._seen
+        return fingerprint(self._data) == self._seen
 
     def gather(self, fields: Fields) -> dict[Key, Ids | None]:
         """Add the attributes that lie in main memory, which any thread may do.
@@ -182,13 +182,16 @@ def is_plain_tensor(value: Any) -> bool:
     return bool(value.is_cpu) and not (value.requires_grad or value.is_quantized)
 
 
-def _fingerprint(data: Data | HeteroData) -> list[tuple[str, int, int | None]]:
-    # `share_memory_()` and assigning `.data` move a tensor's values away from our view of them.
-    return [
-        (name, id(value), value.data_ptr() if is_plain_tensor(value) else None)
-        for store in data.stores
-        for name, value in store.to_dict().items()
-    ]
+def fingerprint(data: Data | HeteroData) -> list[object]:
+    """Return what changes when an attribute is replaced, moved, or written to through PyTorch."""
+    marks: list[object] = []
+    for store in data.stores:
+        for name, value in store.to_dict().items():
+            marks.append((name, id(value)))
+            # `share_memory_()` and assigning `.data` move the values away from our view of them.
+            if is_plain_tensor(value):
+                marks.append((value.data_ptr(), None if value.is_inference() else value._version))
+    return marks
 
 
 def _select(value: Any, ids: Ids, axis: int) -> Any:

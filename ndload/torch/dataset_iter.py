@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -40,7 +39,6 @@ class DatasetIter(SeededIter[Any]):
         self.last_step = Step(np.empty(0, np.int64), 0)
         self._watch, self._size = watch, len(load.dataset)
         self._pins = workers["pin_memory"]
-        self._attributes: list[Any] = []  # the dataset's, when the waiting batches were loaded
         if workers["num_workers"] and load.needs_workers:
             self._runner = WorkerRunner(workers)
         if isinstance(plan, SamplerPlan) and plan.options.on_error == "skip":
@@ -48,13 +46,7 @@ class DatasetIter(SeededIter[Any]):
         self._follow_sampler()
 
     def _advance(self, functions: Functions) -> Any:
-        is_loading = not self._runner.ready  # Only the quick way for graphs loads in groups.
-        if not is_loading and not _same(self._attributes, _attributes(self._step_load.dataset)):
-            self._end_threads()  # The loop changes the dataset, and the next batch must see that.
-            self._step_load.step_bytes = None
         loaded = super()._advance(())
-        if is_loading and self._runner.ready:
-            self._attributes = _attributes(self._step_load.dataset)
         self.last_step = loaded.step
         try:
             if self._pins and not self._runner.num_threads:
@@ -100,13 +92,3 @@ class DatasetIter(SeededIter[Any]):
         super().close()
         if isinstance(self._runner, WorkerRunner):
             self._runner.close()
-
-
-def _attributes(dataset: Any) -> list[Any]:
-    """Return the attributes of a dataset, and of those inside it, as in a `Subset`."""
-    own = getattr(dataset, "__dict__", {})
-    return [*own.values(), *_attributes(own["dataset"])] if "dataset" in own else [*own.values()]
-
-
-def _same(these: list[Any], those: list[Any]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
-from torch.utils.data import Subset, TensorDataset, default_collate
+from torch.utils.data import Dataset, Subset, TensorDataset, default_collate
 
 from ndload.engine.desc import Descriptors
 from ndload.engine.load import Load, Step
 from ndload.torch.tensors import replace
 
+if TYPE_CHECKING:
+    from ndload.engine.plans.base import Ints
+
+_SMALL_BITS = np.random.PCG64(0)
 #: What `collate_fn` gets: a list of samples, one sample, or `dataset[list_of_numbers]`.
 Fetch = Literal["list", "one", "whole"]
 
@@ -43,40 +47,27 @@ class DatasetLoad(Load[Loaded]):
     It gives no `step_bytes`, so that no batch is loaded early: the loop may change the dataset.
     """
 
-    #: False if making a batch takes less time than passing it between processes.
-    needs_workers = True
-
-    def __init__(self, dataset: Any, collate_fn: Callable[[Any], Any], fetch: Fetch) -> None:
+    def __init__(self, dataset: Dataset, collate_fn: Callable[[Any], Any], fetch: Fetch) -> None:
         self.dataset, self.collate_fn, self.fetch = dataset, collate_fn, fetch
-        self._shares_generators = True
         self._spare = np.random.MT19937(0)  # stands in for NumPy's global bit generator
 
-    def take_over_generators(self) -> None:
-        """Stop putting the generators back. In a worker, nothing else draws from them."""
-        self._shares_generators = False
-        set_bit_generator(self._spare)
+    @property
+    def needs_workers(self) -> bool:
+        """False if making a batch takes less time than passing it between processes."""
+        return True
 
     def batch(self, step: Step) -> Loaded:
-        return self.batches([step])[0]
-
-    def batches(self, steps: Sequence[Step]) -> list[Loaded]:
-        is_stacked = self.collate_fn is default_collate and self.fetch == "list"
-        if is_stacked and _is_tensors(self.dataset):  # Nothing draws, so nothing is seeded.
-            return [Loaded(_rows(self.dataset, step.index), step) for step in steps]
-        if not self._shares_generators:
-            return [self._seeded_batch(step) for step in steps]
-        with _borrowed_generators(self._spare):
-            return [self._seeded_batch(step) for step in steps]
-
-    def _seeded_batch(self, step: Step) -> Loaded:
-        random.seed(step.seed)
-        # From one seed, NumPy and PyTorch would draw the same bits.
-        np.random.seed(step.seed ^ 0xFFFFFFFF)
-        torch.default_generator.manual_seed(step.seed)
-        try:
-            return Loaded(self.collate_fn(self._samples(step.index.tolist())), step)
-        except StopIteration as error:  # It would pass for the end of the epoch.
-            raise RuntimeError("the dataset or collate_fn raised StopIteration") from error
+        if self.collate_fn is default_collate and self.fetch == "list":
+            dataset, selections = unwrap(self.dataset)
+            if _is_tensors(dataset):  # One look-up does it, and nothing draws.
+                rows = dataset[torch.from_numpy(picked(step.index, selections))]
+                # It keeps the layout of permuted images, which a model's `view` would refuse.
+                return Loaded([each.contiguous() for each in rows], step)
+        with _seeded_generators(step.seed, self._spare):
+            try:
+                return Loaded(self.collate_fn(self._samples(step.index.tolist())), step)
+            except StopIteration as error:  # It would pass for the end of the epoch.
+                raise RuntimeError("the dataset or collate_fn raised StopIteration") from error
 
     def _samples(self, numbers: list[int]) -> Any:
         dataset = self.dataset
@@ -92,32 +83,47 @@ class DatasetLoad(Load[Loaded]):
         return [], []
 
 
-def _is_tensors(dataset: Any) -> bool:
-    kind = type(dataset)
-    if kind is Subset:
-        return _is_tensors(dataset.dataset)
-    return kind is TensorDataset and all(type(each) is torch.Tensor for each in dataset.tensors)
+def unwrap(dataset: Dataset) -> tuple[Dataset, list[Sequence[int]]]:
+    """Return the dataset under any `Subset`s, and their indices from the outermost on."""
+    selections = []
+    while type(dataset) is Subset:
+        selections.append(dataset.indices)
+        dataset = dataset.dataset
+    return dataset, selections
 
 
-def _rows(dataset: Any, numbers: Any) -> list[Any]:
-    """Return what stacking the samples of a `TensorDataset` would, from one look-up."""
-    if type(dataset) is Subset:
-        return _rows(dataset.dataset, np.array([dataset.indices[n] for n in numbers], np.int64))
-    # A look-up keeps the layout of permuted images, which a model's `view` would refuse.
-    return [rows.contiguous() for rows in dataset[torch.from_numpy(numbers)]]
+def picked(numbers: Ints, selections: list[Sequence[int]]) -> Ints:
+    """Return what the numbers of samples stand for under those indices."""
+    for indices in selections:
+        if isinstance(indices, torch.Tensor | np.ndarray):
+            numbers = np.asarray(indices)[numbers].astype(np.int64)
+        else:
+            numbers = np.array([indices[number] for number in numbers.tolist()], np.int64)
+    return numbers
+
+
+def _is_tensors(dataset: Dataset) -> bool:
+    return type(dataset) is TensorDataset and set(map(type, dataset.tensors)) == {torch.Tensor}
 
 
 @contextmanager
-def _borrowed_generators(spare: np.random.MT19937) -> Iterator[None]:
-    """Put the global generators of Python, NumPy and PyTorch back afterwards."""
-    python, pytorch = random.getstate(), torch.get_rng_state()
-    numpy, bits = np.random.get_state(legacy=False), get_bit_generator()
-    set_bit_generator(spare)  # Swapping is a hundred times quicker than `set_state`.
+def _seeded_generators(seed: int, spare: np.random.MT19937) -> Iterator[None]:
+    """Seed the global generators of Python, NumPy and PyTorch, and put them back afterwards."""
+    python, pytorch, bits = random.getstate(), torch.get_rng_state(), get_bit_generator()
+    # NumPy draws normals in pairs, and a swap drops the unused one, which only its state shows.
+    # That takes 25 microseconds to copy, unless it has a smaller generator for the moment.
+    with suppress(AttributeError):
+        np.random.mtrand._rand._bit_generator = _SMALL_BITS
+    numpy = np.random.get_state(legacy=False)
+    set_bit_generator(spare)
     try:
+        random.seed(seed)
+        np.random.seed(seed ^ 0xFFFFFFFF)  # From one seed, it would draw the same bits as PyTorch.
+        torch.default_generator.manual_seed(seed)
         yield
     finally:
         random.setstate(python)
-        torch.set_rng_state(pytorch)
+        torch.default_generator.set_state(pytorch)
         set_bit_generator(bits)
-        if numpy["has_gauss"]:  # Normals are drawn in pairs, and a swap drops the unused one.
-            np.random.set_state(numpy)
+        if numpy["has_gauss"]:
+            np.random.set_state({**numpy, **bits.state})

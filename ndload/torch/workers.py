@@ -105,7 +105,6 @@ class _Worker:
         object.__setattr__(torch.utils.data.get_worker_info(), "dataset", self.load.dataset)
         if self.worker_init_fn is not None:
             self.worker_init_fn(number)
-        self.load.take_over_generators()
 
     def __getitem__(self, step: Step) -> Any:
         began = perf_counter()

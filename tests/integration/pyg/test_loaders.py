@@ -316,6 +316,13 @@ def test_later_changes_to_the_data_are_followed():
     assert torch.equal(batch.h, batch.n_id * 3)
 
 
+def test_the_next_batch_sees_what_the_loop_writes():
+    data = Data(torch.zeros(40), torch.arange(40).repeat(2, 1))
+    for step, batch in enumerate(NeighborLoader(data, [1], batch_size=4, num_threads=2)):
+        assert batch.x.tolist() == [step] * 4
+        data.x += 1
+
+
 def test_attributes_of_every_kind():
     table = torch.nn.Parameter(torch.rand(30, 2))
     data = plain(table=table, words=[f"n{i}" for i in range(30)], array=np.arange(30.0))

@@ -1,13 +1,14 @@
 """`ndload.pyg.DataLoader` against PyG's own, on many kinds of data."""
 
 import pickle
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from torch.utils.data import Subset
 from torch_geometric import EdgeIndex, loader
-from torch_geometric.data import Data, Dataset, HeteroData, InMemoryDataset
+from torch_geometric.data import Batch, Data, Dataset, HeteroData, InMemoryDataset
 
 import ndload
 from ndload.pyg import DataLoader
@@ -99,6 +100,7 @@ SLOW = {
     "EdgeIndex": lambda n: Data(torch.rand(n), EdgeIndex(ends(n), sparse_size=(n, n))),
     "row increments": lambda n: Rows(torch.rand(n), rows=ends(n).T),
 }
+ONE_BY_ONE = {*SLOW, "subclass", "own num_nodes", "edges only", "clusters"}
 
 
 def graphs_of(make, count=23):
@@ -141,6 +143,13 @@ def assert_like_pyg(ours, apart=True, **options):
     assert sorted(served) == list(range(len(ours.dataset)))
 
 
+def calls(ours, owner, name):
+    """Return how often an epoch calls one of PyG's methods."""
+    with mock.patch.object(owner, name, autospec=True, side_effect=getattr(owner, name)) as method:
+        list(ours)
+    return method.call_count
+
+
 HOLDERS = {
     "list": list,
     "in memory": in_memory,
@@ -154,8 +163,10 @@ HOLDERS = {
 @pytest.mark.parametrize("kind", FAST | SLOW)
 def test_batches_equal_pygs(kind, holder):
     ours = DataLoader(HOLDERS[holder](graphs_of((FAST | SLOW)[kind])), 11, shuffle=True)
-    assert (ours.slow_because is None) == (kind in FAST), ours.slow_because
     assert_like_pyg(ours)
+    assert (calls(ours, Batch, "from_data_list") == 0) == (kind in FAST)
+    if holder in ("in memory", "sliced"):
+        assert (calls(ours, InMemoryDataset, "get") == 0) == (kind not in ONE_BY_ONE)
 
 
 @pytest.mark.parametrize("holder", [list, in_memory])
@@ -172,8 +183,8 @@ def test_batches_equal_pygs(kind, holder):
 )
 def test_follow_batch_and_exclude_keys(kind, options, holder):
     ours = DataLoader(holder(graphs_of(FAST[kind])), 5, **options)
-    assert ours.slow_because is None
     assert_like_pyg(ours, **options)
+    assert calls(ours, Batch, "from_data_list") == 0
 
 
 def test_a_node_type_may_have_nothing_but_a_count():
@@ -181,8 +192,8 @@ def test_a_node_type_may_have_nothing_but_a_count():
     for graph in graphs:
         del graph["ring"].aromatic
     ours = DataLoader(graphs, 5)
-    assert ours.slow_because is None
     assert_like_pyg(ours, apart=False)  # PyG cannot take such a batch apart.
+    assert calls(ours, Batch, "from_data_list") == 0
 
 
 class Lazy(Dataset):
@@ -202,7 +213,7 @@ def doubled(data):
     return data.update({"x": data.x * 2})
 
 
-def test_what_is_not_plainly_stored_goes_pygs_way():
+def test_what_is_not_plainly_stored_gives_pygs_batches():
     graphs = graphs_of(molecule)
     transformed, doubling = in_memory(graphs), Doubling()
     transformed.transform = doubled
@@ -211,7 +222,6 @@ def test_what_is_not_plainly_stored_goes_pygs_way():
     sparse = graphs_of(with_(adj=lambda n: torch.eye(n).to_sparse_csr()))
     for dataset in (transformed, doubling, Lazy(), mixed, sparse, in_memory(graphs[:1])):
         ours = DataLoader(dataset, 4)
-        assert ours.slow_because
         assert_like_pyg(ours, apart=dataset is not sparse)
     assert_like_pyg(DataLoader(transformed, 4, num_workers=1))
     assert [batch.tolist() for batch in DataLoader([1, 2, 3], 2)] == [[1, 2], [3]]
@@ -237,7 +247,7 @@ def test_changes_between_epochs_are_followed():
         dataset._data_list = None  # PyG's own cache would go stale.
         for ours in loaders:
             assert_like_pyg(ours)
-    assert [ours.slow_because for ours in loaders] == [None, None]
+    assert calls(loaders[1], InMemoryDataset, "get") == 0
 
 
 def test_a_batch_is_the_users_to_change():
@@ -265,17 +275,24 @@ def test_a_graph_set_of_pygs_graphs_gives_pygs_arrays():
         np.testing.assert_array_equal(ours[name] if name in ours else getattr(ours, name), expected)
 
 
-def test_changes_to_a_list_that_pytorch_does_not_count_are_followed():
+@pytest.mark.parametrize("holder", [list, in_memory])
+@pytest.mark.parametrize("kind", ["molecule", "edges only", "clusters", "transposed"])
+def test_the_next_batch_sees_a_write_that_pytorch_does_not_count(kind, holder):
     with torch.inference_mode():
-        graphs = graphs_of(with_(embedding=torch.rand))
-    graphs = [graph.update({"x": graph.x.clone()}) for graph in graphs]
-    ours = DataLoader(graphs, 5)
-    graphs[1].x.add_(1)
-    assert_like_pyg(ours)
-    for graph in graphs:
-        graph.x.numpy()[:] *= 2
-    assert_like_pyg(ours)
-    for graph in graphs:
-        graph.vector = graph.pop("embedding")
-    assert_like_pyg(ours)
-    assert ours.slow_because is None
+        dataset = holder(graphs_of(FAST[kind]))
+    ours = DataLoader(dataset, 2)
+    for step, batch in enumerate(ours):
+        assert_same(batch, Batch.from_data_list([dataset[n] for n in ours.index.tolist()]))
+        for _, tensor in dataset[min(2 * step + 2, 22)]:
+            tensor.numpy()[...] //= 2
+
+
+def test_a_graph_may_differ_from_those_of_the_first_batch():
+    graphs = graphs_of(molecule)
+    graphs[7].num_nodes = 20
+    graphs[12].edge_index = graphs[12].edge_index.int()
+    graphs[15] = Counted(**graphs[15].to_dict())
+    assert_like_pyg(DataLoader(graphs, 5), apart=False)
+    del graphs[21].y
+    with pytest.raises(KeyError, match="y"):
+        list(DataLoader(graphs, 5))
