@@ -27,9 +27,12 @@ def run(data, path):
         graphs = GraphSet.load(path, mmap=mmap)
         if not len(graphs) or graphs.num_nodes.sum() > MOST_NODES:
             continue
-        (batch,) = GraphIter(graphs, len(graphs), num_shapes=1, num_threads=0)
+        try:
+            (batch,) = GraphIter(graphs, len(graphs), num_shapes=1, num_threads=0)
+        except ValueError as error:  # A mapped set's edges are checked only here.
+            assert mmap and "an edge at a node that it lacks" in str(error)
+            continue
         for name, array in (graphs.node_fields | graphs.edge_fields | graphs.graph_fields).items():
             assert batch[name][: len(array)].tobytes() == array.tobytes()
-        if not mmap:  # Only then are the edges checked.
-            sources, targets = batch.batch[batch.edge_index]
-            assert np.array_equal(sources, targets)
+        sources, targets = batch.batch[batch.edge_index]
+        assert np.array_equal(sources, targets)
