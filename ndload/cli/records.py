@@ -63,8 +63,8 @@ def check(path: str) -> None:
         images = ImageRecords(path)
 
         def decode(samples: range) -> int:
-            for position in map(images.positions, samples):
-                images.decode(position, images.records.unpack(position)[1])
+            for sample in samples:
+                images[sample]  # It raises if the image is damaged.
             return len(samples)
 
         every, starts = range(len(images)), range(0, len(images), IMAGES_PER_TASK)

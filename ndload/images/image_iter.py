@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Never
 
 import numpy as np
 
-from ndload._base.arguments import one_of, whole_number
+from ndload._base.arguments import one_of
 from ndload.arrays.naming import joined, named
 from ndload.arrays.source import Source
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
@@ -139,6 +139,8 @@ class ImageIter(IndexedIter[DataBatch]):
         elif crop_area is not None or crop_ratio is not None:
             raise ValueError("crop_area and crop_ratio need random_resized_crop=True")
         pipeline = Pipeline(
+            data_name,
+            batch_size,
             geometry,
             *_values(geometry.channels, scale, mean, std),
             np.dtype(dtype or np.float32),
@@ -149,8 +151,7 @@ class ImageIter(IndexedIter[DataBatch]):
         )
         labels = named(label, label_name)
         joined({data_name: data}, labels)  # Refuses a name that is used twice.
-        batch_size = whole_number("batch_size", batch_size, 1)
-        load = ColumnLoad(data_name, data, labels, pipeline, batch_size)
+        load = ColumnLoad(data, labels, pipeline)
         super().__init__(plan=plan_reading(load.sources, batch_size, options), load=load)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from ndload._base.arguments import one_of
+from ndload._base.arguments import one_of, whole_number
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.images.pixels import write_crops
@@ -39,9 +39,11 @@ class Pipeline:
     """Turns encoded images, wherever they are stored, into the array of a batch.
 
     A pixel becomes `(pixel - mean) / std * scale`, for each channel. `before_crop` and `after_crop`
-    are a user's transforms, which may not be thread-safe. `shape` is that of one image.
+    are a user's transforms, which may not be thread-safe. `desc` describes a full batch.
     """
 
+    name: str
+    batch_size: int
     geometry: Geometry
     means: tuple[float, ...]
     stds: tuple[float, ...]
@@ -64,13 +66,10 @@ class Pipeline:
         self._gains = [scale / std for std in stds]
         self._planar = one_of("layout", self.layout, ImageLayout) == "NCHW"
         channels, height, width = self.geometry.data_shape
-        self.shape = (channels, height, width) if self._planar else (height, width, channels)
+        self._shape = (channels, height, width) if self._planar else (height, width, channels)
         self.thread_safe = self.before_crop is None and self.after_crop is None
-        self._pool = Pool()
-
-    def describe(self, name: str, rows: int) -> DataDesc:
-        """Return the descriptor of a batch of `rows` images."""
-        return DataDesc(name, (rows, *self.shape), self.dtype, self.layout)
+        shape = whole_number("batch_size", self.batch_size, 1), *self._shape
+        self.desc, self.pool = DataDesc(self.name, shape, dtype, self.layout), Pool()
 
     def run(
         self, images: Iterable[Encoded], count: int, seed: int, place: Callable[[int], str]
@@ -80,7 +79,7 @@ class Pipeline:
         shrink = geometry.spare_scale if self.shrink_on_load else None
         before_crop, after_crop = _seeded(self.before_crop, seed), _seeded(self.after_crop, seed)
         draw = random.Random(seed).random  # Python promises these numbers in every version.
-        batch = self._pool.empty((count, *self.shape), self.dtype)
+        batch = self.pool.empty((count, *self._shape), self.dtype)
         # Each call that gives up the GIL may have to wait for it afterwards, so small images are
         # written in groups.
         group: list[Crop] = []
@@ -116,10 +115,6 @@ class Pipeline:
             if image.shape != shape:
                 raise ValueError(f"transform must keep the shape {shape}, not give {image.shape}")
         return image, 0, 0, False
-
-    def close(self) -> None:
-        """Free the memory that is kept for later batches."""
-        self._pool.clear()
 
 
 def _transformed(image: Image, transform: Transform) -> Image:

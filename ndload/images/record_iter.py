@@ -30,7 +30,6 @@ from ndload.images.geometry import (
     Geometry,
     checked_range,
 )
-from ndload.images.labels import Labels
 from ndload.images.pipeline import ImageLayout, Pipeline
 from ndload.images.record_load import RecordLoad
 from ndload.images.records import ImageRecords
@@ -214,20 +213,17 @@ class ImageRecordIter(IndexedIter[DataBatch]):
                 "of 0 to 255, before `scale` applies. Multiply each mean and std by 255, and leave "
                 "out scale"
             )
-        dtype = np.dtype(dtype or np.float32)
-        pipeline = Pipeline(geometry, means, stds, scale, dtype, layout, shrink_on_load, transform)
+        values = means, stds, scale, np.dtype(dtype or np.float32)
+        pipeline = Pipeline(
+            data_name, batch_size, geometry, *values, layout, shrink_on_load, before_crop=transform
+        )
 
         self.images = ImageRecords(path_imgrec, path_imgidx or None, label_dtype=label_dtype)
         if not len(self.images):
             raise FormatError(f"{path_imgrec}: the file or its index has no images")
+        seed_aug = whole_number("seed_aug", seed_aug or 0)
         load = RecordLoad(
-            self.images,
-            Labels(self.images, path_imglist, label_width, label_pad_value),
-            pipeline,
-            batch_size,
-            data_name=data_name,
-            label_name=label_name,
-            seed_aug=whole_number("seed_aug", seed_aug or 0),
+            self.images, pipeline, label_name, path_imglist, label_width, label_pad_value, seed_aug
         )
         super().__init__(plan=plan_by_count(len(self.images), batch_size, options), load=load)
 

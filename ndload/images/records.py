@@ -86,7 +86,10 @@ class ImageRecords:
             raise IndexError(f"no image {sample}: {self.records.path} has {len(self)}")
         position = self.positions(operator.index(sample))
         header, body = self.records.unpack(position)
-        image = self.decode(position, body).copy()  # Aligned, as frameworks expect.
+        try:
+            image = decode(body).copy()  # Aligned, as frameworks expect.
+        except FormatError as error:
+            raise FormatError(f"{self.records.place(position)}: {error}") from None
         label = self.cast_labels(np.array([self.label_of(header)], np.float32), [position])[0]
         return (self.transform(image) if self.transform else image), label
 
@@ -96,13 +99,6 @@ class ImageRecords:
     def positions(self, samples: Samples) -> Samples:
         """Return the position in `records` of a sample, or of each in an array."""
         return samples if self._positions is None else self._positions[samples]
-
-    def decode(self, position: int, body: memoryview) -> Image:
-        """Return the image in the body of one of `records`."""
-        try:
-            return decode(body)
-        except FormatError as error:
-            raise FormatError(f"{self.records.place(position)}: {error}") from None
 
     def label_of(self, header: IRHeader) -> float | NDArray[np.float32]:
         """Return the label in a header, which for a face is its identity alone."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from ndload._core.base.pool import Pool
-from ndload._core.sequences.padding import Padder, can_widen
+from ndload._core.sequences.padding import can_widen, pad_rows
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.engine.desc import DataDesc
@@ -97,9 +97,10 @@ class PaddedRows:
         # Rows that the kernel cannot convert as it copies them get their dtype and padding after.
         converts = self.dtype != rows.dtype and not can_widen(rows.values, self.dtype)
         padding = np.zeros((), rows.dtype) if converts else self.pad_value
-        arrays, lengths, masks = Padder(
-            rows.values, rows.offsets, padding, self._axes == "TN", self.skip, self.name, self.pool
-        ).take(steps)
+        time_major = self._axes == "TN"
+        arrays, lengths, masks = pad_rows(
+            rows.values, rows.offsets, steps, padding, time_major, self.skip, self.name, self.pool
+        )
         if converts:
             arrays = [array.astype(self.dtype) for array in arrays]
             for array, mask in zip(arrays, masks, strict=True):
