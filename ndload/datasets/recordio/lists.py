@@ -12,7 +12,7 @@ import numpy as np
 
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
-from ndload._core.datasets.record_keys import parse_lines
+from ndload._core.graph.edge_parser import parse_edges
 from ndload.arrays.ragged import Ragged
 from ndload.files.detect import RECORDIO
 from ndload.text.chunks import Chunk, Path, read_chunks, show
@@ -118,11 +118,12 @@ class _NotPlain(Exception):
 
 
 def _parse_plain(chunk: Chunk) -> tuple[float, list[NDArray[np.int64]]]:
-    keys, offsets = np.empty((2, chunk.num_lines), np.int64)
-    count = parse_lines(chunk.text, keys, offsets)
-    if count < 0:
+    """Lines of `key<TAB>offset` are an edge list, whose parser takes more forms than that."""
+    pairs = np.empty((chunk.num_lines, 2), np.int64)
+    count, bad = parse_edges(chunk.text, ord("\t"), False, 0, 1, False, pairs)
+    if bad or chunk.text.translate(None, b"0123456789\r\n") != b"\t" * count:
         raise _NotPlain
-    return chunk.progress, [keys[:count], offsets[:count]]
+    return chunk.progress, list(pairs[:count].T)
 
 
 def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:

@@ -35,6 +35,11 @@ def test_as_people_save_them(path, form):
     assert paths == ["a/é.jpg", "5.jpg"]
 
 
+def test_a_key_that_is_a_number_in_another_notation_stays_text(path):
+    path.write_text("1e3\t0\n2\t12\n")
+    assert read_index(path)[0].tolist() == ["1e3", "2"]
+
+
 def test_a_long_index(path):
     table = np.random.default_rng(0).integers(0, 10 ** np.arange(1, 19).repeat(8000), (2, 144_000))
     path.write_text("".join(f"{key}\t{offset}\n" for key, offset in table.T.tolist()))
