@@ -215,6 +215,6 @@ def _equal(one: Any, other: Any) -> bool:
     return bool(one == other or (one != one and other != other))
 
 
-def _public(value: Any) -> dict[str, Any]:
+def _public(value: object) -> dict[str, Any]:
     names = [*getattr(value, "__dict__", ()), *getattr(value, "__slots__", ())]
     return {name: getattr(value, name) for name in names if not name.startswith("_")}

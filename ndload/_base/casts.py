@@ -14,12 +14,10 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 #: The name of an array, or a function that says in words where a position in it is.
 Place = str | Callable[[tuple[int, ...]], str]

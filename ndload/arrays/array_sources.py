@@ -7,20 +7,19 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arrays import RowSparse, as_array, is_dataset, is_sparse
 from ndload._base.mapped import by_path
 from ndload._core.arrays.csr import Csr
 from ndload._core.arrays.gather import DenseRows, no_such_row
 from ndload._core.arrays.gather_csr import take_rows
+from ndload._core.base.pool import Pool
 from ndload.arrays.source import Source
 from ndload.files.sparse import csr_structure, make_csr
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
     from scipy.sparse import csr_array
-
-    from ndload._core.base.pool import Pool
 
 
 def as_source(value: object, name: str, pool: Pool, axis: int = 0) -> Source:

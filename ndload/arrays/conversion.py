@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arrays import RowSparse, as_array, is_sparse
 from ndload._base.casts import cast, check_cast, holds_measurements
 from ndload.arrays.ragged import Ragged
 from ndload.files.sparse import make_csr
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 class Conversion:

@@ -6,13 +6,15 @@ import math
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from ndload._base.arrays import as_array, check_mixed, is_sparse
 from ndload._base.casts import cast, holds_measurements, is_safe
 from ndload._base.mapped import is_mapped
+from ndload._core.base.pool import Pool
 from ndload.arrays.array_sources import (
     ArraySource,
     ChunkedSource,
@@ -26,11 +28,6 @@ from ndload.arrays.conversion import Conversion, values_of
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.engine.desc import DataDesc
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
-
-    from ndload._core.base.pool import Pool
 
 # A mapped array of up to so many bytes is checked whole before it is converted.
 SMALL_FILE = 64 << 20

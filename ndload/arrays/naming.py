@@ -11,7 +11,7 @@ from ndload.arrays.source import Source
 from ndload.engine.desc import default_names
 
 
-def named(arrays: Any, default_name: str) -> dict[str, Any]:
+def named(arrays: object, default_name: str) -> dict[str, Any]:
     """Return one array, a list of arrays, a dict of them or None as a new dict."""
     if arrays is None:
         return {}
@@ -27,7 +27,7 @@ def _has_rows(value: object) -> bool:
     return isinstance(value, Source) or bool(getattr(value, "shape", ()))
 
 
-def by_name(argument: str, value: Any, names: Mapping[str, Any]) -> dict[str, Any]:
+def by_name(argument: str, value: object, names: Mapping[str, object]) -> dict[str, Any]:
     """Return an argument that is one value, or a dict of some, as a value for each name."""
     if not isinstance(value, Mapping):
         return dict.fromkeys(names, value)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Never
+from typing import Never
+
+from numpy.typing import DTypeLike
 
 from ndload._base.arguments import whole_number
 from ndload._core.base.pool import Pool
@@ -15,9 +17,6 @@ from ndload.engine.desc import DataDesc
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.windows import plan_reading
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
 
 #: A layout such as "TNC" for all arrays, or one for each name.
 Layouts = str | Mapping[str, str] | None

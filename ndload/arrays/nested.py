@@ -7,16 +7,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arrays import as_array, check_mixed
 from ndload._base.casts import check_cast
 from ndload._core.arrays.flatten import flatten_integers
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 
 def flatten(sequences: object) -> tuple[NDArray[Any], NDArray[np.int64]]:

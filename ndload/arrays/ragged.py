@@ -5,9 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, BinaryIO, overload
+from typing import Any, BinaryIO, overload
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arrays import as_array
 from ndload._base.mapped import by_path
@@ -17,9 +18,6 @@ from ndload._core.base.errors import FormatError
 from ndload.arrays.nested import flatten, holds_numbers, offsets_of
 from ndload.arrays.source import Source
 from ndload.files import load_save
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
 
 
 class Ragged(Source):

@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload.engine.desc import DataDesc, Descriptors, default_names, describe
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 DATA_NAME, LABEL_NAME = "data", "softmax_label"
+#: What names an array: its name, a `(name, shape)` pair or a descriptor.
+Named = str | Sequence[Any] | DataDesc
 
 
 class DataBatch:
@@ -48,8 +48,8 @@ class DataBatch:
         pad: int | None = None,
         index: Any = None,
         bucket_key: Any = None,
-        provide_data: Sequence[Any] | None = None,
-        provide_label: Sequence[Any] | None = None,
+        provide_data: Sequence[Named] | None = None,
+        provide_label: Sequence[Named] | None = None,
         **extras: Any,
     ) -> None:
         if type(data) is np.ndarray:
@@ -79,7 +79,7 @@ class DataBatch:
         return _descriptors(self.data, self._data_fields, DATA_NAME)
 
     @provide_data.setter
-    def provide_data(self, fields: Sequence[Any] | None) -> None:
+    def provide_data(self, fields: Sequence[Named] | None) -> None:
         self._data_fields = fields
 
     @property
@@ -88,7 +88,7 @@ class DataBatch:
         return _descriptors(self.label, self._label_fields, LABEL_NAME)
 
     @provide_label.setter
-    def provide_label(self, fields: Sequence[Any] | None) -> None:
+    def provide_label(self, fields: Sequence[Named] | None) -> None:
         self._label_fields = fields
 
     @property
@@ -101,7 +101,7 @@ class DataBatch:
             rows = first.shape[first.batch_axis] or 0
         return np.arange(rows) < rows - self.pad
 
-    def _declare(self, data: Sequence[Any] | None, label: Sequence[Any] | None) -> None:
+    def _declare(self, data: Sequence[Named] | None, label: Sequence[Named] | None) -> None:
         """Take names and layouts from the descriptors that the batch's iterator declares."""
         if data is not None:
             self._data_fields = _with_declared(self._data_fields, data)
@@ -186,13 +186,13 @@ def inherit(batch: DataBatch, original: DataBatch) -> DataBatch:
     return batch
 
 
-def _with_declared(fields: Sequence[Any] | None, declared: Sequence[Any]) -> Sequence[Any]:
+def _with_declared(fields: Sequence[Named] | None, declared: Sequence[Named]) -> Sequence[Named]:
     if fields and type(fields[0]) is DataDesc:
         return fields
     if fields is None:
         return declared
-    by_name = {desc[0]: desc for desc in declared}
-    return [by_name.get(field, field) for field in fields]
+    by_name = {_name(desc): desc for desc in declared}
+    return [by_name.get(_name(field), field) for field in fields]
 
 
 def generalise(batches: list[DataBatch], batch_size: int | None, known: list[Any]) -> Descriptors:
@@ -223,28 +223,29 @@ def generalise(batches: list[DataBatch], batch_size: int | None, known: list[Any
     )
 
 
-def _listed(arrays: Any, fields: Sequence[Any] | None) -> tuple[list[Any], Sequence[Any] | None]:
+def _listed(
+    arrays: Any, fields: Sequence[Named] | None
+) -> tuple[list[Any], Sequence[Named] | None]:
     if arrays is None:
         return [], fields
     if type(arrays) is dict or isinstance(arrays, Mapping):  # The second test alone is slow.
         if fields:
             described = {_name(field): field for field in fields}
-            return list(arrays.values()), [described.get(name, name) for name in arrays]
+            return list(arrays.values()), [described.get(name) or name for name in arrays]
         return list(arrays.values()), list(arrays)
     return list(arrays) if isinstance(arrays, list | tuple) else [arrays], fields
 
 
-def _name(field: Any) -> str:
-    """A field is a name, a `(name, shape)` pair or a DataDesc."""
+def _name(field: Named) -> str:
     return field if isinstance(field, str) else field.name if type(field) is DataDesc else field[0]
 
 
-def _names(fields: Sequence[Any] | None, count: int, default: str) -> list[str]:
+def _names(fields: Sequence[Named] | None, count: int, default: str) -> list[str]:
     names = [_name(field) for field in (fields or ())[:count]]
     return names if len(names) == count else names + default_names(default, count)[len(names) :]
 
 
-def _descriptors(arrays: list[Any], fields: Sequence[Any] | None, default: str) -> list[DataDesc]:
+def _descriptors(arrays: list[Any], fields: Sequence[Named] | None, default: str) -> list[DataDesc]:
     layouts = {i: getattr(field, "layout", None) for i, field in enumerate(fields or ())}
     names = _names(fields, len(arrays), default)
     return [describe(name, arrays[i], layouts.get(i)) for i, name in enumerate(names)]

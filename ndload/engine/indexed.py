@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.mapped import by_path
-from ndload.engine.batch import Batch, DataBatch, Functions, apply, generalise
+from ndload.engine.batch import Batch, DataBatch, Functions, Named, apply, generalise
 from ndload.engine.blocks import Lookahead
 from ndload.engine.desc import Descriptors
 from ndload.engine.epochs import EpochIter, Mapped
@@ -338,7 +338,7 @@ class IndexedIter(EpochIter[Batch]):
 
     # Descriptors.
 
-    def _declared_descs(self, side: str) -> Sequence[Any] | None:
+    def _declared_descs(self, side: str) -> Sequence[Named] | None:
         """Return `provide_data` or `provide_label`, unless finding it would take a load."""
         return getattr(self, side) if side in vars(self) or side in self._class_declares else None
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ndload._base.extras import require
 from ndload._base.lazy import lazy
+from ndload.engine.plans.base import Ints
 from ndload.engine.plans.length import LengthPlan
-
-if TYPE_CHECKING:
-    from ndload.engine.plans.base import Ints
 
 REPORTED = ("buckets", "default_bucket_key", "num_truncated", "padding_fraction", "plot", "summary")
 

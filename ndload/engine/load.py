@@ -5,17 +5,14 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload.engine.batch import Batch
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.engine.blocks import Stored
-    from ndload.engine.desc import Descriptors
+from ndload.engine.blocks import Stored
+from ndload.engine.desc import Descriptors
 
 
 class Step(NamedTuple):

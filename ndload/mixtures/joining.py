@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arrays import is_sparse
 from ndload._core.base.pool import Pool
@@ -14,12 +15,8 @@ from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, describe
+from ndload.engine.plans.base import Ints
 from ndload.sequences.pack_load import PackedBatch
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Ints = NDArray[np.int64]
 
 # The attributes that every batch has, or that the engine sets.
 COMMON = {"data", "label", "index", "seed", "pad", "bucket_key"}
@@ -46,7 +43,7 @@ def form_of(batch: DataBatch, rows: int) -> list[str]:
     return form
 
 
-def _forms(desc: DataDesc, value: Any, rows: int) -> Iterator[str]:
+def _forms(desc: DataDesc, value: object, rows: int) -> Iterator[str]:
     if value is None:
         yield f"no {desc.name!r}"
     elif isinstance(value, dict):
@@ -62,7 +59,9 @@ def _forms(desc: DataDesc, value: Any, rows: int) -> Iterator[str]:
         yield f"{desc.name!r}: {type(value).__name__} of {desc.dtype}, shape ({sizes})"
 
 
-def join(parts: Sequence[DataBatch], rows: Sequence[Ints], axes: Sequence[int], pool: Pool) -> Any:
+def join(
+    parts: Sequence[DataBatch], rows: Sequence[Ints], axes: Sequence[int], pool: Pool
+) -> DataBatch:
     """Return the first of `parts`, grown so that its `rows[i]` are the rows of `parts[i]`.
 
     `axes` has the batch axis of each array of data and of labels.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,11 +22,9 @@ from ndload.engine.blocks import Blocks, Opener, stored_alike
 from ndload.engine.desc import Descriptors
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.load import Load, RowLoad, Step
+from ndload.engine.plans.base import Ints
 from ndload.mixtures.joining import form_of, join
 from ndload.mixtures.plan import Numbering
-
-if TYPE_CHECKING:
-    from ndload.engine.plans.base import Ints
 
 # Each source shows what its batches are like with this many rows. Few other sizes are the same.
 EXAMPLE_ROWS = 7
@@ -194,8 +192,7 @@ class MixLoad(Load[DataBatch]):
                 raise
             if self._iterators[source]._has_own_load:  # A subclass may sort its samples in place.
                 step.index[rows] = numbering.join(sources[rows], passes[rows], own.index)
-        batch: DataBatch = join(parts, groups, self._axes, self._pool)
-        return batch
+        return join(parts, groups, self._axes, self._pool)
 
     def _source_batch(self, source: int, step: Step) -> Any:
         it = self._iterators[source]

@@ -13,7 +13,7 @@ import json
 import math
 import zlib
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -22,13 +22,10 @@ from ndload._core.engine.interleave import deal, tally
 from ndload._core.engine.shuffle import Permutation
 from ndload.engine.load import Step
 from ndload.engine.options import Options
-from ndload.engine.plans.base import Ahead, Leg, Plan, Schedule
+from ndload.engine.plans.base import Ahead, Ints, Leg, Plan, Samples, Schedule
 from ndload.engine.plans.count import CountSchedule, Ordered, Stream
 from ndload.engine.plans.windows import Route, WindowPlan
 from ndload.engine.state import State, from_state
-
-if TYPE_CHECKING:
-    from ndload.engine.plans.base import Ints, Samples
 
 # Sample numbers stay below this, which leaves int64 room for the sums that are made of them.
 MAX_NUMBER = 2**62

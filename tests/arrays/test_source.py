@@ -7,6 +7,8 @@ import scipy.sparse
 
 import ndload
 from ndload import NDArrayIter, Ragged, Source
+from ndload._core.arrays.gather import DenseRows
+from ndload._core.base.pool import Pool
 from ndload.testing import check_iterator
 
 X = np.arange(120, dtype=np.float32).reshape(40, 3)
@@ -126,3 +128,15 @@ def test_batches_that_are_gathered_together_share_no_memory(width):
         array = batch["data"]
         held = array if array.base is None else memoryview(array.base)
         assert held.nbytes <= 2 * array.nbytes
+
+
+def test_the_kernel_refuses_rows_that_arrays_in_turns_do_not_have():
+    first, empty = np.arange(6).reshape(3, 2), np.arange(6).reshape(3, 2)[:0]
+    rows = DenseRows(first, 0, "x", Pool(), (empty,))
+    assert rows.take_many([np.array([0, 4, 8])])[0].tolist() == [[0, 1], [4, 5], [2, 3]]
+    for number in (-2, 1):
+        with pytest.raises(IndexError, match=f"no row {number}"):
+            rows.take_many([np.array([number])])
+    for unlike in (first[:, :1], first[::2], first.astype("f8")):
+        with pytest.raises(ValueError, match="not laid out alike"):
+            DenseRows(first, 0, "x", Pool(), (unlike,))

@@ -11,16 +11,11 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndload._core.engine.boundaries import cheapest_cuts
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Ints = NDArray[np.int64]
+from ndload.engine.plans.base import Ints
 
 PADDING_PERCENT = 5
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 
@@ -10,17 +10,16 @@ from ndload._base.arguments import whole_number
 from ndload._core.engine.shuffle import Permutation
 from ndload.engine.options import Options
 from ndload.engine.plans.base import (
+    Ints,
     Leg,
     Plan,
+    Samples,
     Schedule,
     Settings,
     even_share,
     order_seed,
     with_filler,
 )
-
-if TYPE_CHECKING:
-    from ndload.engine.plans.base import Ints, Samples
 
 
 def plan_by_count(num_samples: int | None, batch_size: int | None, options: Options) -> Plan:

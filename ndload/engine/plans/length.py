@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arguments import one_of, whole_number
 from ndload._base.arrays import as_array
@@ -14,14 +15,9 @@ from ndload._base.lazy import lazy
 from ndload._core.engine.grouping import group_by_length
 from ndload.engine.load import Step
 from ndload.engine.options import Options
-from ndload.engine.plans.base import Leg, Plan, Schedule, Settings, checksum
+from ndload.engine.plans.base import Ints, Leg, Plan, Schedule, Settings, checksum
 from ndload.engine.plans.boundaries import best_buckets, default_buckets
 from ndload.engine.plans.length_steps import COUNT, PAD, LengthSchedule, Steps
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    from ndload.engine.plans.base import Ints
 
 TooLong = Literal["error", "truncate", "drop"]
 #: The buckets' lengths, their number, or None to have both chosen.
@@ -32,7 +28,7 @@ MAX_PADDED_SIZE = 2**60
 FEW_SAMPLES = 100
 
 
-def _check_sizes(batch_size: Any, max_tokens: Any) -> tuple[int | None, int | None]:
+def _check_sizes(batch_size: int | None, max_tokens: int | None) -> tuple[int | None, int | None]:
     if batch_size is None and max_tokens is None:
         raise ValueError("give batch_size, max_tokens or both")
     return (
@@ -41,7 +37,7 @@ def _check_sizes(batch_size: Any, max_tokens: Any) -> tuple[int | None, int | No
     )
 
 
-def check_lengths(lengths: Any, num_samples: int) -> Ints:
+def check_lengths(lengths: object, num_samples: int) -> Ints:
     """Return a length for each sample as int64, or say what is wrong with them."""
     try:
         given = as_array(lengths)
@@ -63,7 +59,7 @@ def check_lengths(lengths: Any, num_samples: int) -> Ints:
     return result
 
 
-def _check_buckets(buckets: Any, multiple: int) -> Ints | int | None:
+def _check_buckets(buckets: Buckets, multiple: int) -> Ints | int | None:
     if buckets is None:
         return None
     if isinstance(buckets, str) or not isinstance(buckets, Iterable):

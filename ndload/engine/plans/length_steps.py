@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ndload._core.engine.shuffle import Permutation
-from ndload.engine.plans.base import Plan, Schedule, Settings, order_seed, with_filler
-
-if TYPE_CHECKING:
-    from ndload.engine.plans.base import Ints, Samples
+from ndload.engine.plans.base import (
+    Ints,
+    Plan,
+    Samples,
+    Schedule,
+    Settings,
+    order_seed,
+    with_filler,
+)
 
 # The columns of `Steps.table`: a batch's group (a bucket with samples), where it starts in the
 # group's order, its number of samples, and its number of filler rows.

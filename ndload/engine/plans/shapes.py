@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ndload._base.arguments import whole_number
+from ndload.engine.plans.base import Ints
 from ndload.engine.plans.boundaries import best_buckets
-
-if TYPE_CHECKING:
-    from ndload.engine.plans.base import Ints
 
 MAX_SHAPES = 64
 # Sizes are sums of many parts, so hardly any batch is this many standard deviations too large.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,17 @@ from ndload._core.engine.next_fit import next_fit
 from ndload._core.engine.shuffle import Permutation
 from ndload.engine.load import Step
 from ndload.engine.options import Options
-from ndload.engine.plans.base import Leg, Plan, Schedule, Settings, checksum, order_seed
+from ndload.engine.plans.base import (
+    Ints,
+    Leg,
+    Plan,
+    Samples,
+    Schedule,
+    Settings,
+    checksum,
+    order_seed,
+)
 from ndload.engine.plans.shapes import choose_shapes, fitting
-
-if TYPE_CHECKING:
-    from ndload.engine.plans.base import Ints, Samples
 
 UNLIMITED = 2**63 - 1
 # Shapes are chosen from about so many trial batches, in at most so many orders of the samples.
