@@ -23,7 +23,7 @@ from ndload.engine.indexed import IndexedIter
 from ndload.engine.length_report import LengthReport
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
-from ndload.sequences.on_demand import Sequences, as_sequences
+from ndload.sequences.on_demand import as_sequences
 from ndload.sequences.pad_load import BucketBatch, PadLoad, PlainField
 from ndload.sequences.padded import PaddedRows
 
@@ -115,7 +115,7 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
                 "one array is taken as a row for each sample"
             )
         sizes = common_length(fields), batch_size, max_tokens
-        lengths = partial(_longest, self._sequences())
+        lengths = partial(_longest, self._padded)
         plan = LengthPlan(*sizes, options, lengths, buckets, pad_to_multiple, too_long)
         choices = by_name("pad_to", pad_to, sources)
         for field in self._padded:
@@ -148,17 +148,13 @@ class BucketIter(IndexedIter[BucketBatch], LengthReport):
     def _rows_in(self, bucket: int) -> int:
         return int(self._plan.rows(np.array([bucket]), self._plan.settings)[0])
 
-    def _sequences(self) -> list[Sequences]:
-        """Return the fields' sources. One that is read twice, for labels too, counts once."""
-        return [field.source for field in self._padded if not field.skip]
-
     def _field_lengths(self) -> list[NDArray[np.int64]]:
         fields = [field for field in self._padded if not field.skip and not field.own_multiple]
         return [field.source.lengths for field in fields] or [self._plan.lengths]
 
 
 def _field(
-    name: str, source: Any, pad_value: float | None, layout: str | None, pool: Pool
+    name: str, source: object, pad_value: float | None, layout: str | None, pool: Pool
 ) -> PaddedRows | PlainField:
     if isinstance(source, PaddedRows | PlainField):  # BucketSentenceIter makes its own.
         return source
@@ -171,28 +167,19 @@ def _field(
     return PaddedRows(sequences, name, pool, padding, layout)
 
 
-def _longest(sources: list[Sequences]) -> NDArray[np.int64]:
-    return reduce(np.maximum, (source.lengths for source in sources))
+def _longest(fields: list[PaddedRows]) -> NDArray[np.int64]:
+    return reduce(np.maximum, (field.source.lengths for field in fields if not field.skip))
 
 
-def _named(fields: Any, default_name: str) -> dict[str, Any]:
+def _named(fields: object, default_name: str) -> dict[str, object]:
     if fields is None:
         return {}
     named = dict(fields) if isinstance(fields, Mapping) else {default_name: fields}
-    # A generator, or a data set's column, is read once.
-    return {name: _read(each) if _is_stream(each) else each for name, each in named.items()}
-
-
-def _read(stream: Any) -> list[Any]:
-    if isinstance(stream, Iterable):
-        return list(stream)
-    return [stream[number] for number in range(len(stream))]  # It may never raise IndexError.
-
-
-def _is_stream(source: Any) -> bool:
-    stored = isinstance(source, list | str | bytes | Source) or hasattr(source, "shape")
-    iterable = isinstance(source, Iterable) or hasattr(source, "__getitem__")
-    return iterable and not stored and not is_arrow(source)
+    for name, each in named.items():
+        stored = isinstance(each, list | str | bytes | Source) or hasattr(each, "shape")
+        if isinstance(each, Iterable) and not stored and not is_arrow(each):
+            named[name] = list(each)  # A generator, or a Hugging Face column, is read once.
+    return named
 
 
 def _holds_sequences(source: Any, name: str) -> bool:

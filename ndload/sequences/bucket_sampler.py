@@ -41,7 +41,7 @@ class _Loop:
 class _FirstBatch(list[int]):
     loop: _Loop
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         self.loop.sent = True
         return list, (list(self),)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Never
 
@@ -133,7 +135,7 @@ def _storage(values: Array, dtype: DType) -> DTypeLike:
     return np.uint16 if 0 <= bits < 2**16 else np.int32 if 0 <= bits < 2**31 else dtype
 
 
-def _state(entry: Any, batch_size: int | None) -> DataDesc:
+def _state(entry: DataDesc | tuple[str, Sequence[int | None]], batch_size: int | None) -> DataDesc:
     """Return the descriptor of an initial state, with None on its batch axis if it has one."""
     desc = entry if isinstance(entry, DataDesc) else DataDesc(*entry)
     if desc.layout is not None:
@@ -149,19 +151,6 @@ def _state(entry: Any, batch_size: int | None) -> DataDesc:
     shape = [None if at == axis else size for at, size in enumerate(desc.shape)]
     layout = "L" * axis + "N" + "C" * (len(shape) - axis - 1) if axis else None
     return desc._replace(shape=shape, layout=desc.layout or layout)
-
-
-class _Growing(dict[Hashable, int]):
-    """A vocabulary that numbers each new token."""
-
-    def __init__(self, invalid_key: Hashable, invalid_label: int, start_label: int) -> None:
-        self[invalid_key] = self.invalid_label = invalid_label
-        self.next_label = start_label
-
-    def __missing__(self, token: Hashable) -> int:
-        label = self[token] = self.next_label + (self.next_label == self.invalid_label)
-        self.next_label = label + 1
-        return label
 
 
 def encode_sentences(
@@ -193,24 +182,23 @@ def encode_sentences(
         >>> encode_sentences([["the", "cat"], ["the", "end"]])[0]
         [[0, 1], [0, 2]]
     """
+    known: defaultdict[Hashable, int] = defaultdict(None, vocab or {})  # A copy, which may grow.
     if vocab is None:
-        growing = _Growing(invalid_key, invalid_label, start_label)
-        encoded = [list(map(growing.__getitem__, sentence)) for sentence in sentences]
-        if unknown_token is not None:
-            growing[unknown_token]
-        return encoded, dict(growing)
-    if unknown_token is not None:
+        labels = (label for label in itertools.count(start_label) if label != invalid_label)
+        known[invalid_key], known.default_factory = invalid_label, lambda: next(labels)
+    elif unknown_token is not None:
         if unknown_token not in vocab:
             raise ValueError(f"unknown_token {unknown_token!r} is not in vocab; give it an id")
-        unknown = vocab[unknown_token]
-        return [[vocab.get(token, unknown) for token in each] for each in sentences], vocab
-    encoded, known = [], dict(vocab)  # A defaultdict would grow.
+        known.default_factory = lambda: known[unknown_token]
+    encoded = []
     for number, sentence in enumerate(sentences):
         try:
-            encoded.append([known[token] for token in sentence])
+            encoded.append(list(map(known.__getitem__, sentence)))
         except KeyError as error:
             raise ValueError(
                 f"sentence {number} has the token {error}, which is not in vocab. "
                 "Pass unknown_token to have such tokens replaced"
             ) from None
-    return encoded, vocab
+    if unknown_token is not None:
+        known[unknown_token]  # A new vocabulary ends with it.
+    return encoded, dict(known) if vocab is None else vocab
