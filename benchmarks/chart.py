@@ -41,7 +41,7 @@ def least_ratio(page, title, peers):
     """Return the ratio to the fastest peer in the matching rows of a page, and that peer."""
     found, work = [], ""
     for line in (PAGES / f"{page}.md").read_text("utf-8").splitlines():
-        if row := re.fullmatch(r"\|(.*)\|.*\| (.*) \|.*\| ([\d.]+)x \|", line):
+        if row := re.fullmatch(r"\|(.*)\|.*\| (.*) \|.*\| ([\d.]+)x (\(.*\) )?\|", line):
             work = row[1].strip() or work
             if re.match(title, work) and re.fullmatch(peers or ".*", row[2]):
                 found.append((float(row[3]), row[2]))

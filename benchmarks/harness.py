@@ -95,7 +95,7 @@ class Worker:
 
 
 def measure(case):
-    """Return each name's best median, and the version of each package."""
+    """Return the rounds of each name's best settings, and the version of each package."""
     inputs = case.inputs()
     samples = [[] for _ in case.contenders]
     versions = {}
@@ -113,6 +113,5 @@ def measure(case):
                     own.append(worker.run(case.timed))
     figures = {}
     for contender, own in zip(case.contenders, samples, strict=True):
-        median = statistics.median(own)
-        figures[contender.name] = min(median, figures.get(contender.name, median))
+        figures[contender.name] = min(own, figures.get(contender.name, own), key=statistics.median)
     return figures, versions

@@ -4,8 +4,10 @@ import os
 import platform
 import re
 from pathlib import Path
+from statistics import median
 
 HEADER = ["| Work | ndload | Peer | Its figure | Ratio |", "| --- " * 5 + "|"]
+SWING = 1.5  # A ratio is given with its range if its rounds differ by more than this factor.
 
 
 def show(figure, unit):
@@ -16,16 +18,29 @@ def show(figure, unit):
     return f"{figure:,.0f} {unit}" if figure >= 999.5 else f"{figure:.3g} {unit}"
 
 
+def show_ratio(ours, theirs):
+    """Return the ratio of the medians and, if it swings, its least and greatest in any round."""
+
+    def digits(ratio):
+        return f"{ratio:.2f}" if ratio < 3 else f"{ratio:.1f}"
+
+    if not median(ours):
+        return ""
+    shown = f"{digits(median(theirs) / median(ours))}x"
+    rounds = [their / our for our, their in zip(ours, theirs, strict=True) if our]
+    if max(rounds) > SWING * min(rounds):
+        shown += f" ({digits(min(rounds))} to {digits(max(rounds))})"
+    return shown
+
+
 def rows(case, figures):
     """Yield a table row for each peer. Ratios above 1 are in ndload's favour."""
     (_, ours), *peers = figures.items()
-    lead = f"| {case.title} | {show(ours, case.unit)} |"
+    lead = f"| {case.title} | {show(median(ours), case.unit)} |"
     if not peers:
         yield f"{lead} | | |"
     for name, theirs in peers:
-        ratio = theirs / ours if ours else float("inf")
-        shown = f"{ratio:.2f}" if ratio < 3 else f"{ratio:.1f}"
-        yield f"{lead} {name} | {show(theirs, case.unit)} | {shown}x |"
+        yield f"{lead} {name} | {show(median(theirs), case.unit)} | {show_ratio(ours, theirs)} |"
         lead = "| | |"
 
 
