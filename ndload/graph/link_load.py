@@ -176,7 +176,7 @@ class LinkLoad(SampledLoad[LinkBatch[Any]]):
             tail, head = (dst, src) if side.is_reversed else (src, dst)
             hidden.append(HiddenEdges(side.number, tail[chosen], head[chosen], owners, since))
 
-        subgraph = self.graph._sample(seeds, self.rules, step.seed, limits, hidden)
+        subgraph = self._sample(seeds, step, limits, hidden)
         batch = self._gather(LinkBatch, subgraph, [label], step.index)
         batch.pairs = places[ends]
         return batch

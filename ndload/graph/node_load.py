@@ -71,7 +71,7 @@ class NodeLoad(SampledLoad[NeighborBatch[Any]]):
         seeds = self.seeds[step.index]
         limits = None if self._limits is None else self._limits[step.index]
         typed_seeds = [(self.graph._type_numbers[self.kind], seeds)]
-        subgraph = self.graph._sample(typed_seeds, self.rules, step.seed, limits)
+        subgraph = self._sample(typed_seeds, step, limits)
         labels = [rows.take(seeds) for rows in self._node_labels]
         labels += [rows.take(step.index) for rows in self._seed_labels]
         return self._gather(NeighborBatch, subgraph, labels, step.index)

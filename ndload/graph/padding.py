@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     Sample = Subgraph | HeteroSubgraph
 
 MAX_SIZE = 2**31 - 1  # JAX's indices are int32.
+# On average LABOR takes no more than uniform sampling can. It has this much room on top of that.
+LABOR_FACTOR, LABOR_EXTRA = 1.25, 1024
 
 
 class Padding:
@@ -39,6 +41,9 @@ class Padding:
         num_shapes: int,
     ) -> None:
         bound = _bound(graph, rules, seeds)
+        if rules.strategy == "labor":  # Its own bound is most of the graph, and is never neared.
+            for key, most in _bound(graph, rules._replace(strategy="uniform"), seeds).items():
+                bound[key] = min(bound[key], int(LABOR_FACTOR * most) + LABOR_EXTRA)
         if max(bound.values()) >= MAX_SIZE:
             raise ValueError(
                 f"num_shapes must allow for the largest batch, which could have "
@@ -47,7 +52,10 @@ class Padding:
             )
         self._keys = list(bound)
         sizes = np.array([self._sizes(trial) for trial in trials], np.int64)
-        self._room = choose_shapes(sizes, np.array(list(bound.values())), num_shapes)
+        largest = np.array(list(bound.values()))
+        self._room = choose_shapes(
+            np.minimum(sizes.reshape(-1, len(bound)), largest), largest, num_shapes
+        )
         # Each type that a sample can reach has a dummy node.
         dummies = [1 if key in graph._sizes and bound[key] else 0 for key in bound]
         padded = (self._room + dummies).tolist()
@@ -58,6 +66,10 @@ class Padding:
     def _sizes(self, sample: Sample) -> list[int]:
         counts: dict[Any, int] = _by_type(sample.num_nodes) | _by_relation(sample.num_edges)
         return [counts[key] for key in self._keys]
+
+    def holds(self, sample: Sample) -> bool:
+        """Whether the largest shape has room for a sample. Only under LABOR may it not."""
+        return bool((self._sizes(sample) <= self._room[-1]).all())
 
     def pad(self, sample: Sample) -> int:
         """Extend a new sample to the first shape that holds it, and return that shape's number.

@@ -21,7 +21,7 @@ from ndload.engine.options import Options
 from ndload.engine.plans.base import Plan
 from ndload.engine.plans.count import plan_by_count
 from ndload.engine.plans.shapes import check_num_shapes
-from ndload.graph.base import BaseGraph
+from ndload.graph.base import BaseGraph, HiddenEdges
 from ndload.graph.batches import NeighborBatch
 from ndload.graph.names import PLAIN, UNTYPED, as_mapping, by_relation, find_type
 from ndload.graph.padding import Padding, clear_padding
@@ -182,6 +182,21 @@ class SampledLoad(Load[Batch]):
         names = Counter(desc.name for desc in self._data_descs + self._label_descs)
         if repeated := [name for name, count in names.items() if count > 1]:
             raise ValueError(f"two of the features and labels are named {repeated[0]!r}")
+
+    def _sample(
+        self,
+        seeds: Sequence[tuple[int, Ids]],
+        step: Step,
+        limits: Ids | None,
+        hidden: Sequence[HiddenEdges] = (),
+    ) -> Subgraph | HeteroSubgraph:
+        subgraph: Subgraph | HeteroSubgraph
+        subgraph = self.graph._sample(seeds, self.rules, step.seed, limits, hidden)
+        if self.padding is None or self.padding.holds(subgraph):
+            return subgraph
+        uniform = self.rules._replace(strategy="uniform")  # It takes each edge as often, and fits.
+        subgraph = self.graph._sample(seeds, uniform, step.seed, limits, hidden)
+        return subgraph
 
     def _gather(
         self, kind: type[Batch], subgraph: Subgraph | HeteroSubgraph, labels: list[Any], index: Ids

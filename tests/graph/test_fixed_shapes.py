@@ -98,3 +98,14 @@ def test_what_can_have_no_fixed_shape_is_refused():
         NeighborIter(GRAPH, None, [2], 4, features=scipy.sparse.csr_array(X), num_shapes=2)
     with pytest.raises(ValueError, match="Use smaller fanouts"):
         NeighborIter(GRAPH, None, [-1] * 9, 4, disjoint=True, num_shapes=2)
+
+
+def test_a_labor_batch_that_outgrows_its_room_is_sampled_uniformly():
+    # All 64 targets have 50 parallel edges from each of 20 sources, which LABOR takes together.
+    graph = Graph.from_edges(np.arange(64_000) % 20 + 64, np.arange(64_000) // 1000)
+    arguments = graph, np.tile(np.arange(64), 300), [2], 64
+    padded = NeighborIter(*arguments, strategy="labor", num_shapes=1)
+    assert padded.shapes[0][1] == 160 + 1024
+    bare = [batch.subgraph.num_edges for batch in NeighborIter(*arguments, strategy="labor")]
+    assert max(bare) >= 3200
+    assert [b.subgraph.edge_mask.sum() for b in padded] == [min(count, 128) for count in bare]
