@@ -8,30 +8,40 @@ With several inputs, the outputs are grouped by kind.
 from __future__ import annotations
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arguments import whole_number
+from ndload._base.arrays import is_sparse
 from ndload._base.casts import cast
+from ndload._core.arrays.csr import Csr
 from ndload._core.base.pool import Pool
 from ndload._core.graph.finder import EdgeFinder
 from ndload._core.graph.induced import EdgeInducer
 from ndload._core.graph.mxnet_sampler import places_among, search
-from ndload.files.sparse import Sparse, index_flaw, layout_flaw, make_csr
-from ndload.graph.checks import as_ids, as_nodes, as_seed, as_vector, check_range
+from ndload.files.sparse import Sparse, csr_structure, index_flaw, layout_flaw, make_csr
+from ndload.graph.checks import (
+    INT64,
+    Ids,
+    Rng,
+    StoredIds,
+    as_ids,
+    as_nodes,
+    as_seed,
+    as_vector,
+    check_range,
+)
 from ndload.graph.edges import as_weights
 from ndload.graph.graph import Graph
-from ndload.graph.matrices import Matrix, as_matrix
 
 if TYPE_CHECKING:
-    from collections.abc import Sequence
+    from scipy.sparse import csr_array, csr_matrix
 
-    from numpy.typing import ArrayLike, NDArray
-    from scipy.sparse import csr_array
+    GraphLike = Graph | csr_array[Any] | csr_matrix[Any]
 
-    from ndload.graph.checks import Ids, Rng
-    from ndload.graph.matrices import GraphLike
 
 __all__ = [
     "TruncationWarning",
@@ -173,7 +183,7 @@ def dgl_subgraph(
         >>> new_ids.indices.tolist(), new_ids.data.tolist(), parent_ids.data.tolist()
         ([1], [0], [1])
     """
-    matrix = as_matrix(graph, with_ids=True, square=True)
+    matrix = _as_matrix(graph, with_ids=True, square=True)
     parts = []
     for array in _at_least_one(vertex_arrays, "vertex array"):
         vertices = as_ids(array, "vertices").astype(np.int64)
@@ -229,7 +239,7 @@ def dgl_graph_compact(
         )
     parts = []
     for edges, listed, size in zip(graph_data[:count], graph_data[count:], sizes, strict=True):
-        matrix = as_matrix(edges, with_ids=True)
+        matrix = _as_matrix(edges, with_ids=True)
         vertices = as_ids(listed, "the vertex array of a sample", matrix.shape[0] + 1)
         if size != vertices[-1]:
             raise ValueError(f"graph_sizes has {size}, but the vertex array counts {vertices[-1]}")
@@ -264,7 +274,7 @@ def edge_id(data: GraphLike, u: ArrayLike, v: ArrayLike) -> NDArray[Any]:
         >>> contrib.edge_id(ring, [2, 2], [0, 1]).tolist()
         [2, -1]
     """
-    matrix = as_matrix(data)
+    matrix = _as_matrix(data)
     rows, columns = _truncated(u, "u"), _truncated(v, "v")
     if len(rows) != len(columns):
         raise ValueError(f"u has {len(rows)} entries, but v has {len(columns)}")
@@ -298,11 +308,54 @@ def dgl_adjacency(data: GraphLike) -> csr_array[np.float32]:
         >>> contrib.dgl_adjacency(Graph([0, 1, 1], [1])).toarray().tolist()
         [[0.0, 1.0], [0.0, 0.0]]
     """
-    matrix = as_matrix(data)
+    matrix = _as_matrix(data)
     _check_structure(matrix)
     parts = matrix.indptr.copy(), matrix.indices.copy(), np.ones(len(matrix.indices), np.float32)
     adjacency: csr_array[np.float32] = make_csr(*parts, matrix.shape)
     return adjacency
+
+
+class _Matrix(NamedTuple):
+    """CSR arrays, whose contents are unchecked. Without `values`, an edge's id is its position."""
+
+    indptr: StoredIds
+    indices: StoredIds
+    values: NDArray[Any] | None
+    shape: tuple[int, int]
+
+    def pinned(self) -> Csr:
+        """Return the arrays as the kernels take them."""
+        return Csr(self.indptr, self.indices, self.shape[1])
+
+    def ids_at(self, positions: Ids) -> Ids:
+        """Return the ids of the edges at CSR positions."""
+        if self.values is None:
+            return positions
+        return as_ids(self.values[positions], "edge ids").astype(INT64, copy=False)
+
+
+def _as_matrix(source: GraphLike, *, with_ids: bool = False, square: bool = False) -> _Matrix:
+    """Return the arrays of a `Graph` or a csr array. `with_ids` requires integer values."""
+    if isinstance(source, Graph):
+        size = source.num_nodes
+        return _Matrix(source.indptr, source.indices, source.edge_ids, (size, size))
+    if not is_sparse(source) or source.format != "csr" or source.ndim != 2:
+        raise TypeError(
+            f"expected a Graph or a two-dimensional SciPy csr array, not a {type(source).__name__}"
+        )
+    if with_ids and source.data.dtype.kind not in "iu":
+        raise TypeError(
+            f"the csr array's values are edge ids, so they must be integers, not {source.dtype}. "
+            "Graph.from_scipy(matrix) numbers the edges by position."
+        )
+    if square and source.shape[0] != source.shape[1]:
+        raise ValueError(f"the csr array must be square, but has shape {source.shape}")
+    indptr, indices = csr_structure(source)
+    indptr = as_ids(indptr, "indptr", source.shape[0] + 1)
+    indices, values = as_ids(indices, "indices", len(source.data)), source.data
+    if 0 <= indptr[-1] < len(indices):  # SciPy allows spare room after the entries.
+        indices, values = indices[: indptr[-1]], values[: indptr[-1]]
+    return _Matrix(indptr, indices, values, source.shape)
 
 
 def _sample(
@@ -316,7 +369,7 @@ def _sample(
 ) -> list[Any]:
     if isinstance(graph, Graph) and (graph.edge_times is not None or graph.node_times is not None):
         raise ValueError("the graph has times, which MXNet's samplers ignore; use sample_neighbors")
-    matrix = as_matrix(graph, with_ids=True, square=True)
+    matrix = _as_matrix(graph, with_ids=True, square=True)
     size = matrix.shape[0]
     limit = whole_number("max_num_vertices", max_num_vertices, 0, (1 << 31) - 1)
     hops, fanout = whole_number("num_hops", num_hops), whole_number("num_neighbor", num_neighbor)
@@ -332,7 +385,7 @@ def _sample(
 
 
 def _laid_out(
-    found: Sequence[Ids], matrix: Matrix, weights: NDArray[Any] | None, fanout: int, limit: int
+    found: Sequence[Ids], matrix: _Matrix, weights: NDArray[Any] | None, fanout: int, limit: int
 ) -> tuple[Any, ...]:
     """Return what `search` found as MXNet's outputs, which go by vertex id and have fixed sizes."""
     nodes, hops, ends, places, positions = found
@@ -386,7 +439,7 @@ def _renumbered(parts: list[tuple[Ids, Ids, Ids]], return_mapping: bool) -> Any:
     return outputs if len(outputs) > 1 else outputs[0]
 
 
-def _check_structure(matrix: Matrix) -> None:
+def _check_structure(matrix: _Matrix) -> None:
     """Check all of a matrix whose arrays go to SciPy, which would trust them."""
     sparse = Sparse("csr", matrix.shape, (matrix.indices, matrix.indptr, matrix.indices))
     if flaw := layout_flaw(sparse) or index_flaw(sparse):

@@ -2,34 +2,36 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from ndload._base.casts import cast
 from ndload._base.lazy import lazy
 from ndload._base.mapped import by_path
 from ndload._core.base.pool import Pool
+from ndload._core.graph.induced import EdgeInducer
 from ndload._core.graph.neighbors import NeighborSampler
 from ndload.graph import storage
+from ndload.graph.checks import Ids, Rng, as_seed
 from ndload.graph.edges import Edges, reorder, snapshot
-from ndload.graph.hop_rules import HopRules, check_labor, check_latest
-from ndload.graph.names import PLAIN, UNTYPED, find_relation, find_type, naming
+from ndload.graph.hop_rules import Fanouts, HopRules, Strategy, check_strategy, fanout_table
+from ndload.graph.names import PLAIN, UNTYPED, Relation, find_relation, find_type, naming
+from ndload.graph.storage import Parts, unpack_ids
 from ndload.graph.subgraph import Sample
 from ndload.graph.times import as_times, common_clock, exact_ticks, last_visible
 from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
-    import os
-    from collections.abc import Mapping, Sequence
-
-    from numpy.typing import ArrayLike, DTypeLike, NDArray
-
-    from ndload.graph.checks import Ids
-    from ndload.graph.hop_rules import Strategy
-    from ndload.graph.names import Relation
     from ndload.graph.tables.build import EdgeTable, TableBuilder
     from ndload.graph.tables.text import Column
+
+
+Nodes = ArrayLike | tuple[str, ArrayLike | None] | Mapping[str, ArrayLike | None] | None
+SeedTimes = ArrayLike | Mapping[str, ArrayLike] | None
 
 # A graph outlives its loops, so it keeps only enough spare memory for a few large samples.
 MAX_IDLE_BYTES = 1 << 28
@@ -45,6 +47,17 @@ class HiddenEdges(NamedTuple):
     since: Ids | None  # Earlier edges between the same nodes stay. None hides them all.
 
 
+class Found(NamedTuple):
+    """What `NeighborSampler.run` returns: three lists by node type, then three by relation."""
+
+    nodes: list[Ids]
+    batches: list[Ids]  # Empty unless the sample is disjoint.
+    nodes_per_hop: list[list[int]]
+    edge_index: list[Ids]
+    positions: list[Ids]  # In the relation's CSR arrays.
+    edges_per_hop: list[list[int]]
+
+
 class EdgeList(NamedTuple):
     """A graph's edges, in order of id."""
 
@@ -58,19 +71,18 @@ class EdgeList(NamedTuple):
 class BaseGraph(Generic[Sample]):
     """Node types, relations between them, and the sampler that reads them."""
 
-    def _build(
-        self,
-        sizes: dict[str, int],
-        relations: dict[Relation, Edges],
-        node_times: Mapping[str, ArrayLike],
-        *,
-        prepared: bool = False,
-    ) -> None:
-        self._sizes = sizes
-        self._relations = relations
-        self._stored_ids: dict[str, NDArray[Any]] = {}  # As `IdNumbers` made them, if it did.
+    @classmethod
+    def _from_parts(cls, parts: Parts) -> Self:
+        graph = cls.__new__(cls)
+        graph._build(parts)
+        return graph
+
+    def _build(self, parts: Parts, *, prepared: bool = False) -> None:
+        self._sizes = sizes = parts.sizes
+        self._relations = relations = {key: Edges(**own) for key, own in parts.relations.items()}
+        self._stored_ids = parts.node_ids
         self._node_times: dict[str, NDArray[Any]] = {}
-        for kind, times in node_times.items():
+        for kind, times in parts.node_times.items():
             with naming(kind):
                 self._node_times[kind] = snapshot(as_times(times, "node_times", sizes[kind]))
         edge_times = [edges.edge_times for edges in relations.values()]
@@ -90,6 +102,9 @@ class BaseGraph(Generic[Sample]):
         self._pool = Pool(MAX_IDLE_BYTES, min_idle_blocks=0)
         links = [(numbers[key[0]], numbers[key[2]], edges.csr) for key, edges in relations.items()]
         self._samplers = Workspaces(NeighborSampler, (*sizes.values(),), (*links,), self._pool)
+        self._inducers = None  # Scratch for each relation would grow with relations times nodes.
+        if len(links) == 1:
+            self._inducers = Workspaces(EdgeInducer, links[0][2], self._pool)
 
     @classmethod
     def _from_tables(
@@ -103,16 +118,11 @@ class BaseGraph(Generic[Sample]):
             if builder.path is not None:
                 storage.write(builder.path, parts, cls._is_typed())
                 return cls.load(builder.path, mmap=True)
-        graph = cls.__new__(cls)
-        graph._restore(parts, prepared=False)
-        return graph
+        return cls._from_parts(parts)
 
     @lazy
     def _node_ids(self) -> dict[str, NDArray[Any]]:
-        return {
-            kind: storage.unpack_ids(ids, self._sizes[kind])
-            for kind, ids in self._stored_ids.items()
-        }
+        return {kind: unpack_ids(ids, self._sizes[kind]) for kind, ids in self._stored_ids.items()}
 
     def _ids_of(self, node_type: str | None) -> NDArray[Any]:
         if not self._stored_ids:
@@ -216,14 +226,94 @@ class BaseGraph(Generic[Sample]):
         edges = self._relations[PLAIN if is_plain else find_relation(relation, self._relations)]
         ids = edges.lazy_ids(np.arange(len(edges.indices)))()
         order = np.argsort(ids, kind="stable")
-        columns = (
-            edges.indices.astype(np.int64),
-            edges.targets(),
-            ids,
-            edges.weights,
-            edges.edge_times,
-        )
+        src = edges.indices.astype(np.int64)
+        columns = src, edges.targets(), ids, edges.weights, edges.edge_times
         return EdgeList(*(reorder(values, order) for values in columns))
+
+    def sample_neighbors(
+        self,
+        nodes: Nodes,
+        fanouts: Fanouts,
+        *,
+        rng: Rng = None,
+        replace: bool = False,
+        disjoint: bool = False,
+        times: SeedTimes = None,
+        strategy: Strategy = "uniform",
+    ) -> Sample:
+        """Sample the neighbourhood of `nodes`. A node is expanded at the hop that first reaches it.
+
+        In a `HeteroGraph`, a node samples every relation that leads to its type.
+
+        Args:
+            nodes: The seeds, as ids or a boolean mask; None for all. For a `HeteroGraph`, as
+                `{type: ids}` or `(type, ids)`. Each copy of a repeated seed is expanded.
+            fanouts: The most edges of a relation to take for a node at each hop; -1 takes all. It
+                is one list, or for a `HeteroGraph` also a dict with a list for each relation.
+            rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
+            replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
+            disjoint: Give each seed its own copy of the nodes that it reaches.
+            times: A time for each seed in the order given, one for all, or a dict by type. A seed
+                sees nothing later. A graph with times needs them, and they imply `disjoint`.
+            strategy: "uniform" draws among the visible edges; "last", or "recent", takes the
+                latest. "labor" takes the fanout on average, and makes nodes share neighbours.
+
+        Returns:
+            The seeds, the nodes that they reached, and the edges that were taken: a `Subgraph`, or
+            a `HeteroSubgraph` that has each by type.
+
+        Raises:
+            IndexError: A seed is not a node.
+            TypeError: The seeds or the fanouts are not integers, or the seeds lack a type.
+            ValueError: A name is unknown, the options do not suit each other or the graph, or the
+                graph is damaged.
+
+        Examples:
+            >>> from ndload import Graph, HeteroGraph
+            >>> chain = Graph.from_edges(src=[5, 7], dst=[3, 5])
+            >>> sample = chain.sample_neighbors([3], fanouts=[10, 10], rng=0)
+            >>> sample.nodes.tolist(), sample.edge_index.tolist()
+            ([3, 5, 7], [[1, 2], [0, 1]])
+            >>> typed = HeteroGraph.from_edges({("user", "rates", "film"): ([0, 1, 2], [1, 1, 0])})
+            >>> typed.sample_neighbors({"film": [1]}, [-1]).nodes["user"].tolist()
+            [0, 1]
+        """
+        seeds = self._seeds(nodes)
+        limits = self._seed_limits(times, seeds)
+        rules = self._hop_rules(fanouts, replace, disjoint, strategy)
+        return self._sample(seeds, rules, as_seed(rng), limits)
+
+    def subgraph(self, nodes: Nodes) -> Sample:
+        """Return `nodes`, in the order given, and every edge between two of them.
+
+        Args:
+            nodes: Ids or a boolean mask. For a `HeteroGraph`, a dict of those; a type that is left
+                out has no nodes. Each copy of a repeated node receives its edges, and the first
+                copy sends them.
+
+        Returns:
+            The induced subgraph. Each relation's edges are grouped by target, in stored order.
+
+        Raises:
+            IndexError: An id is not a node.
+            ValueError: A type is unknown, or the graph is damaged.
+
+        Examples:
+            >>> from ndload import Graph
+            >>> ring = Graph.from_edges([0, 1, 2, 3], [1, 2, 3, 0])
+            >>> part = ring.subgraph([3, 2])
+            >>> part.edge_index.tolist(), part.edge_ids.tolist()
+            ([[1], [0]], [2])
+        """
+        ids = {kind: np.empty(0, np.int64) for kind in self._sizes} | self._seeds(nodes)
+        found = Found([*ids.values()], [], [[len(own), 0] for own in ids.values()], [], [], [])
+        for (source, _, target), edges in self._relations.items():
+            inducer = self._inducers or EdgeInducer(edges.csr, self._pool, len(ids[source]))
+            edge_index, positions = inducer.run(ids[source], ids[target])
+            found.edge_index.append(edge_index)
+            found.positions.append(positions)
+            found.edges_per_hop.append([len(positions)])  # They are one hop, that adds no nodes.
+        return self._subgraph(found)
 
     def _free_buffers(self) -> None:
         """Free the samplers' scratch and the recycled memory. Further use makes them again."""
@@ -242,36 +332,44 @@ class BaseGraph(Generic[Sample]):
             raise ValueError("the graph has times, so each seed needs one too: pass times")
         return last_visible(times, self._clock, count, before=before)
 
+    def _seed_limits(self, times: SeedTimes, seeds: dict[str, Ids]) -> Ids | None:
+        if times is None or not isinstance(times, Mapping):
+            return self._last_visible(times, sum(map(len, seeds.values())))
+        if times.keys() != seeds.keys():
+            raise ValueError(f"there are times for {list(times)}, but seeds of {list(seeds)}")
+        limits: list[Any] = [np.empty(0, np.int64)]
+        for kind, ids in seeds.items():
+            with naming(kind):
+                limits.append(self._last_visible(times[kind], len(ids)))
+        return np.concatenate(limits)
+
     def _hop_rules(
         self, fanouts: object, replace: bool, disjoint: bool, strategy: Strategy = "uniform"
     ) -> HopRules:
-        hops, table = self._fanout_table(fanouts)
+        hops, table = fanout_table(fanouts, self._relations)
         timed = self._clock is not None
-        if strategy == "labor":
+        if strategy != "uniform":
             weighted = any(edges.weights is not None for edges in self._relations.values())
-            check_labor(weighted, replace, disjoint or timed)
-        elif strategy != "uniform":
-            check_latest(strategy, timed, replace)
-            strategy = "last"
+            strategy = check_strategy(strategy, timed, weighted, replace, disjoint)
         return HopRules(hops, table, replace, disjoint or timed, strategy)
 
     def _sample(
         self,
-        seeds: Sequence[tuple[int, Ids]],
+        seeds: Mapping[str, Ids],
         rules: HopRules,
         seed: int,
         times: Ids | None,
         hidden: Sequence[HiddenEdges] = (),
-    ) -> Any:
-        """Sample from checked arguments, in which types and relations go by number."""
-        return self._subgraph(self._samplers.run(seeds, rules, seed, times, hidden))
+    ) -> Sample:
+        """Sample from checked arguments."""
+        numbered = [(self._type_numbers[kind], ids) for kind, ids in seeds.items()]
+        return self._subgraph(self._samplers.run(numbered, rules, seed, times, hidden))
 
-    def _fanout_table(self, fanouts: object) -> tuple[int, list[int]]:
-        """Return the number of hops, and the fanouts as `HopRules` holds them."""
+    def _seeds(self, nodes: object) -> dict[str, Ids]:
+        """Return private copies of a user's nodes, by type."""
         raise NotImplementedError
 
-    def _subgraph(self, found: tuple[list[Any], ...]) -> Any:
-        """Wrap what `NeighborSampler.run` returned."""
+    def _subgraph(self, found: Found) -> Sample:
         raise NotImplementedError
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -307,24 +405,16 @@ class BaseGraph(Generic[Sample]):
             >>> Graph.load("graph.nd", mmap=True)
             Graph(3 nodes, 2 edges, weights)
         """
-        graph = cls.__new__(cls)
-        with storage.read(path, cls._is_typed(), mmap) as parts:
-            graph._restore(parts, prepared=False)
-        return graph
+        with storage.reading(path, "graph", mmap) as content:
+            return cls._from_parts(storage.split(content, cls._is_typed(), mmap))
 
     @classmethod
     def _is_typed(cls) -> bool:
         return False
 
-    def _parts(self) -> storage.Parts:
+    def _parts(self) -> Parts:
         arrays = {relation: edges.arrays() for relation, edges in self._relations.items()}
-        return storage.Parts(self._sizes, arrays, self._node_times, self._stored_ids)
-
-    def _restore(self, parts: storage.Parts, *, prepared: bool) -> None:
-        sizes, arrays, node_times, node_ids = parts
-        relations = {relation: Edges(**own) for relation, own in arrays.items()}
-        self._build(sizes, relations, node_times, prepared=prepared)
-        self._stored_ids = node_ids
+        return Parts(self._sizes, arrays, self._node_times, self._stored_ids)
 
     def __getstate__(self) -> tuple[Any, dict[str, Any]]:
         # Public attributes are ones that a user or a subclass added.
@@ -333,7 +423,7 @@ class BaseGraph(Generic[Sample]):
 
     def __setstate__(self, state: tuple[Any, dict[str, Any]]) -> None:
         parts, added = state
-        self._restore(storage.Parts(*parts), prepared=True)
+        self._build(Parts(*parts), prepared=True)
         vars(self).update(added)
 
     def __copy__(self) -> Self:

@@ -1,16 +1,13 @@
 """The batches of the iterators over graphs."""
 
-from __future__ import annotations
+from typing import Any, Generic
 
-from typing import TYPE_CHECKING, Any, Generic
+import numpy as np
+from numpy.typing import NDArray
 
 from ndload.engine.batch import DataBatch
 from ndload.graph.pytrees import Pytree
 from ndload.graph.subgraph import Sample
-
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
 
 
 class GraphBatch(DataBatch, Pytree):

@@ -1,7 +1,5 @@
 """Turns the arguments of the graph calls into what the kernels take."""
 
-from __future__ import annotations
-
 import os
 from typing import Any, TypeAlias
 

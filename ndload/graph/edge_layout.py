@@ -1,21 +1,17 @@
 """Works out from its first lines how an edge list is written."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._core.base.errors import FormatError
 from ndload._core.text.lines import is_comment
 from ndload.text.chunks import Chunk, Path, show
 from ndload.text.header import Content, find_columns, find_head, heading_or_data, shapes
 from ndload.text.rows import BLANKS, Row, choose_delimiter, first_lines, is_number, split
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 SOURCE = re.compile(r"(source|src|from|head|start|subject)[ _]?(node|n)?[ _]?(id)?|u", re.I)
 TARGET = re.compile(

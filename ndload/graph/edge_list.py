@@ -1,30 +1,25 @@
 """Edge lists: text files with one edge on each line."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.threads import map_in_threads, run_all
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.graph.edge_parser import parse_edges
 from ndload._core.graph.numbering import Numbering, replace
+from ndload.graph.checks import Ids
 from ndload.graph.edge_layout import EdgeLayout, check_edges, find_layout
 from ndload.graph.matrix_market import declared_graph, find_matrix
 from ndload.text.chunks import Chunk, Path, check_path, read_chunks, show
 from ndload.text.spill import collect
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.graph.checks import Ids
 
 MAX_COLUMNS = 10**6
 THREADED_EDGES = 1 << 17  # From here on, a thread for each end gains more than it costs.

@@ -1,11 +1,11 @@
 """The edges of a plain graph, or of one relation of a typed graph."""
 
-from __future__ import annotations
-
 import functools
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast
@@ -16,15 +16,8 @@ from ndload._core.base.pool import Pool
 from ndload._core.graph import csr_build
 from ndload._core.graph.finder import EdgeFinder
 from ndload._core.graph.reverses import find_repeats
-from ndload.graph.checks import INT64, as_ids, as_vector, check_range
+from ndload.graph.checks import INT64, Ids, StoredIds, as_ids, as_vector, check_range
 from ndload.graph.times import as_times, check_known, exact_ticks, to_ticks
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from ndload.graph.checks import Ids, StoredIds
 
 MAX_NODES = 1 << 40
 # Without num_nodes, a graph may have this many nodes, or else this many for each end of an edge.
@@ -84,13 +77,6 @@ class Edges:
                 "For lists of sources and targets, use Graph.from_edges."
             )
 
-    def detach(self) -> None:
-        """Stop sharing weights and times with the caller, who could change them."""
-        if self.weights is not None:
-            self.weights = snapshot(self.weights)
-        if self.edge_times is not None:
-            self.edge_times = snapshot(self.edge_times)
-
     @classmethod
     def from_lists(
         cls,
@@ -102,7 +88,7 @@ class Edges:
         undirected: bool = False,
         *,
         may_list_rows: bool = False,
-    ) -> Edges:
+    ) -> Self:
         """Group edges by target. `shape` is the number of source nodes, then of target nodes."""
         # These are checked in the caller's order, so that an error names the right place.
         if weights is not None:

@@ -3,35 +3,31 @@
 from __future__ import annotations
 
 import numbers
+import os
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arguments import whole_number
 from ndload._base.arrays import is_sparse
 from ndload._base.lazy import lazy
-from ndload._core.graph.induced import EdgeInducer
 from ndload._core.graph.walks import walk
 from ndload.files.sparse import csr_structure
-from ndload.graph.base import BaseGraph
-from ndload.graph.checks import as_ids, as_nodes, as_seed
+from ndload.graph.base import BaseGraph, Found
+from ndload.graph.checks import Ids, Rng, StoredIds, as_ids, as_nodes, as_seed
 from ndload.graph.edges import Edges, count_nodes, read_only, snapshot
-from ndload.graph.hop_rules import as_fanouts
 from ndload.graph.names import PLAIN, UNTYPED
+from ndload.graph.storage import Arrays, Parts
 from ndload.graph.subgraph import Subgraph
-from ndload.graph.workspaces import Workspaces
 
 if TYPE_CHECKING:
-    import os
-    from collections.abc import Sequence
-
-    from numpy.typing import ArrayLike, NDArray
     from scipy.sparse import sparray, spmatrix
 
-    from ndload.graph.checks import Ids, Rng, StoredIds
-    from ndload.graph.hop_rules import Strategy
     from ndload.graph.tables.text import Column
 
+
+COPIED = "weights", "edge_times"
 MAX_WALK_LENGTH = (1 << 31) - 1
 
 
@@ -75,9 +71,9 @@ class Graph(BaseGraph[Subgraph]):
         node_times: ArrayLike | None = None,
     ) -> None:
         edges = Edges(indptr, indices, edge_ids, weights, edge_times)
-        edges.detach()
-        times = {} if node_times is None else {UNTYPED: node_times}
-        self._build({UNTYPED: len(edges.indptr) - 1}, {PLAIN: edges}, times)
+        # The caller could change these, and what is derived from them would go stale.
+        own = {name: snapshot(a) for name, a in edges.arrays().items() if name in COPIED}
+        self._build(_parts(len(edges.indptr) - 1, edges.arrays() | own, node_times))
 
     @classmethod
     def from_edges(
@@ -125,11 +121,7 @@ class Graph(BaseGraph[Subgraph]):
         targets = as_ids(dst, "dst", len(sources))
         size = count_nodes((sources, targets), num_nodes, node_times)
         edges = Edges.from_lists(sources, targets, (size, size), weights, edge_times, undirected)
-        graph = cls.__new__(cls)
-        graph._build(
-            {UNTYPED: size}, {PLAIN: edges}, {} if node_times is None else {UNTYPED: node_times}
-        )
-        return graph
+        return cls._from_parts(_parts(size, edges.arrays(), node_times))
 
     @classmethod
     def from_table(
@@ -236,10 +228,6 @@ class Graph(BaseGraph[Subgraph]):
         return self._relations[PLAIN]
 
     @lazy
-    def _inducers(self) -> Workspaces:
-        return Workspaces(EdgeInducer, self._edges.csr, self._pool)
-
-    @lazy
     def node_ids(self) -> NDArray[Any] | None:
         """Each node's id in the graph's table, as int64 or `str` objects; None if it had none."""
         return self._node_ids.get(UNTYPED)
@@ -284,79 +272,6 @@ class Graph(BaseGraph[Subgraph]):
         """The time of each node, if the nodes have times."""
         return read_only(self._node_times.get(UNTYPED))
 
-    def sample_neighbors(
-        self,
-        nodes: ArrayLike | None,
-        fanouts: Sequence[int],
-        *,
-        rng: Rng = None,
-        replace: bool = False,
-        disjoint: bool = False,
-        times: ArrayLike | None = None,
-        strategy: Strategy = "uniform",
-    ) -> Subgraph:
-        """Sample the neighbourhood of `nodes`. A node is expanded at the hop that first reaches it.
-
-        Args:
-            nodes: The seeds, as ids or a boolean mask; None for all. Each copy of a repeated seed
-                is expanded.
-            fanouts: The most edges to take for a node at each hop; -1 takes all.
-            rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
-            replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
-            disjoint: Give each seed its own copy of the nodes that it reaches.
-            times: A time for each seed, or one for all. It sees nothing later, at any hop.
-                A graph with times needs them, and they imply `disjoint`.
-            strategy: "uniform" draws among the visible edges; "last", or "recent", takes the
-                latest. "labor" takes the fanout on average, and makes nodes share neighbours.
-
-        Returns:
-            The seeds, the nodes that they reached, and the edges that were taken.
-
-        Raises:
-            IndexError: A seed is not a node.
-            TypeError: The seeds or the fanouts are not integers.
-            ValueError: The options do not suit each other or the graph, or the graph is damaged.
-
-        Examples:
-            >>> from ndload import Graph
-            >>> chain = Graph.from_edges(src=[5, 7], dst=[3, 5])
-            >>> sample = chain.sample_neighbors([3], fanouts=[10, 10], rng=0)
-            >>> sample.nodes.tolist(), sample.edge_index.tolist()
-            ([3, 5, 7], [[1, 2], [0, 1]])
-        """
-        seeds = as_nodes(nodes, self._sizes[UNTYPED], check=False)
-        limits = self._last_visible(times, len(seeds))
-        rules = self._hop_rules(fanouts, replace, disjoint, strategy)
-        subgraph: Subgraph = self._sample(((0, seeds),), rules, as_seed(rng), limits)
-        return subgraph
-
-    def subgraph(self, nodes: ArrayLike) -> Subgraph:
-        """Return `nodes`, in the order given, and every edge between two of them.
-
-        Args:
-            nodes: Ids, or a boolean mask. Each copy of a repeated node receives its edges, and the
-                first copy sends them.
-
-        Returns:
-            The induced subgraph. Its edges are grouped by target, in stored order.
-
-        Raises:
-            IndexError: An id is not a node.
-            ValueError: The graph is damaged.
-
-        Examples:
-            >>> from ndload import Graph
-            >>> ring = Graph.from_edges([0, 1, 2, 3], [1, 2, 3, 0])
-            >>> part = ring.subgraph([3, 2])
-            >>> part.edge_index.tolist(), part.edge_ids.tolist()
-            ([[1], [0]], [2])
-        """
-        ids = as_nodes(nodes, self.num_nodes, check=False)
-        edge_index, positions = self._inducers.run(ids)
-        edge_ids = self._edges.lazy_ids(positions)
-        # The edges count as one hop that adds no nodes.
-        return Subgraph(ids, edge_index, edge_ids, [len(ids), 0], [len(positions)])
-
     def random_walks(
         self, nodes: ArrayLike, length: int, *, p: float = 1.0, q: float = 1.0, rng: Rng = None
     ) -> Ids:
@@ -398,12 +313,10 @@ class Graph(BaseGraph[Subgraph]):
         walk(self._edges.finder, starts, *factors, as_seed(rng), walks)
         return walks
 
-    def _fanout_table(self, fanouts: object) -> tuple[int, list[int]]:
-        counts = as_fanouts(fanouts)
-        return len(counts), counts
+    def _seeds(self, nodes: Any) -> dict[str, Ids]:
+        return {UNTYPED: as_nodes(nodes, self._sizes[UNTYPED], check=False)}
 
-    def _subgraph(self, found: tuple[list[Any], ...]) -> Subgraph:
-        # Each is a list by node type or by relation, and this graph has one of each.
+    def _subgraph(self, found: Found) -> Subgraph:
         (nodes,), batches, (nodes_per_hop,), (edge_index,), (positions,), (edges_per_hop,) = found
         batch = batches[0] if batches else None
         edge_ids = self._edges.lazy_ids(positions)
@@ -413,6 +326,11 @@ class Graph(BaseGraph[Subgraph]):
         extras = ("weights", "edge_times", "node_times")
         has = "".join(f", {name}" for name in extras if getattr(self, name) is not None)
         return f"Graph({self.num_nodes} nodes, {self.num_edges} edges{has})"
+
+
+def _parts(size: int, arrays: Arrays, node_times: ArrayLike | None) -> Parts:
+    times = {} if node_times is None else {UNTYPED: node_times}
+    return Parts({UNTYPED: size}, {PLAIN: arrays}, times, {})
 
 
 def _as_factor(name: str, value: object) -> float:

@@ -1,9 +1,9 @@
 """Batches of small graphs, each joined into one graph."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Never
+from typing import Any, Never
+
+from numpy.typing import NDArray
 
 from ndload._base.lazy import lazy
 from ndload._core.base.pool import Pool
@@ -19,10 +19,7 @@ from ndload.engine.plans.size import SizePlan
 from ndload.graph.batches import GraphBatch
 from ndload.graph.graph_set import NODES, GraphSet
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Shape = tuple[int, ...]
+Shape = tuple[int, ...]
 
 
 class GraphIter(IndexedIter[GraphBatch]):
@@ -131,7 +128,7 @@ class JoinLoad(Load[GraphBatch]):
             joined = self._joiner.join(real, [self.shapes[step.bucket_key or 0] for step in steps])
         return [self._batch_of(arrays) for arrays in joined]
 
-    def _batch_of(self, arrays: list[Any]) -> GraphBatch:
+    def _batch_of(self, arrays: list[NDArray[Any]]) -> GraphBatch:
         data_descs, label_descs = self._data_descs, self._label_descs
         middle, end = len(data_descs), len(data_descs) + len(label_descs)
         data, labels = arrays[:middle], arrays[middle:end]

@@ -1,27 +1,24 @@
 """Joins a list of separate graphs into the arrays of a `GraphSet`."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arguments import one_of
 from ndload._base.arrays import as_array
 from ndload.arrays.ragged import Ragged
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
 Level = Literal["node", "edge", "graph"]
+Lengths = Mapping[str, list[int | None]]  # By field, its rows in each graph; None for a scalar.
 
 NODE_NAMES = ("x", "pos", "z")  # PyG's names for the features, places and elements of atoms
 ADVICE = "Pass fields={name: 'node', 'edge' or 'graph'} with the fields to keep"
 
 
-def flatten_graphs(graphs: Iterable[Any], fields: Mapping[str, Level] | None) -> dict[str, Any]:
+def flatten_graphs(graphs: Iterable[object], fields: Mapping[str, Level] | None) -> dict[str, Any]:
     """Return the arguments of `GraphSet`."""
     dicts = [_as_dict(graph, number) for number, graph in enumerate(graphs)]
     if fields is None:
@@ -95,8 +92,8 @@ def _column(dicts: list[Mapping[str, Any]], name: str) -> list[NDArray[Any]]:
 
 
 def _count_nodes(
-    dicts: list[Mapping[str, Any]], levels: Mapping[str, Level | None], lengths: dict[str, Any]
-) -> list[Any]:
+    dicts: list[Mapping[str, Any]], levels: Mapping[str, Level | None], lengths: Lengths
+) -> list[int]:
     if all("num_nodes" in graph for graph in dicts):
         return [graph["num_nodes"] for graph in dicts]
     for name, level in levels.items():

@@ -1,31 +1,25 @@
 """Many small graphs, stored end to end. docs/small-graphs.md describes the file."""
 
-from __future__ import annotations
-
 import json
 import operator
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, BinaryIO, Self
+from typing import Any, BinaryIO, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arrays import as_array
-from ndload._base.mapped import by_path
-from ndload._base.remote import public_name
-from ndload._core.base.errors import FormatError
+from ndload._base.mapped import by_path, is_mapped
 from ndload._core.base.pool import Pool
 from ndload._core.graph.join import Joiner
 from ndload.arrays.nested import holds_numbers, offsets_of
 from ndload.files import load_save
-from ndload.graph.checks import as_ids, as_nodes
+from ndload.graph import storage
+from ndload.graph.checks import Ids, as_ids, as_nodes
 from ndload.graph.graph_lists import Level, flatten_graphs
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+Fields = Mapping[str, ArrayLike] | None
 
-    from ndload.graph.checks import Ids
-
-    Fields = Mapping[str, ArrayLike] | None
 
 HEADER = "ndload_graph_set"
 VERSION = 1
@@ -70,11 +64,6 @@ class GraphSet:
         edge_fields: Fields = None,
         graph_fields: Fields = None,
     ) -> None:
-        self._hold(num_nodes, num_edges, edge_index, node_fields, edge_fields, graph_fields)
-        self._check_edges()
-
-    def _hold(self, num_nodes: Any, num_edges: Any, edge_index: Any, *groups: Fields) -> None:
-        """Take the arrays, with all checks that need not read the large ones."""
         self.num_nodes = _counts(num_nodes, "num_nodes", None)
         self.num_edges = _counts(num_edges, "num_edges", len(self.num_nodes))
         counts = np.ones(len(self), np.int64), self.num_nodes, self.num_edges
@@ -85,12 +74,14 @@ class GraphSet:
             raise ValueError(f"edge_index must have shape (2, {edges}), not {ends.shape}")
         ids = as_ids(ends.reshape(-1), "edge_index").astype(np.int64, copy=False)
         self.edge_index: Ids = ids.reshape(2, edges)
-        self.node_fields = _fields(groups[0], nodes, "nodes")
-        self.edge_fields = _fields(groups[1], edges, "edges")
-        self.graph_fields = _fields(groups[2], graphs, "graphs")
+        self.node_fields = _fields(node_fields, nodes, "nodes")
+        self.edge_fields = _fields(edge_fields, edges, "edges")
+        self.graph_fields = _fields(graph_fields, graphs, "graphs")
         names = [*STRUCTURE, *self.node_fields, *self.edge_fields, *self.graph_fields]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise ValueError(f"two arrays are named {repeated[0]!r}")
+        if not is_mapped(self.edge_index):  # The joiner checks those of a file as it reads them.
+            self._check_edges()
 
     def _check_edges(self) -> None:
         have_edges = np.flatnonzero(self.num_edges)
@@ -106,7 +97,7 @@ class GraphSet:
 
     @classmethod
     def from_graphs(
-        cls, graphs: Iterable[Any], *, fields: Mapping[str, Level] | None = None
+        cls, graphs: Iterable[object], *, fields: Mapping[str, Level] | None = None
     ) -> Self:
         """Join separate graphs into a set.
 
@@ -144,23 +135,14 @@ class GraphSet:
         Raises:
             FormatError: The file is damaged, or does not hold a `GraphSet`.
         """
-        arrays = load_save.load(source, mmap=mmap)
-        try:
+        with storage.reading(source, "GraphSet", mmap) as arrays:
             if not isinstance(arrays, dict) or HEADER not in arrays:
                 raise ValueError("it was not written by GraphSet.save")
             header = json.loads(as_array(arrays[HEADER]).tobytes())
             if header["version"] != VERSION:
                 raise ValueError(f"its version, {header['version']}, needs a newer ndload")
-            groups = [{name: arrays[name] for name in header[group]} for group in GROUPS]
-            graphs = cls.__new__(cls)
-            graphs._hold(*(arrays[name] for name in STRUCTURE), *groups)
-            if not mmap:
-                graphs._check_edges()
-        except (KeyError, RecursionError, TypeError, ValueError) as error:
-            problem = f"{error} is missing" if isinstance(error, KeyError) else error
-            name = public_name(source)
-            raise FormatError(f"{name} cannot be loaded as a GraphSet: {problem}") from None
-        return graphs
+            groups = {group: {name: arrays[name] for name in header[group]} for group in GROUPS}
+            return cls(arrays["num_nodes"], arrays["num_edges"], arrays["edge_index"], **groups)
 
     def save(self, target: load_save.Location | BinaryIO) -> None:
         """Write the graphs to an NDArray file.
@@ -171,10 +153,7 @@ class GraphSet:
         header = {"version": VERSION} | {group: list(getattr(self, group)) for group in GROUPS}
         arrays = {name: getattr(self, name) for name in STRUCTURE}
         arrays |= self.node_fields | self.edge_fields | self.graph_fields
-        arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-        # With the widest type first, every array of a mapped file is aligned.
-        arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].itemsize))
-        load_save.save(target, arrays, format="ndarray")
+        storage.write_with_header(target, arrays, HEADER, header)
 
     def _joiner(self, pool: Pool, renumber: bool) -> Joiner:
         """Return a joiner of the node, edge and graph fields, and then of the edges."""

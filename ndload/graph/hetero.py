@@ -3,34 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.lazy import lazy
-from ndload._core.graph.induced import EdgeInducer
-from ndload.graph.base import BaseGraph
-from ndload.graph.checks import as_ids, as_nodes, as_seed
+from ndload.graph.base import BaseGraph, Found
+from ndload.graph.checks import Ids, StoredIds, as_ids, as_nodes
 from ndload.graph.edges import Edges, count_nodes
-from ndload.graph.hop_rules import as_fanouts
-from ndload.graph.names import are_names, as_mapping, by_relation, find_type, naming
-from ndload.graph.overlaps import check_untimed, mirrored_times
+from ndload.graph.names import Relation, are_names, as_mapping, by_relation, find_type, naming
+from ndload.graph.overlaps import Ends, Lists, check_untimed, mirrored_times
+from ndload.graph.storage import Parts
 from ndload.graph.subgraph import HeteroSubgraph
 
 if TYPE_CHECKING:
-    from collections.abc import Collection, Sequence
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from ndload.graph.checks import Ids, Rng, StoredIds
-    from ndload.graph.hop_rules import Strategy
-    from ndload.graph.names import Relation
-    from ndload.graph.overlaps import Ends, Lists
     from ndload.graph.tables.build import EdgeTable
     from ndload.graph.tables.text import Column
 
+
 Key = TypeVar("Key")
+Value = TypeVar("Value")
 
 
 class HeteroGraph(BaseGraph[HeteroSubgraph]):
@@ -109,10 +102,9 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
                 shape = sizes[source], sizes[target]
                 relations[key] = Edges.from_lists(
                     src, dst, shape, weights.get(key), edge_times.get(key), may_list_rows=True
-                )
-        graph = cls.__new__(cls)
-        graph._build(sizes, relations, node_times)
-        check_untimed(relations, sizes)
+                ).arrays()
+        graph = cls._from_parts(Parts(sizes, relations, node_times, {}))
+        check_untimed(graph._relations, sizes)
         return graph
 
     @classmethod
@@ -208,88 +200,6 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
         """The number of edges of each relation."""
         return {relation: len(edges.indices) for relation, edges in self._relations.items()}
 
-    def sample_neighbors(
-        self,
-        nodes: Mapping[str, ArrayLike] | tuple[str, ArrayLike],
-        fanouts: Sequence[int] | Mapping[Any, Sequence[int]],
-        *,
-        rng: Rng = None,
-        replace: bool = False,
-        disjoint: bool = False,
-        times: Mapping[str, ArrayLike] | ArrayLike | None = None,
-        strategy: Strategy = "uniform",
-    ) -> HeteroSubgraph:
-        """Sample the neighbourhood of `nodes`, through every relation that leads to a node's type.
-
-        Args:
-            nodes: The seeds, as `{type: ids}` or `(type, ids)`.
-            fanouts: The most edges of a relation to take for a node at each hop; -1 takes all. It
-                is one list for all relations, or a dict with a list for each.
-            rng: None for fresh entropy, an integer seed or a `numpy.random.Generator`.
-            replace: Draw exactly the fanout, with repeats, for each node that has an edge to take.
-            disjoint: Give each seed its own copy of the nodes that it reaches.
-            times: A dict by type, a time for each seed in the order given, or one for all. A seed
-                sees nothing later. A graph with times needs them, and they imply `disjoint`.
-            strategy: "uniform" draws among the visible edges; "last", or "recent", takes the
-                latest. "labor" takes the fanout on average, and makes nodes share neighbours.
-
-        Returns:
-            The seeds, the nodes that they reached, and the edges that were taken, each by type.
-
-        Raises:
-            IndexError: A seed is not a node of its type.
-            TypeError: The seeds have no type, or they or the fanouts are not integers.
-            ValueError: A name is unknown, the options do not suit each other or the graph, or the
-                graph is damaged.
-
-        Examples:
-            >>> from ndload import HeteroGraph
-            >>> graph = HeteroGraph.from_edges({("user", "rates", "film"): ([0, 1, 2], [1, 1, 0])})
-            >>> graph.sample_neighbors({"film": [1]}, [-1]).nodes["user"].tolist()
-            [0, 1]
-        """
-        seeds = self._seeds(nodes)
-        limits = self._seed_limits(times, seeds)
-        rules = self._hop_rules(fanouts, replace, disjoint, strategy)
-        numbered = [(self._type_numbers[kind], ids) for kind, ids in seeds.items()]
-        subgraph: HeteroSubgraph = self._sample(numbered, rules, as_seed(rng), limits)
-        return subgraph
-
-    def subgraph(self, nodes: Mapping[str, ArrayLike]) -> HeteroSubgraph:
-        """Return `nodes`, in the order given, and every edge between two of them.
-
-        Args:
-            nodes: By type, ids or a boolean mask. A type that is left out has no nodes.
-
-        Returns:
-            The induced subgraph. Each relation's edges are grouped by target, in stored order.
-
-        Raises:
-            IndexError: An id is not a node of its type.
-            ValueError: A type is unknown, or the graph is damaged.
-
-        Examples:
-            >>> from ndload import HeteroGraph
-            >>> rates = ("user", "rates", "film")
-            >>> graph = HeteroGraph.from_edges({rates: ([0, 1, 2], [1, 1, 0])})
-            >>> graph.subgraph({"user": [1, 2], "film": [1]}).edge_ids[rates].tolist()
-            [1]
-        """
-        ids = {kind: np.empty(0, np.int64) for kind in self._sizes} | self._seeds(nodes)
-        edge_index, positions = [], []
-        for (source, _, target), edges in self._relations.items():
-            # Scratch that was kept for each relation would grow with relations times nodes.
-            inducer = EdgeInducer(edges.csr, self._pool, len(ids[source]))
-            own_index, own_positions = inducer.run(ids[source], ids[target])
-            edge_index.append(own_index)
-            positions.append(own_positions)
-        # The edges count as one hop that adds no nodes.
-        nodes_per_hop = [[len(own), 0] for own in ids.values()]
-        edges_per_hop = [[len(own)] for own in positions]
-        return self._subgraph(
-            ([*ids.values()], [], nodes_per_hop, edge_index, positions, edges_per_hop)
-        )
-
     def _seeds(self, nodes: object) -> dict[str, Ids]:
         if isinstance(nodes, tuple) and len(nodes) == 2 and isinstance(nodes[0], str):
             nodes = {nodes[0]: nodes[1]}
@@ -302,31 +212,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
             for kind, ids in nodes.items()
         }
 
-    def _seed_limits(self, times: Any, seeds: dict[str, Ids]) -> Ids | None:
-        if not isinstance(times, Mapping):
-            return self._last_visible(times, sum(map(len, seeds.values())))
-        if times.keys() != seeds.keys():
-            raise ValueError(f"there are times for {list(times)}, but seeds of {list(seeds)}")
-        limits: list[Any] = [np.empty(0, np.int64)]
-        for kind, ids in seeds.items():
-            with naming(kind):
-                limits.append(self._last_visible(times[kind], len(ids)))
-        return np.concatenate(limits)
-
-    def _fanout_table(self, fanouts: object) -> tuple[int, list[int]]:
-        if not isinstance(fanouts, Mapping):
-            counts = as_fanouts(fanouts)
-            return len(counts), [count for count in counts for _ in self._relations]
-        given = by_relation(fanouts, "fanouts", self._relations)
-        if missing := [relation for relation in self._relations if relation not in given]:
-            raise ValueError(f"fanouts has nothing for {missing}; zeros leave a relation out")
-        columns = [as_fanouts(given[relation]) for relation in self._relations]
-        if len(set(map(len, columns))) > 1:
-            raise ValueError(f"all relations need the same number of hops, but fanouts is {given}")
-        hops = list(zip(*columns, strict=True))
-        return len(hops), [count for hop in hops for count in hop]
-
-    def _subgraph(self, found: tuple[list[Any], ...]) -> HeteroSubgraph:
+    def _subgraph(self, found: Found) -> HeteroSubgraph:
         nodes, batches, nodes_per_hop, edge_index, positions, edges_per_hop = found
         kinds, relations = self.node_types, self.edge_types
         look_ups = list(map(Edges.lazy_ids, self._relations.values(), positions))
@@ -347,7 +233,7 @@ class HeteroGraph(BaseGraph[HeteroSubgraph]):
         return f"HeteroGraph(num_nodes={self.num_nodes}, num_edges={self.num_edges})"
 
 
-def _keyed(keys: list[Key], values: list[Any]) -> dict[Key, Any]:
+def _keyed(keys: list[Key], values: list[Value]) -> dict[Key, Value]:
     return dict(zip(keys, values, strict=True))
 
 

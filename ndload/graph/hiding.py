@@ -1,22 +1,16 @@
 """Which edges would give away whether a pair of nodes is linked."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from ndload.graph.names import find_relation
+from ndload.graph.base import BaseGraph
+from ndload.graph.checks import Ids
+from ndload.graph.names import Relation, find_relation
 from ndload.graph.times import LATEST
 
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from ndload.graph.base import BaseGraph
-    from ndload.graph.checks import Ids
-    from ndload.graph.names import Relation
-
-    Relations = Relation | str | Sequence[Relation | str]
+Relations = Relation | str | Sequence[Relation | str]
 
 
 class Side(NamedTuple):

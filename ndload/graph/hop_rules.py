@@ -1,12 +1,13 @@
 """How to sample: the checked arguments that stay the same from batch to batch."""
 
-from __future__ import annotations
-
 import operator
 import reprlib
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any, Literal, NamedTuple
 
+from ndload.graph.names import PLAIN, Relation, by_relation
+
+Fanouts = Sequence[int] | Mapping[Any, Sequence[int]]
 Strategy = Literal["uniform", "last", "recent", "labor"]
 
 MAX_FANOUT = (1 << 31) - 1
@@ -23,7 +24,7 @@ class HopRules(NamedTuple):
     takes_weightless: bool = False  # As in PyG, a row that is taken whole keeps its weights of 0.
 
 
-def as_fanouts(fanouts: Any) -> list[int]:
+def _as_fanouts(fanouts: Any) -> list[int]:
     """Return one relation's fanouts, checked."""
     try:
         if isinstance(fanouts, Mapping | Set):  # Their keys are integers, but not hops in order.
@@ -46,22 +47,38 @@ def as_fanouts(fanouts: Any) -> list[int]:
     return counts
 
 
-def check_labor(weighted: bool, replace: bool, disjoint: bool) -> None:
-    """Raise unless LABOR suits the graph and the options."""
-    if disjoint:
-        raise ValueError(
-            "strategy='labor' makes seeds share neighbours, so it does not go with disjoint=True "
-            "or with a graph that has times"
-        )
-    if weighted or replace:
-        raise ValueError("strategy='labor' needs a graph without weights, and replace=False")
+def fanout_table(fanouts: object, relations: Collection[Relation]) -> tuple[int, list[int]]:
+    """Return the number of hops, and the fanouts as `HopRules` holds them."""
+    if PLAIN in relations or not isinstance(fanouts, Mapping):
+        counts = _as_fanouts(fanouts)
+        return len(counts), [count for count in counts for _ in relations]
+    given = by_relation(fanouts, "fanouts", relations)
+    if missing := [relation for relation in relations if relation not in given]:
+        raise ValueError(f"fanouts has nothing for {missing}; zeros leave a relation out")
+    columns = [_as_fanouts(given[relation]) for relation in relations]
+    if len(set(map(len, columns))) > 1:
+        raise ValueError(f"all relations need the same number of hops, but fanouts is {given}")
+    hops = list(zip(*columns, strict=True))
+    return len(hops), [count for hop in hops for count in hop]
 
 
-def check_latest(strategy: str, timed: bool, replace: bool) -> None:
-    """Check a strategy other than "uniform" and "labor"."""
+def check_strategy(
+    strategy: Strategy, timed: bool, weighted: bool, replace: bool, disjoint: bool
+) -> Strategy:
+    """Raise unless a strategy other than "uniform" suits the rest. Return it for `HopRules`."""
+    if strategy == "labor":
+        if disjoint or timed:
+            raise ValueError(
+                "strategy='labor' makes seeds share neighbours, so it does not go with "
+                "disjoint=True or with a graph that has times"
+            )
+        if weighted or replace:
+            raise ValueError("strategy='labor' needs a graph without weights, and replace=False")
+        return strategy
     if strategy not in ("last", "recent"):
         raise ValueError(f"strategy must be 'uniform', 'labor' or 'last', not {strategy!r}")
     if not timed:
         raise ValueError(f"strategy={strategy!r} needs a graph with times, and seed times")
     if replace:
         raise ValueError(f"strategy={strategy!r} draws nothing, so replace must be False")
+    return "last"

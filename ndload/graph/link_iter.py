@@ -1,28 +1,22 @@
 """Batches of node pairs with their sampled neighbourhoods, for link prediction."""
 
-from __future__ import annotations
+from typing import Never, cast
 
-from typing import TYPE_CHECKING, Never, cast
+from numpy.typing import ArrayLike
 
 from ndload._base.arguments import whole_number
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
+from ndload.graph.base import BaseGraph
 from ndload.graph.batches import LinkBatch
-from ndload.graph.link_load import LinkLoad, NegativeRule
-from ndload.graph.sampled import check_graph
+from ndload.graph.graph import Graph
+from ndload.graph.hetero import HeteroGraph
+from ndload.graph.hiding import Relations
+from ndload.graph.hop_rules import Fanouts, Strategy
+from ndload.graph.link_load import LinkLoad, NegativeRule, Pairs
+from ndload.graph.names import Relation
+from ndload.graph.sampled import Dtypes, Features, check_graph
 from ndload.graph.subgraph import Sample
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from ndload.graph.base import BaseGraph
-    from ndload.graph.graph import Graph
-    from ndload.graph.hetero import HeteroGraph
-    from ndload.graph.hiding import Relations
-    from ndload.graph.hop_rules import Strategy
-    from ndload.graph.link_load import Pairs
-    from ndload.graph.names import Relation
-    from ndload.graph.sampled import Dtypes, Fanouts
 
 
 class LinkIter(IndexedIter[LinkBatch[Sample]]):
@@ -141,11 +135,9 @@ class LinkIter(IndexedIter[LinkBatch[Sample]]):
             relation=relation,
             hide_targets=hide_targets,
             reverse_relations=reverse_relations,
-            features=features,
-            edge_features=edge_features,
+            features=Features(features, edge_features, dtype),
             labels=labels,
             times=times,
-            dtype=dtype,
         )
         self.graph, self.relation = cast("Graph | HeteroGraph", graph), load.relation
         self.num_negatives = int(load.amount)

@@ -1,38 +1,29 @@
 """The load that samples around pairs of nodes, for `LinkIter` and `LinkNeighborLoader` alike."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections import Counter
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ndload._base.arrays import as_array, is_sparse
 from ndload._base.lazy import lazy
 from ndload._core.engine.shuffle import derive
 from ndload.engine.batch import LABEL_NAME
+from ndload.engine.load import Step
 from ndload.engine.plans.base import checksum
-from ndload.graph.base import HiddenEdges
+from ndload.graph.base import BaseGraph, HiddenEdges
 from ndload.graph.batches import LinkBatch
-from ndload.graph.checks import as_ids, check_range
-from ndload.graph.hiding import check_future, sides_of
-from ndload.graph.names import PLAIN, find_relation
+from ndload.graph.checks import Ids, as_ids, check_range
+from ndload.graph.hiding import Relations, check_future, sides_of
+from ndload.graph.hop_rules import HopRules
+from ndload.graph.names import PLAIN, Relation, find_relation
 from ndload.graph.negatives import Candidates, Links, Negatives
-from ndload.graph.sampled import SampledLoad
+from ndload.graph.sampled import Features, SampledLoad
 from ndload.graph.times import LATEST
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from ndload.engine.load import Step
-    from ndload.graph.base import BaseGraph
-    from ndload.graph.checks import Ids
-    from ndload.graph.hiding import Relations
-    from ndload.graph.hop_rules import HopRules
-    from ndload.graph.names import Relation
-    from ndload.graph.sampled import Dtypes
-
-    Pairs = tuple[ArrayLike, ArrayLike] | ArrayLike
+Pairs = tuple[ArrayLike, ArrayLike] | ArrayLike
 
 
 class NegativeRule(NamedTuple):
@@ -69,18 +60,16 @@ class LinkLoad(SampledLoad[LinkBatch[Any]]):
         relation: Relation | str | None = None,
         hide_targets: bool = True,
         reverse_relations: Relations | None = None,
-        features: object = None,
-        edge_features: object = None,
+        features: Features | None = None,
         labels: object = None,
         times: ArrayLike | None = None,
-        dtype: Dtypes = None,
         sees_present: bool = False,
         own_times: ArrayLike | None = None,
     ) -> None:
         self.relation = relation = _pairs_relation(graph, relation)
         self.src, self.dst = _checked_pairs(graph, relation, pairs, "")
         count = len(self.src)
-        super().__init__(graph, count, rules, batch_size, features, edge_features, times, dtype)
+        super().__init__(graph, count, rules, batch_size, times, features)
         # In ticks: each pair's time, the last that its sample sees, and the time of its own edge.
         self._present = self._visible = self._own = graph._last_visible(times, count)
         if not sees_present:
@@ -106,17 +95,13 @@ class LinkLoad(SampledLoad[LinkBatch[Any]]):
             self._negatives = self._make_negatives(negatives)
 
         num_pairs = self.batch_size + math.ceil(self.batch_size * self.amount)
-        self.num_seeds = 2 * num_pairs
-        self.seeds_by_type = {relation[0]: num_pairs, relation[2]: num_pairs}
-        if relation[0] == relation[2]:
-            self.seeds_by_type = {relation[0]: self.num_seeds}
-        self.step_bytes = self.estimate_bytes(self.num_seeds)
         if is_sparse(labels):
             raise TypeError("the labels of pairs must be dense; see toarray()")
         if labels is None:
             labels = np.broadcast_to(np.float32(1), count)
         self._labels = self._per_sample(labels, LABEL_NAME, "pairs")
-        self._declare_labels([self._labels], num_pairs)
+        seeds = Counter({relation[0]: num_pairs}) + Counter({relation[2]: num_pairs})
+        self._declare(seeds, [self._labels], num_pairs)
 
     def _make_negatives(self, rule: NegativeRule) -> Negatives:
         graph, relation, links = self.graph, self.relation, None
@@ -176,8 +161,7 @@ class LinkLoad(SampledLoad[LinkBatch[Any]]):
             tail, head = (dst, src) if side.is_reversed else (src, dst)
             hidden.append(HiddenEdges(side.number, tail[chosen], head[chosen], owners, since))
 
-        subgraph = self._sample(seeds, step, limits, hidden)
-        batch = self._gather(LinkBatch, subgraph, [label], step.index)
+        batch = self._sample(LinkBatch, step, seeds, [label], limits, hidden)
         batch.pairs = places[ends]
         return batch
 
@@ -195,21 +179,20 @@ class LinkLoad(SampledLoad[LinkBatch[Any]]):
         owners = np.concatenate([ends, ends[:, size:count]], axis=1)
         return np.concatenate([chosen, chosen]), owners.ravel()
 
-    def _seeds_for(self, src: Ids, dst: Ids) -> tuple[list[tuple[int, Ids]], Ids]:
+    def _seeds_for(self, src: Ids, dst: Ids) -> tuple[dict[str, Ids], Ids]:
         """Return the seeds by type, and the positions among them of `src` and then of `dst`."""
         source_type, _, target_type = self.relation
         ends = {source_type: src, target_type: dst}
         if source_type == target_type:
             ends = {source_type: np.concatenate([src, dst])}
-        seeds, places = [], []
+        places = []
         for kind, ids in ends.items():
             if self.rules.disjoint:
                 place = np.arange(len(ids), dtype=np.int64)
             else:  # Each copy of a repeated seed would be expanded.
-                ids, place = np.unique(ids, return_inverse=True)
-            seeds.append((self.graph._type_numbers[kind], ids))
+                ends[kind], place = np.unique(ids, return_inverse=True)
             places.append(place)
-        return seeds, np.concatenate(places)
+        return ends, np.concatenate(places)
 
 
 def _pairs_relation(graph: BaseGraph, relation: Relation | str | None) -> Relation:

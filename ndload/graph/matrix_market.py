@@ -1,20 +1,16 @@
 """Matrix Market's coordinate files: edge lists that declare their nodes and their symmetry."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._core.base.errors import FormatError
 from ndload.graph.edge_layout import EdgeLayout, two_kinds
 from ndload.text.chunks import Chunk, Path, show
 from ndload.text.rows import BLANKS, first_lines
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 BANNER = re.compile(rb"%%?MatrixMarket[^\r\n]*", re.I)  # Some collections write a single %.
 SIZE = re.compile(r"\s*(\d{1,18})\s+(\d{1,18})\s+(\d{1,18})\s*", re.A)

@@ -1,13 +1,8 @@
 """The names of node types and relations, as users give them."""
 
-from __future__ import annotations
-
 import contextlib
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
 
 Relation = tuple[str, str, str]
 
@@ -28,24 +23,24 @@ def naming(part: Relation | str) -> Iterator[None]:
         raise
 
 
-def are_names(names: Collection[Any]) -> bool:
+def are_names(names: Collection[object]) -> bool:
     return all(isinstance(name, str) and name != UNTYPED for name in names)
 
 
-def as_mapping(value: Any, name: str) -> Mapping[Any, Any]:
+def as_mapping(value: object, name: str) -> Mapping[Any, Any]:
     if not isinstance(value, Mapping | None):
         raise TypeError(f"for a HeteroGraph, {name} must be a dict, not a {type(value).__name__}")
     return value or {}
 
 
-def find_type(kind: Any, kinds: Collection[str]) -> str:
+def find_type(kind: object, kinds: Collection[str]) -> str:
     """Return `kind` if it is a node type."""
     if not isinstance(kind, str) or kind not in kinds:
         raise ValueError(f"{kind!r} is not a node type; the graph has {list(kinds)}")
     return kind
 
 
-def find_relation(key: Any, relations: Collection[Relation]) -> Relation:
+def find_relation(key: object, relations: Collection[Relation]) -> Relation:
     """Return the relation that a triple or a name stands for."""
     if isinstance(key, tuple) and key in relations:
         return key
@@ -57,10 +52,10 @@ def find_relation(key: Any, relations: Collection[Relation]) -> Relation:
     return matches[0]
 
 
-def by_relation(values: Any, name: str, relations: Collection[Relation]) -> dict[Relation, Any]:
+def by_relation(values: object, name: str, relations: Collection[Relation]) -> dict[Relation, Any]:
     """Return a dict whose keys are relations, in full."""
     given = as_mapping(values, name)
-    named: dict[Any, list[Relation]] = {}
+    named: dict[str, list[Relation]] = {}
     for relation in relations if given else ():
         named.setdefault(relation[1], []).append(relation)
     found = {find_relation(key, named.get(key, relations)): value for key, value in given.items()}

@@ -3,26 +3,20 @@
 Times here are limits: the last tick that a pair may know of, or `LATEST` in a graph without times.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._core.engine.shuffle import derive
 from ndload._core.graph.draws import integers_below
 from ndload._core.graph.finder import positions_in
+from ndload.graph.base import BaseGraph
+from ndload.graph.checks import Ids
 from ndload.graph.edges import as_weights
+from ndload.graph.names import Relation
 from ndload.graph.times import EARLIEST, to_ticks
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+Floats = NDArray[np.float64]
 
-    from ndload.graph.base import BaseGraph
-    from ndload.graph.checks import Ids
-    from ndload.graph.names import Relation
-
-    Floats = NDArray[np.float64]
 
 MAX_ROUND = 1 << 16  # Draws at once, which keeps their arrays in the cache.
 MAX_LISTED = 1 << 25  # Pairs. Listing so many takes some seconds, and about 2 GB.
@@ -99,7 +93,8 @@ class Links:
         self.bound = len(graph._relations[relation].indices) + 2 * len(keys) + self._num_targets
         self._since: Ids | None = None
         if limits is None:
-            self._keys = np.sort(keys)
+            keys.sort()
+            self._keys = keys
         else:
             order = np.argsort(keys)
             self._keys, starts = np.unique(keys[order], return_index=True)

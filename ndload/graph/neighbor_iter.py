@@ -1,29 +1,22 @@
 """Batches of nodes with their sampled neighbourhoods."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Never, cast
+from typing import Any, Never, cast
+
+from numpy.typing import ArrayLike
 
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
+from ndload.graph.base import BaseGraph, Nodes
 from ndload.graph.batches import NeighborBatch
 from ndload.graph.checks import as_nodes
+from ndload.graph.graph import Graph
 from ndload.graph.hetero import HeteroGraph
+from ndload.graph.hop_rules import Fanouts, Strategy
 from ndload.graph.names import UNTYPED
 from ndload.graph.node_load import NodeLoad
-from ndload.graph.sampled import check_graph
+from ndload.graph.sampled import Dtypes, Features, check_graph
 from ndload.graph.subgraph import Sample
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from ndload.graph.base import BaseGraph
-    from ndload.graph.graph import Graph
-    from ndload.graph.hop_rules import Strategy
-    from ndload.graph.sampled import Dtypes, Fanouts
-
-    Nodes = ArrayLike | tuple[str, ArrayLike | None] | Mapping[str, ArrayLike | None] | None
 
 
 class NeighborIter(IndexedIter[NeighborBatch[Sample]]):
@@ -122,12 +115,10 @@ class NeighborIter(IndexedIter[NeighborBatch[Sample]]):
             ids,
             graph._hop_rules(fanouts, replace, disjoint, strategy),
             batch_size,
-            features=features,
-            edge_features=edge_features,
+            features=Features(features, edge_features, dtype),
             labels=labels,
             seed_labels=seed_labels,
             times=times,
-            dtype=dtype,
         )
         super().__init__(plan=load.plan(options, num_shapes), load=load)
         self.shapes = None if load.padding is None else load.padding.shapes

@@ -1,25 +1,20 @@
 """The load that samples around seed nodes."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
+from numpy.typing import ArrayLike
 
 from ndload._base.lazy import lazy
 from ndload.arrays.naming import named
 from ndload.engine.batch import LABEL_NAME
+from ndload.engine.load import Step
 from ndload.engine.plans.base import checksum
+from ndload.graph.base import BaseGraph
 from ndload.graph.batches import NeighborBatch
+from ndload.graph.checks import Ids
+from ndload.graph.hop_rules import HopRules
 from ndload.graph.names import UNTYPED
-from ndload.graph.sampled import SampledLoad
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
-
-    from ndload.engine.load import Step
-    from ndload.graph.base import BaseGraph
-    from ndload.graph.checks import Ids
-    from ndload.graph.hop_rules import HopRules
-    from ndload.graph.sampled import Dtypes
+from ndload.graph.sampled import Features, SampledLoad
 
 
 class NodeLoad(SampledLoad[NeighborBatch[Any]]):
@@ -33,20 +28,13 @@ class NodeLoad(SampledLoad[NeighborBatch[Any]]):
         rules: HopRules,
         batch_size: int,
         *,
-        features: object = None,
-        edge_features: object = None,
+        features: Features | None = None,
         labels: object = None,
         seed_labels: object = None,
         times: ArrayLike | None = None,
-        dtype: Dtypes = None,
     ) -> None:
-        super().__init__(
-            graph, len(seeds), rules, batch_size, features, edge_features, times, dtype
-        )
+        super().__init__(graph, len(seeds), rules, batch_size, times, features)
         self.kind, self.seeds = kind, seeds
-        self.num_seeds = self.batch_size
-        self.seeds_by_type = {kind: self.batch_size}
-        self.step_bytes = self.estimate_bytes(self.num_seeds)
         self._limits = graph._last_visible(times, len(seeds))
         advice = "Labels with a row for each seed go in seed_labels. "
         self._node_labels = [
@@ -57,7 +45,9 @@ class NodeLoad(SampledLoad[NeighborBatch[Any]]):
             self._per_sample(array, name, "seeds")
             for name, array in named(seed_labels, LABEL_NAME).items()
         ]
-        self._declare_labels(self._node_labels + self._seed_labels, self.batch_size)
+        self._declare(
+            {kind: self.batch_size}, self._node_labels + self._seed_labels, self.batch_size
+        )
 
     def identity(self) -> dict[str, str]:
         kind = "plain" if self.kind == UNTYPED else self.kind
@@ -70,8 +60,6 @@ class NodeLoad(SampledLoad[NeighborBatch[Any]]):
     def batch(self, step: Step) -> NeighborBatch:
         seeds = self.seeds[step.index]
         limits = None if self._limits is None else self._limits[step.index]
-        typed_seeds = [(self.graph._type_numbers[self.kind], seeds)]
-        subgraph = self._sample(typed_seeds, step, limits)
         labels = [rows.take(seeds) for rows in self._node_labels]
         labels += [rows.take(step.index) for rows in self._seed_labels]
-        return self._gather(NeighborBatch, subgraph, labels, step.index)
+        return self._sample(NeighborBatch, step, {self.kind: seeds}, labels, limits)

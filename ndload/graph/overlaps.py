@@ -1,21 +1,18 @@
 """Relations that hold one another's edges. One without times would show the other's future."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from ndload.graph.checks import Ids, StoredIds
+from ndload.graph.edges import Edges
 from ndload.graph.names import Relation, naming
 from ndload.graph.times import as_times
 
-if TYPE_CHECKING:
-    from ndload.graph.checks import Ids, StoredIds
-    from ndload.graph.edges import Edges
+Ends = tuple[StoredIds, StoredIds]  # The sources and the targets of a relation's edges.
+Lists = dict[Relation, Ends]
 
-    Ends = tuple[StoredIds, StoredIds]  # The sources and the targets of a relation's edges.
-    Lists = dict[Relation, Ends]
 
 PROBES = 256  # So many edges, evenly spread, stand for a relation, which may not fit in memory.
 CHANCE = 1e-9  # An overlap that is likelier than this, as in a tiny graph, is an accident.
@@ -52,14 +49,16 @@ def check_untimed(relations: Mapping[Relation, Edges], sizes: Mapping[str, int])
                 )
 
 
-def mirrored_times(lists: Lists, edge_times: Mapping[Relation, Any]) -> dict[Relation, Any]:
+def mirrored_times(
+    lists: Lists, edge_times: Mapping[Relation, ArrayLike]
+) -> dict[Relation, ArrayLike]:
     """Return times for the reverses that were given none, which would show the future."""
     untimed = [key for key in lists if edge_times.get(key) is None]
     timed: dict[tuple[object, ...], list[Relation]] = {}
     for key, times in edge_times.items():
         if untimed and times is not None:
             timed.setdefault(_signature(key[0], key[2], *lists[key]), []).append(key)
-    found = {}
+    found: dict[Relation, ArrayLike] = {}
     for reverse in untimed if timed else ():
         dst, src = lists[reverse]
         # The last relation that matches decides.

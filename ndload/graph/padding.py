@@ -3,26 +3,21 @@
 A shape has the number of nodes of each type, and then the number of edges of each relation.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload.engine.plans.shapes import choose_shapes, fitting
-from ndload.graph.names import PLAIN, UNTYPED
+from ndload.graph.base import BaseGraph
+from ndload.graph.checks import Ids
+from ndload.graph.hop_rules import HopRules
+from ndload.graph.names import PLAIN, UNTYPED, Relation
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+Sample = Subgraph | HeteroSubgraph
 
-    from ndload.graph.base import BaseGraph
-    from ndload.graph.checks import Ids
-    from ndload.graph.hop_rules import HopRules
-    from ndload.graph.names import Relation
-
-    Sample = Subgraph | HeteroSubgraph
 
 MAX_SIZE = 2**31 - 1  # JAX's indices are int32.
 # On average LABOR takes no more than uniform sampling can. It has this much room on top of that.
@@ -120,7 +115,7 @@ def _first_rows(count: int, rows: int) -> NDArray[np.bool_]:
     return mask
 
 
-def _extended(ids: Ids, size: int, filler: Any) -> Ids:
+def _extended(ids: Ids, size: int, filler: ArrayLike) -> Ids:
     """Return `ids` with `filler` along the last axis, up to `size`."""
     result = np.empty((*ids.shape[:-1], size), np.int64)
     result[..., : ids.shape[-1]] = ids

@@ -1,7 +1,5 @@
 """Lets JAX take a batch apart, so that a jitted function can be passed one whole."""
 
-from __future__ import annotations
-
 import sys
 from contextlib import suppress
 from functools import partial
@@ -20,7 +18,7 @@ _registered: set[type] = set()
 class Pytree:
     """A class that JAX learns of when an instance is made after JAX has been imported."""
 
-    def __new__(cls, *_: Any, **__: Any) -> Self:
+    def __new__(cls, *_: object, **__: object) -> Self:
         if cls not in _registered and "jax" in sys.modules:
             trees = import_module("jax").tree_util  # This waits if a thread is still importing it.
             with suppress(ValueError):  # Another thread came first.

@@ -1,13 +1,12 @@
 """What the loads of nodes and of links share: sampling around seeds, and gathering features."""
 
-from __future__ import annotations
-
 import copy
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from ndload._base.arguments import whole_number
 from ndload._base.arrays import is_sparse
@@ -16,6 +15,7 @@ from ndload._core.engine.shuffle import Permutation
 from ndload.arrays.field import Field
 from ndload.arrays.naming import by_name, named
 from ndload.engine.batch import DATA_NAME
+from ndload.engine.desc import Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.options import Options
 from ndload.engine.plans.base import Plan
@@ -23,29 +23,29 @@ from ndload.engine.plans.count import plan_by_count
 from ndload.engine.plans.shapes import check_num_shapes
 from ndload.graph.base import BaseGraph, HiddenEdges
 from ndload.graph.batches import NeighborBatch
-from ndload.graph.names import PLAIN, UNTYPED, as_mapping, by_relation, find_type
+from ndload.graph.checks import Ids
+from ndload.graph.hop_rules import HopRules
+from ndload.graph.names import PLAIN, UNTYPED, Relation, as_mapping, by_relation, find_type
 from ndload.graph.padding import Padding, clear_padding
 from ndload.graph.subgraph import HeteroSubgraph, Subgraph
 from ndload.graph.times import as_times
 
-if TYPE_CHECKING:
-    from collections.abc import Iterator, Sequence
+Dtypes = DTypeLike | Mapping[str, DTypeLike] | None
 
-    from numpy.typing import ArrayLike, DTypeLike
-
-    from ndload.engine.desc import DataDesc, Descriptors
-    from ndload.graph.checks import Ids
-    from ndload.graph.hop_rules import HopRules
-    from ndload.graph.names import Relation
-
-    Fanouts = Sequence[int] | Mapping[Any, Sequence[int]]
-    Dtypes = DTypeLike | Mapping[str, DTypeLike] | None
 
 Batch = TypeVar("Batch", bound=NeighborBatch)
 
 EDGE_DATA_NAME = "edge_data"
 ID_BYTES_PER_EDGE = 32  # Its two ends, its id, and the id of the node that it reaches.
 TRIAL_BATCHES = 32  # Shapes are chosen from so many.
+
+
+class Features(NamedTuple):
+    """A user's arrays for the nodes and the edges, and what to convert them to."""
+
+    of_nodes: object = None
+    of_edges: object = None
+    dtype: Dtypes = None
 
 
 def check_graph(graph: object) -> None:
@@ -59,8 +59,6 @@ def check_graph(graph: object) -> None:
 class SampledLoad(Load[Batch]):
     """Holds a graph, how to sample it, its features, and a time for each of `num_samples`."""
 
-    #: The most seeds of each type in one batch.
-    seeds_by_type: Mapping[str, int]
     padding: Padding | None = None
 
     def __init__(
@@ -69,41 +67,35 @@ class SampledLoad(Load[Batch]):
         num_samples: int,
         rules: HopRules,
         batch_size: int,
-        features: object,
-        edge_features: object,
         times: ArrayLike | None,
-        dtype: Dtypes = None,
+        features: Features | None,
     ) -> None:
         self.graph, self.num_samples, self.rules = graph, num_samples, rules
         self.batch_size = whole_number("batch_size", batch_size, 1)
         self.times = None if times is None else as_times(times, "times", num_samples).copy()
         self.pool = Pool()
         self.thread_safe = True  # until a field is not
-        self._node_fields: list[tuple[str, Field]] = []
-        self._edge_fields: list[tuple[Relation, Field]] = []
+        of_nodes, of_edges, dtype = features or Features()
+        by_type: Mapping[str, object] = {UNTYPED: of_nodes}
+        by_key = {PLAIN: of_edges}
         if graph._is_typed():
-            node_groups = as_mapping(features, "features")
-            edge_groups = by_relation(edge_features, "edge_features", graph._relations)
-        else:
-            node_groups, edge_groups = {UNTYPED: features}, {PLAIN: edge_features}
-        of_nodes = [
-            (kind, name, array)
-            for kind, arrays in node_groups.items()
-            for name, array in _named(arrays, find_type(kind, graph._sizes), DATA_NAME).items()
+            by_type = as_mapping(of_nodes, "features")
+            by_key = by_relation(of_edges, "edge_features", graph._relations)
+        node_arrays = [
+            (kind, *own)
+            for kind, arrays in by_type.items()
+            for own in _named(arrays, find_type(kind, graph._sizes), DATA_NAME).items()
         ]
-        of_edges = []
-        for relation, arrays in edge_groups.items():
-            group = UNTYPED if relation == PLAIN else "__".join(relation)
-            of_edges += [(relation, *own) for own in _named(arrays, group, EDGE_DATA_NAME).items()]
-        features_by_name = {name: array for _, name, array in (*of_nodes, *of_edges)}
+        edge_arrays = []
+        for key, arrays in by_key.items():
+            group = UNTYPED if key == PLAIN else "__".join(key)
+            edge_arrays += [(key, *own) for own in _named(arrays, group, EDGE_DATA_NAME).items()]
+        features_by_name = {name: array for _, name, array in (*node_arrays, *edge_arrays)}
         self._dtypes = by_name("dtype", dtype, features_by_name)
-        for kind, name, array in of_nodes:
-            self._node_fields.append((kind, self._per_node(array, name, kind)))
-        for relation, name, array in of_edges:
-            self._edge_fields.append((relation, self._per_edge(array, name, relation)))
+        self._node_fields = [(k, self._per_node(array, name, k)) for k, name, array in node_arrays]
+        self._edge_fields = [(k, self._per_edge(array, name, k)) for k, name, array in edge_arrays]
         self._features = [rows for _, rows in (*self._node_fields, *self._edge_fields)]
         self._data_descs = [rows.describe(None) for rows in self._features]
-        self._label_descs: list[DataDesc] = []
 
     def plan(self, options: Options, num_shapes: int | None) -> Plan:
         """Return the plan of the samples. With `num_shapes`, pad all batches from now on."""
@@ -177,7 +169,12 @@ class SampledLoad(Load[Batch]):
             raise ValueError(f"there are {len(rows)} labels for {self.num_samples} {samples}")
         return rows
 
-    def _declare_labels(self, labels: list[Field], num_rows: int) -> None:
+    def _declare(
+        self, seeds_by_type: Mapping[str, int], labels: list[Field], num_rows: int
+    ) -> None:
+        """Say how many seeds of each type a batch has at most, and what labels."""
+        self.seeds_by_type, self.num_seeds = seeds_by_type, sum(seeds_by_type.values())
+        self.step_bytes = self.estimate_bytes(self.num_seeds)
         self._label_descs = [rows.describe(num_rows) for rows in labels]
         names = Counter(desc.name for desc in self._data_descs + self._label_descs)
         if repeated := [name for name, count in names.items() if count > 1]:
@@ -185,25 +182,19 @@ class SampledLoad(Load[Batch]):
 
     def _sample(
         self,
-        seeds: Sequence[tuple[int, Ids]],
+        kind: type[Batch],
         step: Step,
+        seeds: Mapping[str, Ids],
+        labels: list[Any],
         limits: Ids | None,
         hidden: Sequence[HiddenEdges] = (),
-    ) -> Subgraph | HeteroSubgraph:
-        subgraph: Subgraph | HeteroSubgraph
-        subgraph = self.graph._sample(seeds, self.rules, step.seed, limits, hidden)
-        if self.padding is None or self.padding.holds(subgraph):
-            return subgraph
-        uniform = self.rules._replace(strategy="uniform")  # It takes each edge as often, and fits.
-        subgraph = self.graph._sample(seeds, uniform, step.seed, limits, hidden)
-        return subgraph
-
-    def _gather(
-        self, kind: type[Batch], subgraph: Subgraph | HeteroSubgraph, labels: list[Any], index: Ids
     ) -> Batch:
-        """Return a batch of the subgraph and its features."""
-        shape = None
+        """Return a batch of the subgraph around `seeds`, and its features."""
+        subgraph, shape = self.graph._sample(seeds, self.rules, step.seed, limits, hidden), None
         if self.padding is not None:
+            if not self.padding.holds(subgraph):  # This takes each edge as often, and fits.
+                uniform = self.rules._replace(strategy="uniform")
+                subgraph = self.graph._sample(seeds, uniform, step.seed, limits, hidden)
             shape = self.padding.pad(subgraph)
         if isinstance(subgraph, Subgraph):
             data = [rows.take(subgraph.nodes) for _, rows in self._node_fields]
@@ -216,7 +207,7 @@ class SampledLoad(Load[Batch]):
             clear_padding(subgraph, zip(keys, data, strict=True))
         batch = kind(data, labels, provide_data=self._data_descs, provide_label=self._label_descs)
         batch.subgraph, batch.bucket_key = subgraph, shape
-        batch.times = None if self.times is None else np.take(self.times, index)
+        batch.times = None if self.times is None else np.take(self.times, step.index)
         return batch
 
 

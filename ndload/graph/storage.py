@@ -1,12 +1,13 @@
 """Graphs in NDArray files. docs/graphs.md describes the layout."""
 
-from __future__ import annotations
-
 import contextlib
 import json
-from typing import TYPE_CHECKING, Any, NamedTuple
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arrays import is_sparse
 from ndload._base.remote import public_name
@@ -15,21 +16,16 @@ from ndload.files import load_save
 from ndload.files.outputs import write_arrays
 from ndload.files.sparse import csr_structure
 from ndload.graph.edges import Edges
-from ndload.graph.names import PLAIN, UNTYPED
+from ndload.graph.names import PLAIN, UNTYPED, Relation
 
-if TYPE_CHECKING:
-    import os
-    from collections.abc import Iterator
+Arrays = dict[str, NDArray[Any]]
 
-    from numpy.typing import NDArray
-
-    from ndload.graph.names import Relation
-
-    Arrays = dict[str, NDArray[Any]]
 
 HEADER = "ndload_graph"
 # Version 2 added `rows`. A graph without them is written as version 1, which all releases read.
 VERSIONS = 1, 2
+# What arrays and headers of the wrong form lead to.
+DAMAGE = AttributeError, LookupError, OverflowError, RecursionError, TypeError, ValueError
 
 
 class Parts(NamedTuple):
@@ -37,7 +33,7 @@ class Parts(NamedTuple):
 
     sizes: dict[str, int]  # The number of nodes of each type.
     relations: dict[Relation, Arrays]  # The arguments of each relation's `Edges`.
-    node_times: Arrays  # By type, for those that have times.
+    node_times: Mapping[str, Any]  # By type, for those that have times.
     node_ids: Arrays  # By type, for those that came from tables.
 
 
@@ -59,28 +55,32 @@ def write(path: str | os.PathLike[str], parts: Parts, typed: bool) -> None:
     header = {"version": version, "dates": dates}
     if typed:
         header |= {"node_types": list(parts.sizes.items()), "relations": list(parts.relations)}
-    arrays[HEADER] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    write_with_header(path, arrays, HEADER, header)
+
+
+def write_with_header(
+    target: load_save.Location | BinaryIO, arrays: Arrays, key: str, header: Mapping[str, object]
+) -> None:
+    """Write an NDArray file that also has `header`, as JSON, under the name `key`."""
+    arrays = arrays | {key: np.frombuffer(json.dumps(header).encode(), np.uint8)}
     # With the widest type first, every array of a mapped file is aligned.
-    names = sorted(arrays, key=lambda name: -arrays[name].dtype.itemsize)
-    write_arrays(path, "ndarray", {name: arrays[name] for name in names}, arrays.__getitem__, {})
+    arrays = dict(sorted(arrays.items(), key=lambda item: -item[1].dtype.itemsize))
+    write_arrays(target, "ndarray", arrays, arrays.__getitem__, {})
 
 
 @contextlib.contextmanager
-def read(path: str | os.PathLike[str], typed: bool, mmap: bool) -> Iterator[Parts]:
-    """Yield a file's graph. What is then found wrong with it becomes a `FormatError`."""
-    content = load_save.load(path, mmap=mmap)
+def reading(source: load_save.Location | BinaryIO, what: str, mmap: bool) -> Iterator[Any]:
+    """Yield a file's arrays. What is then found wrong with them becomes a `FormatError`."""
+    content = load_save.load(source, mmap=mmap)
     try:
-        yield _split(content, typed, mmap)
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        problem = (
-            f"{error} is missing; use graph.save to write one"
-            if isinstance(error, KeyError)
-            else error
-        )
-        raise FormatError(f"{public_name(path)} cannot be loaded as a graph: {problem}") from None
+        yield content
+    except DAMAGE as error:
+        problem = f"{error} is missing; use {what}.save" if isinstance(error, KeyError) else error
+        name = public_name(source)
+        raise FormatError(f"{name} cannot be loaded as a {what}: {problem}") from None
 
 
-def _split(content: Any, typed: bool, mmap: bool) -> Parts:
+def split(content: Any, typed: bool, mmap: bool) -> Parts:
     """Sort the arrays of a file by the relation or node type that they belong to."""
     values = list(content.values() if isinstance(content, dict) else content)
     if len(values) == 1 and is_sparse(values[0]):  # How MXNet keeps a graph.

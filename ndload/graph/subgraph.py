@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from ndload._core.graph.csr_build import group_edges
-from ndload.graph.checks import as_ids
+from ndload.graph.checks import Ids, as_ids
+from ndload.graph.names import Relation
 from ndload.graph.pytrees import Pytree
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
-
     from scipy.sparse import csr_array
 
-    from ndload.graph.checks import Ids
-    from ndload.graph.names import Relation
 
 # Each is an array or a list for a plain graph, and a dict of those for a typed one.
 NodeIds = TypeVar("NodeIds")

@@ -3,22 +3,15 @@
 A graph's clock is the dtype that all of its times fit in.
 """
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arrays import as_array
 from ndload._base.casts import cast, check_cast
-from ndload.graph.checks import as_ids, as_vector
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from ndload.graph.checks import Ids
+from ndload.graph.checks import Ids, as_ids, as_vector
 
 EARLIEST, LATEST = -(1 << 63), (1 << 63) - 1
 

@@ -1,11 +1,7 @@
 """Lets any number of threads share a kernel that keeps scratch between calls."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from collections.abc import Callable
+from collections.abc import Callable
+from typing import Any
 
 
 class Workspaces:

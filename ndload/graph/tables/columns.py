@@ -1,31 +1,23 @@
 """The columns of any table, a piece at a time, as ids or as numbers."""
 
-from __future__ import annotations
-
 import bisect
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyarrow import compute, csv, parquet
 
 from ndload.datasets.arrow_tables import reading
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.opening import format_of, open_dataset
 from ndload.datasets.storage import expand, files_in
-from ndload.graph.tables.text import Piece, positions_of, read_text
+from ndload.graph.tables.text import Column, Piece, TextOptions, positions_of, read_text
 from ndload.text.chunks import show
-
-if TYPE_CHECKING:
-    from collections.abc import Iterable, Iterator, Sequence
-
-    from numpy.typing import NDArray
-
-    from ndload.graph.tables.text import Column, TextOptions
 
 PIECE_ROWS = 1 << 16
 READ_BYTES = 1 << 20  # Without a buffer size, PyArrow reads a row group's column whole.

@@ -4,29 +4,22 @@ Nodes are numbered in ascending order of id, so that a search finds them. A grap
 as int64, and others as the bytes of a JSON list.
 """
 
-from __future__ import annotations
-
 import json
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
 from pyarrow import compute
 
 from ndload._base.casts import cast
 from ndload._core.base.errors import FormatError
 from ndload._core.graph.numbering import Numbering
+from ndload.graph.checks import Ids, StoredIds
 from ndload.graph.tables.columns import find_gaps, id_column, is_text, read_pieces, value_column
-from ndload.graph.tables.text import Piece, TextOptions
+from ndload.graph.tables.text import Column, Piece, TextOptions
 from ndload.text.chunks import show
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from numpy.typing import ArrayLike, NDArray
-
-    from ndload.graph.checks import Ids, StoredIds
-    from ndload.graph.tables.text import Column
 
 # With a leading zero, an id is a word. pandas writes 3.0 for 3 in a column that once had a gap.
 INTEGER = r"^(-?(?:0|[1-9]\d{0,18}))(?:\.00?)?$"
@@ -53,23 +46,20 @@ class IdNumbers:
 
     def finish(self) -> tuple[NDArray[Any], StoredIds]:
         """Return the ids as a graph stores them, and an array that drafts index for their nodes."""
-        integers = pa.array(self._integers.integers())
+        integers = self._integers.integers()
         words = pa.array(self._words.words()[::-1], pa.large_string())
         del self._integers, self._words
         parsed, are_integers = _integers_in(words)
         if are_integers.all():
-            ids = pa.concat_arrays([integers, pa.array(parsed)])
-        else:
-            others = words.filter(~are_integers)
-            if find_gaps(others).all() and (len(integers) or are_integers.any()):
-                raise FormatError(
-                    f"an id is {show(others[0].as_py())}, which marks a missing value, and the "
-                    "others are integers. Remove the rows that lack an id."
-                )
-            ids = pa.concat_arrays([integers.cast(words.type), words])
-        if not is_text(ids):
-            distinct, nodes = np.unique(ids, return_inverse=True)
-            return distinct, nodes.astype(narrowest(len(ids)))
+            distinct, nodes = np.unique(np.concatenate([integers, parsed]), return_inverse=True)
+            return distinct, nodes.astype(narrowest(len(nodes)))
+        others = words.filter(~are_integers)
+        if find_gaps(others).all() and (len(integers) or are_integers.any()):
+            raise FormatError(
+                f"an id is {show(others[0].as_py())}, which marks a missing value, and the "
+                "others are integers. Remove the rows that lack an id."
+            )
+        ids = pa.concat_arrays([pa.array(integers).cast(words.type), words])
         nodes = np.asarray(compute.rank(ids, tiebreaker="dense")).astype(narrowest(len(ids))) - 1
         places = np.empty(nodes.max(initial=-1) + 1, np.int64)
         places[nodes] = np.arange(len(ids))

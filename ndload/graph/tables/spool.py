@@ -1,16 +1,12 @@
 """Vectors that wait in temporary files while a graph is built."""
 
-from __future__ import annotations
-
 import copy
-from typing import IO, TYPE_CHECKING, Any, Self
+from typing import IO, Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from ndload._base.casts import cast
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 WIDENED_AT_ONCE = 1 << 20
 

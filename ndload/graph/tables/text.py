@@ -1,10 +1,9 @@
 """Reads chosen columns of a CSV file a chunk at a time, as plain integers or else as text."""
 
-from __future__ import annotations
-
 import itertools
 import re
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -24,9 +23,6 @@ from ndload.text.rows import (
     split,
     usual_width,
 )
-
-if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator, Sequence
 
 Column = str | int  # A name, or a position from 0.
 
