@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 
 from ndload._base.threads import map_requests
 from ndload.datasets.storage import File
@@ -38,9 +38,7 @@ class Cache:
         path = f"{stem}-{digest([file.stamp for file in files])}"
         self._make_private()
         if not os.path.exists(path):
-            from filelock import FileLock
-
-            with FileLock(f"{stem}.lock"):
+            with locked(f"{stem}.lock"):
                 if not os.path.exists(path):
                     _replace(stem, path, files, write)
         return path
@@ -60,6 +58,13 @@ class Cache:
         except OSError as error:
             error.add_note("ndload keeps its cache there. Choose another with cache_dir")
             raise
+
+
+def locked(path: str) -> AbstractContextManager[object]:
+    """Wait for a lock that the system frees when its holder is killed."""
+    from filelock import FileLock
+
+    return FileLock(path).acquire(poll_interval=0.005)  # The default would delay each fetch.
 
 
 def digest(value: object) -> str:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import BinaryIO
 
 from ndload._base.remote import FetchError
-from ndload.datasets.cache import Cache
+from ndload.datasets.cache import Cache, locked
 
 # A piece that is let go is dated back by this, so that it is removed before those in use. It must
 # exceed the time for which a slow job holds a window unread. What a kill left in use ages as long.
@@ -39,13 +39,11 @@ class PieceCache:
 
     def open(self, name: str, size: int, fetch: Callable[[], Iterable[bytes]]) -> BinaryIO:
         """Open a piece. If it is absent, one process fetches it while the others wait."""
-        from filelock import FileLock
-
         path = self.path(name)
         with suppress(FileNotFoundError):
             return open(path, "rb", buffering=0)
         try:
-            with FileLock(os.path.join(self._locks, name[:LOCK_DIGITS])):
+            with locked(os.path.join(self._locks, name[:LOCK_DIGITS])):
                 with suppress(FileNotFoundError):
                     return open(path, "rb", buffering=0)
                 return self._write(path, size, fetch)
@@ -80,14 +78,12 @@ class PieceCache:
 
     def _reserve(self, draft: str, size: int) -> BinaryIO:
         """Make room for a file, and create it at its full size, so that others count it."""
-        from filelock import FileLock
-
         if size > self.limit:
             problem = f"cache_limit={self.limit} is too small for one block of {size} bytes"
             raise FetchError(errno.ENOSPC, problem)
         # The bytes in use, or more: the tally rises before a file is made.
         tally = os.path.join(self._locks, "tally")
-        with FileLock(f"{tally}.lock"), open(tally, "a+") as record:
+        with locked(f"{tally}.lock"), open(tally, "a+") as record:
             record.seek(0)
             used = int(text) if (text := record.read()).isdecimal() else None
             if used is None or used + size > self.limit:
@@ -110,6 +106,7 @@ class PieceCache:
             if used + size <= (LOW_WATER * self.limit if moment <= spare else self.limit):
                 break
             with suppress(FileNotFoundError):
-                os.unlink(path)
-                used -= nbytes
+                if os.stat(path).st_mtime <= moment:  # Otherwise it is in use since the listing.
+                    os.unlink(path)
+                    used -= nbytes
         return used
