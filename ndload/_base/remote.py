@@ -120,12 +120,12 @@ class Remote:
         system, path = self._locate_origin()
         return not self._is_http and system.info(path)["type"] == "directory"
 
-    def subfolders(self) -> list[str]:
-        """Return the names of the folders in this one."""
+    def entries(self) -> dict[str, bool]:
+        """Return the names in this folder, and whether each is a folder."""
         system, path = self._locate_origin()
-        found = (each for each in system.ls(path, detail=True) if each["type"] == "directory")
-        names = (each["name"].rstrip("/").rpartition("/")[2] for each in found)
-        return [unquote(name) if self._is_http else name for name in names]
+        found = {each["name"]: each["type"] == "directory" for each in system.ls(path, detail=True)}
+        spell = unquote if self._is_http else str
+        return {spell(name.rstrip("/").rpartition("/")[2]): found[name] for name in found}
 
     def glob(self) -> dict[str, dict[str, object]]:
         """Return the URL of each object that this pattern matches, and its listed version."""

@@ -48,7 +48,8 @@ def index(paths: list[str]) -> None:
     samples = 0
     with output.progress("indexing", sum(shard.size for shard in shards)) as bar:
         for shard in shards:
-            samples += len({member.key for member in read_index(shard) or write_index(shard)})
+            listing = read_index(shard) or write_index(shard)
+            samples += len({member.key for member in listing.members})
             bar.update(shard.size)
     counts = f"{output.count(samples, 'sample')} in {output.count(len(shards), 'shard')}"
     output.say(f"indexed {counts}; each shard's index is beside it, in a {INDEX_SUFFIX} file")

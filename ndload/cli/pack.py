@@ -19,6 +19,7 @@ from ndload.datasets.opening import format_of
 from ndload.datasets.recordio.index import default_index_path
 from ndload.datasets.recordio.lists import read_image_list
 from ndload.datasets.recordio.writer import RecordWriter, pack
+from ndload.datasets.storage import LOCAL
 from ndload.images import codec
 
 IMAGES_PER_TASK = 16
@@ -37,7 +38,7 @@ class Item(NamedTuple):
 def _refuse_data_set(source: str) -> None:
     """Raise if `source` is stored in a way that needs no packing."""
     if os.path.isdir(source):  # A folder of images may have a table or an archive among them.
-        names = class_folders.files_below(source, frozenset())
+        names = LOCAL.files_below(source)
         if any(name.lower().endswith(class_folders.IMAGE_SUFFIXES) for name in names):
             return
     elif not os.path.isfile(source):

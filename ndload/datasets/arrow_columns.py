@@ -19,6 +19,7 @@ from ndload.arrays.source import Source
 from ndload.datasets.arrow_tables import Table, reading
 from ndload.datasets.arrow_values import Form, as_chunk, class_names, form_of
 from ndload.datasets.dataset import Dataset
+from ndload.datasets.request import Request
 from ndload.datasets.spans import checked_rows
 
 if TYPE_CHECKING:
@@ -116,7 +117,7 @@ class Column(Source):
 
 def _read(table: Table, number: int, name: str, form: Form, fill: object) -> Chunk:
     with reading(f"{table.where(table.bounds[number], name)} or one after it"):
-        return as_chunk(table.chunk(number, name), form, fill)
+        return as_chunk(table.typed_chunk(number, name), form, fill)
 
 
 def _checked_fill(fill: object, form: Form, name: str) -> object:
@@ -130,10 +131,10 @@ def _checked_fill(fill: object, form: Form, name: str) -> object:
 
 
 def dataset_of(
-    format: str, table: Table, kind: type[Column], fill: Mapping[str, object] | None
+    format: str, table: Table, kind: type[Column], request: Request, contents: int | None = None
 ) -> Dataset:
     """Return a table as a data set whose columns are of `kind`."""
-    names, fill, pool = table.schema.names, {} if fill is None else fill, Pool()
+    names, fill, pool = table.schema.names, {} if request.fill is None else request.fill, Pool()
     if not isinstance(fill, Mapping):
         raise TypeError(f"fill must be a dict of values by column, not {fill!r:.80}")
     if unknown := fill.keys() - set(names):
@@ -142,4 +143,4 @@ def dataset_of(
     types = {name: column.form.text for name, column in columns.items()}
     labels = class_names(table.schema)
     classes = next(iter(labels.values())) if len(labels) == 1 else labels.get("label")
-    return Dataset(format, columns, types, table.files, classes)
+    return Dataset(format, columns, types, table.files, classes, contents)

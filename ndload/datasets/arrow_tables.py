@@ -8,18 +8,21 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ndload._base.extras import require
-from ndload._base.threads import map_requests
 from ndload._core.base.errors import FormatError
 from ndload.arrays.nested import offsets_of
 from ndload.datasets.arrow_values import class_names, form_of
-from ndload.datasets.cache import Cache
 from ndload.datasets.storage import File
 
+if TYPE_CHECKING:
+    from ndload.datasets.request import Request
+
+FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
+STREAM_END = STREAM_MAGIC + bytes(4)
 LFS_POINTER = b"version https://git-lfs"  # A clone has these in place of its large files.
 MANY_FILES = 64  # Fewer are scanned in a moment, with no need for the cache.
 
@@ -44,6 +47,11 @@ class Table(ABC):
     def chunk(self, number: int, column: str) -> Any:
         """Return one chunk of a column, as an Arrow array."""
 
+    def typed_chunk(self, number: int, column: str) -> Any:
+        """Like `chunk`, but one that has only nulls is given the type that other files have."""
+        array, kind = self.chunk(number, column), self.schema.field(column).type
+        return array.cast(kind) if _gives_way(array.type, kind) else array
+
     def place_of(self, chunk: int) -> tuple[int, int]:
         """Return the number of a chunk's file, and the chunk's number in that file."""
         file = bisect_right(self._first_chunks, chunk) - 1
@@ -67,36 +75,73 @@ def reading(place: File | str) -> Iterator[None]:
         if isinstance(error, MemoryError) or getattr(error, "errno", None):
             raise
         if isinstance(place, File):
-            with place.open() as file:
-                if file.read(len(LFS_POINTER)) == LFS_POINTER:
-                    advice = "is a Git LFS pointer; fetch the file with `git lfs pull`"
-                    raise FormatError(f"{place.path} {advice}") from None
+            if place.read(0, len(LFS_POINTER)) == LFS_POINTER:
+                advice = "is a Git LFS pointer; fetch the file with `git lfs pull`"
+                raise FormatError(f"{place.path} {advice}") from None
             place = place.path
         raise FormatError(f"{place} is damaged or cut short: {error}") from None
 
 
+def map_batches(file: File) -> tuple[Any, list[Any]]:
+    """Return a file's schema and record batches. Unless they are compressed, they view the file."""
+    pa = require("pyarrow", "arrow")
+    with reading(file), pa.memory_map(file.local_path()) as whole:
+        # PyArrow asks the disk for each part that it takes from a map, which here is every batch.
+        mapped = pa.BufferReader(whole.read_buffer())
+        if mapped.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC:
+            reader = pa.ipc.open_file(mapped)
+            return reader.schema, [reader.get_batch(i) for i in range(reader.num_record_batches)]
+        mapped.seek(0)
+        reader = pa.ipc.open_stream(mapped)
+        batches = list(reader)
+        # PyArrow takes a stream that was cut between two batches for a whole one.
+        if mapped.read_at(len(STREAM_END), file.size - len(STREAM_END)) != STREAM_END:
+            raise FormatError(f"{file.path} is cut short, or its writer was not closed")
+        if mapped.tell() != file.size:
+            raise FormatError(f"{file.path} goes on after the end of its Arrow stream")
+        return reader.schema, batches
+
+
+def scan_mapped(file: File) -> Scan:
+    """Return the scan of a local Arrow file."""
+    schema, batches = map_batches(file)
+    return Scan(schema, [[len(batch)] for batch in batches])
+
+
+class MappedTable(Table):
+    """Record batches in files."""
+
+    def __init__(self, files: list[File], scans: list[Scan]) -> None:
+        super().__init__(files, scans)
+        self._batches: dict[int, list[Any]] = {}
+
+    def chunk(self, number: int, column: str) -> Any:
+        file, place = self.place_of(number)
+        if file not in self._batches:
+            self._batches[file] = map_batches(self.files[file])[1]
+        return self._batches[file][place].column(column)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_batches": {}}
+
+
 def scan_files(
-    format: str,
-    files: list[File],
-    scan: Callable[[File], Scan],
-    cache: Cache,
-    *,
-    remote: bool = False,
+    format: str, files: list[File], scan: Callable[[File], Scan], request: Request
 ) -> list[Scan]:
     """Return each file's scan, or raise if their schemas differ. Those of many are cached."""
     pa = require("pyarrow", "arrow")
 
     def scan_all() -> list[Scan]:
-        return _alike(files, map_requests(scan, files) if remote else map(scan, files))
+        return _alike(files, request.storage.map(scan, files))
 
     def write(path: str) -> None:
         scans = scan_all()
         with open(path, "w") as file:
             json.dump([scans[0].schema.serialize().hex().decode(), [s.chunks for s in scans]], file)
 
-    if len(files) < MANY_FILES and not remote:
+    if len(files) < MANY_FILES and not files[0].is_remote:
         return scan_all()
-    with open(cache.entry(f"{format} chunks 1", files, write)) as file:
+    with open(request.cache.entry(f"{format} chunks 2", files, write)) as file:
         schema, chunks = json.load(file)
     schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(schema)))
     return [Scan(schema, each) for each in chunks]
@@ -108,26 +153,44 @@ def _alike(files: list[File], scans: Iterable[Scan]) -> list[Scan]:
     for file, scan in zip(files, scans, strict=True):
         # Writers guess the types of a table with no rows, and pandas guesses null.
         has_rows = any(chunk[0] for chunk in scan.chunks)
-        if not chunks or (has_rows and not any(chunks)):
-            first, schema = file, scan.schema
-            with reading(file):
-                _meanings(schema)
-        elif has_rows and not scan.schema.equals(schema, check_metadata=True):
-            with reading(file):
-                _check_alike(first, schema, file, scan.schema)
+        with reading(file):
+            if not chunks or (has_rows and not any(chunks)):
+                schema = scan.schema
+                origins = dict.fromkeys(_meanings(schema), file)
+            elif has_rows and not scan.schema.equals(schema, check_metadata=True):
+                schema = _merged(schema, origins, scan.schema, file)
         chunks.append(scan.chunks if has_rows else [])
     return [Scan(schema, each) for each in chunks]
 
 
-def _check_alike(file: File, schema: Any, other_file: File, other_schema: Any) -> None:
-    """Columns may differ in order and in encoding, but not in what they are read as."""
-    ours, theirs = _meanings(schema), _meanings(other_schema)
+def _merged(schema: Any, origins: dict[str, File], other: Any, file: File) -> Any:
+    """Return `schema`, with the types that it lacks from `file`'s. `origins` says who gave each.
+
+    Columns may differ in order and in encoding, but not in what they are read as.
+    """
+    ours, theirs = _meanings(schema), _meanings(other)
     for name in ours | theirs:
-        if ours.get(name) != theirs.get(name):
+        if ours.get(name) == theirs.get(name):
+            continue
+        kinds = [each.field(name).type for each in (schema, other) if name in each.names]
+        shared = len(kinds) == 2
+        if shared and _gives_way(kinds[1], kinds[0]):
+            continue
+        if not (shared and _gives_way(kinds[0], kinds[1])):
             raise FormatError(
                 f"the files' schemas differ: column {name!r} is {ours.get(name, 'missing'):.200} "
-                f"in {file.path}, but {theirs.get(name, 'missing'):.200} in {other_file.path}"
+                f"in {origins.get(name, min(origins.values(), default=file)).path}, but "
+                f"{theirs.get(name, 'missing'):.200} in {file.path}"
             )
+        schema, origins[name] = schema.set(schema.get_field_index(name), other.field(name)), file
+    return schema
+
+
+def _gives_way(kind: Any, theirs: Any) -> bool:
+    """Whether `kind` is that of nulls alone, or of lists of them, which fit `theirs`."""
+    while hasattr(kind, "value_field") and hasattr(theirs, "value_field"):
+        kind, theirs = kind.value_type, theirs.value_type
+    return bool(kind == require("pyarrow", "arrow").null())
 
 
 def _meanings(schema: Any) -> dict[str, str]:

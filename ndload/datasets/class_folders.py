@@ -3,9 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
+from ndload._base.remote import is_url
 from ndload._core.base.errors import FormatError
+from ndload.datasets.storage import LOCAL, SEPARATOR, Storage
 
 Classes = dict[str, int]  # The number of each class, by its name.
 
@@ -22,49 +24,27 @@ SPLIT_WORD = re.compile(
 )
 
 
-def entries(folder: str) -> list[os.DirEntry[str]]:
-    """Return what a folder holds, by name, less hidden files and the debris of macOS archives."""
-    shown = (each for each in os.scandir(folder) if not each.name.startswith((".", "__MACOSX")))
-    return sorted(shown, key=lambda each: each.name)
+def other_splits(path: str, storage: Storage = LOCAL) -> dict[str, bool]:
+    """Return the paths beside it that differ in the split's word alone, and which are folders."""
+    parent, name = os.path.split(path if is_url(path) else os.path.abspath(path))
+    if not SPLIT_WORD.search(name) or parent.endswith(":"):  # A bucket has nothing beside it.
+        return {}
+    pattern, names = SPLIT_WORD.sub("*", name), storage.entries(parent)
+    others = (each for each in names if each != name and SPLIT_WORD.sub("*", each) == pattern)
+    return {os.path.join(parent, each): names[each] for each in others}
 
 
-def files_below(folder: str, parents: frozenset[str]) -> Iterator[str]:
-    """Yield the files in a folder at any depth. `parents` are the real paths of those above it."""
-    real = os.path.realpath(folder)
-    if real in parents:
-        raise ValueError(f"{folder} is a link to a folder that holds it")
-    for entry in entries(folder):
-        if entry.is_dir():
-            yield from files_below(entry.path, parents | {real})
-        else:
-            yield entry.path
-
-
-def other_splits(path: str) -> list[str]:
-    """Return the paths beside `path` whose names differ from its name in the split's word alone."""
-    parent, name = os.path.split(os.path.abspath(path))
-    if not SPLIT_WORD.search(name):
-        return []
-    pattern = SPLIT_WORD.sub("*", name)
-    others = (each for each in entries(parent) if each.name != name)
-    return [each.path for each in others if SPLIT_WORD.sub("*", each.name) == pattern]
-
-
-def find_classes(folder: str) -> tuple[Classes, list[str]]:
+def find_classes(folder: str, storage: Storage = LOCAL) -> tuple[Classes, list[str]]:
     """Number by name the classes of a folder and of the splits beside it. Return those too.
 
     A split counts only if shared classes link it to the folder: test/images/ is not a class.
     A folder that has a CLASSES_FILE is numbered by that alone.
     """
-    if os.path.isfile(listed := os.path.join(folder, CLASSES_FILE)):
-        return read_classes(listed), []
-    splits = {path: _class_names(path) for path in other_splits(folder) if os.path.isdir(path)}
-    return link_splits(_class_names(folder), splits)
-
-
-def link_splits(names: set[str], splits: dict[str, set[str]]) -> tuple[Classes, list[str]]:
-    """Number `names` with those of the splits that shared names link to them. Return those too."""
-    linked = []
+    if storage.is_file(listed := os.path.join(folder, CLASSES_FILE)):
+        return read_classes(storage.at(listed).local_path()), []
+    others = other_splits(folder, storage).items()
+    splits = {path: set(storage.subfolders(path)) for path, is_folder in others if is_folder}
+    names, linked = set(storage.subfolders(folder)), []
     while path := next((each for each in splits if splits[each] & names), None):
         names |= splits.pop(path)
         linked.append(path)
@@ -103,24 +83,25 @@ def classes_path(records: str) -> str:
     return os.path.splitext(records)[0] + ".classes.json"
 
 
-def list_images(folder: str, classes: Classes) -> tuple[list[tuple[str, int]], list[str]]:
+def list_images(
+    folder: str, classes: Classes, storage: Storage = LOCAL
+) -> tuple[list[tuple[str, int]], list[str]]:
     """Return each image's path and class, by the class's name and then by path; and other files."""
-    images, others = [], []
-    for entry in entries(folder):
-        if not entry.is_dir():
-            if entry.name.lower().endswith(IMAGE_SUFFIXES):
-                raise ValueError(
-                    f"{entry.path} has no class. Put each image in a folder named for its class, "
-                    "or pack a .lst file."
-                )
-            continue
-        for path in files_below(entry.path, frozenset([os.path.realpath(folder)])):
-            if not path.lower().endswith(IMAGE_SUFFIXES):
+    images, others, start = [], [], len(os.path.join(folder, ""))
+    for path in storage.files_below(folder):
+        name, *inner = SEPARATOR.split(path[start:], maxsplit=1)
+        if not path.lower().endswith(IMAGE_SUFFIXES):
+            if inner:
                 others.append(path)
-            elif entry.name in classes:
-                images.append((path, classes[entry.name]))
-            else:
-                raise ValueError(f"{entry.path} is not among the given classes; add it to them")
+        elif not inner:
+            raise ValueError(
+                f"{path} has no class. Put each image in a folder named for its class, "
+                "or pack a .lst file."
+            )
+        elif name in classes:
+            images.append((path, classes[name]))
+        else:
+            raise ValueError(f"{path[:start]}{name} is not among the given classes; add it to them")
     if not images:
         raise ValueError(f"{folder} has no class folders with images ({', '.join(IMAGE_SUFFIXES)})")
     return images, others
@@ -141,7 +122,3 @@ def classes_json(classes: Classes) -> bytes:
     """Return the text that `read_classes` reads: a list, unless the numbers have gaps or ties."""
     in_order = list(classes.values()) == list(range(len(classes)))
     return json.dumps(list(classes) if in_order else classes, indent=0).encode() + b"\n"
-
-
-def _class_names(folder: str) -> set[str]:
-    return {entry.name for entry in entries(folder) if entry.is_dir()}

@@ -41,7 +41,7 @@ class Dataset:
         types: What each column holds, in a few words.
         files: The files that hold them.
         classes: The name of each class, by its number.
-        contents: A checksum of which samples the files hold, if the format has one at hand.
+        contents: A checksum of which samples the files hold, or of enough to tell a new order.
 
     Attributes:
         columns: The names of the columns.
@@ -121,19 +121,6 @@ class Dataset:
 
     def _selected(self, source: Source) -> Source:
         return source if self._rows is None else Selection(source, self._rows)
-
-    def with_sources(self, sources: Mapping[str, Source]) -> Self:
-        """Put other sources in place of some columns.
-
-        Args:
-            sources: By column, a source that has a row for each stored row.
-
-        Returns:
-            A data set that reads those.
-        """
-        changed = copy.copy(self)
-        changed._sources = self._sources | dict(sources)
-        return changed
 
     def select(self, index: ArrayLike | slice) -> Self:
         """Choose some rows, and copy none.

@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from ndload.arrays.field import Field, first_to_load
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.spans import checked_rows
-from ndload.engine.blocks import Opener, Stored, joint_bytes, stored_alike
+from ndload.engine.blocks import Held, Opener, Stored, joint_bytes, stored_alike
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -59,13 +58,13 @@ class Matrix(Source):
         self._start_holding()
 
     def _start_holding(self) -> None:
-        self._held: WeakValueDictionary[int, Once[object]] = WeakValueDictionary()
+        self._held = Held[Once[object]]()
         nbytes = len(self) * self._shape[0] * self._dtype.itemsize
         keep = nbytes <= KEPT_BYTES and not self.may_wait
         self._kept = [self.hold(block) for block in range(len(self._bounds) - 1)] if keep else []
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_held": None, "_kept": None}
+        return vars(self) | {"_kept": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from collections.abc import Mapping
+from importlib import import_module
+from typing import TYPE_CHECKING, Literal, Protocol, cast
 
 from ndload._base.arguments import one_of, whole_number
 from ndload._base.remote import StorageOptions, is_url, local_path
 from ndload._core.base.errors import FormatError
-from ndload.datasets import arrow, folder, parquet, rec_files, tar, tokens
 from ndload.datasets.cache import Cache
-from ndload.datasets.class_folders import IMAGE_SUFFIXES
 from ndload.datasets.dataset import Dataset
-from ndload.datasets.remote import formats as remote_formats
-from ndload.datasets.remote.objects import Fetcher
-from ndload.datasets.remote.pieces import PieceCache
-from ndload.datasets.remote.store import Store
 from ndload.datasets.request import Classes, Request
 from ndload.datasets.storage import LOCAL, Storage, expand
-from ndload.files.detect import RECORDIO
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -28,24 +22,29 @@ FormatName = Literal["arrow", "parquet", "tar", "recordio", "folder", "tokens"]
 CACHE_LIMIT = 50 * 10**9
 
 
-class Format(NamedTuple):
-    """How a format is told from the others, and read."""
+class Format(Protocol):
+    """What the module of a format has."""
 
-    read: Callable[[Request], Dataset]
-    suffixes: tuple[str, ...]  # of its files, in lower case
-    magics: tuple[bytes, ...] = ()  # what they may start with
-    arguments: tuple[str, ...] = ()  # which of dtype, classes and fill it takes
+    SUFFIXES: tuple[str, ...]  # of its files, in lower case
+    MAGICS: tuple[bytes, ...]  # what they may start with
+    ARGUMENT: str  # which of dtype, classes and fill it takes
+
+    def read(self, request: Request) -> Dataset: ...
 
 
-# A folder has the first of these formats that any file in it has.
-FORMATS: dict[FormatName, Format] = {
-    "arrow": Format(arrow.read, arrow.SUFFIXES, arrow.MAGICS, ("fill",)),
-    "parquet": Format(parquet.read, parquet.SUFFIXES, parquet.MAGICS, ("fill",)),
-    "tar": Format(tar.read, tar.SUFFIXES, (), ("classes",)),
-    "recordio": Format(rec_files.read, rec_files.SUFFIXES, (RECORDIO,), ("classes",)),
-    "folder": Format(folder.read, IMAGE_SUFFIXES, (), ("classes",)),
-    "tokens": Format(tokens.read, tokens.SUFFIXES, tokens.MAGICS, ("dtype",)),
+# Each format's module, which is imported on use. A folder has the first that any file in it has.
+FORMATS: dict[FormatName, str] = {
+    "arrow": "arrow",
+    "parquet": "parquet",
+    "tar": "tar",
+    "recordio": "rec_files",
+    "folder": "folder",
+    "tokens": "tokens",
 }
+
+
+def _format(name: FormatName) -> Format:
+    return cast(Format, import_module(f"ndload.datasets.{FORMATS[name]}"))
 
 
 def open_dataset(
@@ -92,6 +91,8 @@ def open_dataset(
         >>> it.peek()["data"].tolist()
         [[1, 2], [3, 0]]
     """
+    from ndload.datasets import arrow
+
     if isinstance(source, Dataset):
         if any(argument is not None for argument in (format, dtype, classes, fill)):
             raise ValueError("the data set is open already, so it takes no other arguments")
@@ -110,11 +111,9 @@ def open_dataset(
             "is, pass format. CSVIter reads text tables, and ndload.load reads arrays"
         )
     for name in ("dtype", "classes", "fill"):
-        if getattr(request, name) is not None and name not in FORMATS[format].arguments:
+        if getattr(request, name) is not None and name != _format(format).ARGUMENT:
             raise ValueError(f"{name} does not apply to the format {format!r}")
-    if request.storage is not LOCAL:
-        return remote_formats.read(format, request, FORMATS[format].read)
-    return arrow.read_table(source, request) if in_memory else FORMATS[format].read(request)
+    return arrow.read_table(source, request) if in_memory else _format(format).read(request)
 
 
 def _located(
@@ -124,6 +123,10 @@ def _located(
     names = source if isinstance(source, list | tuple) else [source]
     if not any(is_url(local_path(name)) for name in names):
         return request._replace(paths=expand(source))
+    from ndload.datasets.remote.objects import Fetcher
+    from ndload.datasets.remote.pieces import PieceCache
+    from ndload.datasets.remote.store import Store
+
     store = Store(names, Fetcher(PieceCache(request.cache, limit), options))
     return request._replace(paths=store.paths, storage=store)
 
@@ -132,11 +135,11 @@ def format_of(path: str, storage: Storage = LOCAL) -> FormatName | None:
     """Return the format of a file or folder, by the names of files or else by their first bytes."""
     is_folder = storage.is_folder(path)
     names = [each.lower() for each in (storage.files_in(path) if is_folder else [path])]
-    for name, format in FORMATS.items():
-        if any(each.endswith(format.suffixes) for each in names):
-            return name
+    for format in FORMATS:
+        suffixes = _format(format).SUFFIXES
+        if any(name.endswith(suffixes) for name in names):
+            return format
     if is_folder:
         return None
-    with storage.at(path).open() as file:
-        head = file.read(16)
-    return next((name for name, each in FORMATS.items() if head.startswith(each.magics)), None)
+    head = storage.at(path).read(0, 16)
+    return next((format for format in FORMATS if head.startswith(_format(format).MAGICS)), None)

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import lru_cache, partial
 from itertools import islice
-from typing import TYPE_CHECKING, Any, BinaryIO
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from ndload._base.bars import progress
 from ndload._base.extras import require
 from ndload._base.lazy import Once, lazy
+from ndload._base.threads import REQUESTS
 from ndload._core.base.pool import Pool
 from ndload._core.datasets.chunks import Chunk
-from ndload.datasets.arrow import MappedTable
 from ndload.datasets.arrow_columns import Column, dataset_of
-from ndload.datasets.arrow_tables import Scan, Table, reading, scan_files
+from ndload.datasets.arrow_tables import MappedTable, Scan, Table, reading, scan_files
 from ndload.datasets.cache import Cache
 from ndload.datasets.dataset import Dataset
+from ndload.datasets.remote.columns import Layout
 from ndload.datasets.request import Request
+from ndload.datasets.spans import sampled_checksum
 from ndload.datasets.storage import File
-from ndload.engine.blocks import Blocks, Opener
+from ndload.engine.blocks import Blocks, Held, Opener, together
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ndload.datasets.remote.objects import RemoteFile
+
 SUFFIXES = (".parquet", ".parq", ".pq")
-MAGICS = (b"PAR1",)
+MAGICS, ARGUMENT = (b"PAR1",), "fill"
 # A column keeps this much of the row groups that were read with no plan holding them.
 LOOSE_BYTES = 64 << 20
 # The bytes of a decoded value, by its type in the file. Those not listed take at most 4.
@@ -38,76 +43,72 @@ WIDTHS = {"INT64": 8, "INT96": 8, "DOUBLE": 8, "BOOLEAN": 1}
 def read(request: Request) -> Dataset:
     """Open Parquet files. Only their footers are read."""
     files = request.files(SUFFIXES)
-    table = ParquetTable(files, scan_files("parquet", files, _scan, request.cache), request.cache)
-    return dataset_of("parquet", table, ParquetColumn, request.fill)
+    contents = sampled_checksum(files, request.storage)
+    table = ParquetTable(files, scan_files("parquet", files, _scan, request), request.cache)
+    return dataset_of("parquet", table, DecodedColumn, request, contents)
 
 
-@lru_cache(16)  # A footer describes all row groups, and must not be parsed again for each.
+# A footer describes all row groups, and must not be parsed again for each. Those of a window may
+# each be in another file.
+@lru_cache(64)
 def _footer(file: File) -> Any:
-    return require("pyarrow.parquet", "arrow").read_metadata(file.local_path())
+    """Left to itself, PyArrow would read the last 64 KiB, whatever remote pieces those are in."""
+    length = int.from_bytes(file.read(max(file.size - 8, 0), 4), "little") + 8
+    if length > file.size:  # PyArrow says what is wrong.
+        length = min(file.size, 8)
+    tail = io.BytesIO(file.read(file.size - length, length))
+    return require("pyarrow.parquet", "arrow").read_metadata(tail)
 
 
 def _scan(file: File) -> Scan:
+    """After its rows, a chunk lists each column's decoded size, start and stop, by name."""
     with reading(file):
-        return scan_footer(_footer(file))
-
-
-def scan_footer(footer: Any) -> Scan:
-    """After its rows, each chunk lists the decoded size of each column, in order of their names."""
-    schema, chunks = footer.schema.to_arrow_schema(), []
-    leaves = [(field.name, num_leaves(field.type)) for field in schema]
-    for group in map(footer.row_group, range(footer.num_row_groups)):
-        sizes = map(_decoded_bytes, map(group.column, range(group.num_columns)))
-        by_name = {name: sum(islice(sizes, count)) for name, count in leaves}
-        chunks.append([group.num_rows, *(by_name[name] for name in sorted(by_name))])
+        footer = _footer(file)
+        schema, chunks = footer.schema.to_arrow_schema(), []
+        counts = [(field.name, _num_leaves(field.type)) for field in schema]
+        for group in map(footer.row_group, range(footer.num_row_groups)):
+            leaves = map(_extent, map(group.column, range(group.num_columns)))
+            by_name = {name: list(islice(leaves, count)) for name, count in counts}
+            chunks.append([group.num_rows])
+            for name in sorted(by_name):
+                sizes, starts, stops = zip(*by_name[name], strict=True)
+                chunks[-1] += sum(sizes), min(starts), max(stops)
     return Scan(schema, chunks)
 
 
-def read_chunk(file: str | BinaryIO, footer: Any, group: int, column: str) -> Any:
-    """Decode one column of one row group."""
-    options = {"metadata": footer, "page_checksum_verification": True}
-    if not isinstance(file, str):  # Reading ahead would stray into other columns.
-        options["pre_buffer"] = False
-    with require("pyarrow.parquet", "arrow").ParquetFile(file, **options) as reader:
-        chunks = reader.read_row_group(group, [column], use_threads=False).column(column)
-    return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
-
-
-def num_leaves(kind: Any) -> int:
+def _num_leaves(kind: Any) -> int:
     """Return how many columns Parquet stores for one of an Arrow type, which may be nested."""
     kind = getattr(kind, "storage_type", kind)
-    return sum(num_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
+    return sum(_num_leaves(kind.field(i).type) for i in range(kind.num_fields)) or 1
 
 
-def _decoded_bytes(leaf: Any) -> int:
-    """A footer's size is that of the encoded values, which may be far smaller."""
-    return int(
-        max(leaf.total_uncompressed_size, leaf.num_values * WIDTHS.get(leaf.physical_type, 4))
-    )
+def _extent(leaf: Any) -> tuple[int, int, int]:
+    """Return the decoded size, start and stop. The encoded values may be far smaller."""
+    size = max(leaf.total_uncompressed_size, leaf.num_values * WIDTHS.get(leaf.physical_type, 4))
+    start = min(leaf.dictionary_page_offset or leaf.data_page_offset, leaf.data_page_offset)
+    return size, start, start + leaf.total_compressed_size
 
 
-class ParquetTable(Table):
-    """Row groups in files."""
+class DecodedTable(Table):
+    """Chunks that are costly to open. Subclasses fill `blocks` and, if remote, `layouts`."""
 
     def __init__(self, files: list[File], scans: list[Scan], cache: Cache) -> None:
         super().__init__(files, scans)
         self.cache = cache
-        names = sorted(self.schema.names)
-        sizes = np.array([chunk[1:] for scan in scans for chunk in scan.chunks], np.int64)
-        #: For each column, the decoded size of each row group.
-        self.nbytes = dict(zip(names, sizes.reshape(len(sizes), len(names)).T, strict=True))
-
-    def chunk(self, number: int, column: str) -> Any:
-        file, group = self.place_of(number)
-        return read_chunk(self.files[file].local_path(), _footer(self.files[file]), group, column)
+        #: The file of each chunk.
+        self.homes = [file for file, scan in zip(files, scans, strict=True) for _ in scan.chunks]
+        self.blocks: dict[str, Blocks] = {}
+        self.layouts: dict[str, Layout] = {}
 
     def mapped_copy(self, column: str) -> MappedTable:
         """Return a column with the same chunks from an Arrow file in the cache."""
         pa = require("pyarrow", "arrow")
+        if column in self.layouts:
+            self.layouts[column].require_room(f"the column {column!r} is read from all over")
         schema = pa.schema([self.schema.field(column)])
 
         def write(path: str) -> None:
-            bar = progress("copying a Parquet column", len(self.bounds) - 1, " row groups")
+            bar = progress("copying a column", len(self.bounds) - 1, " blocks")
             with pa.ipc.new_stream(path, schema) as writer, bar as shown:
                 for number, first_row in enumerate(self.bounds[:-1]):
                     with reading(f"{self.where(first_row, column)} or one after it"):
@@ -119,40 +120,61 @@ class ParquetTable(Table):
         return MappedTable([copy], [Scan(schema, np.diff(self.bounds)[:, None].tolist())])
 
 
-class _RowGroup(Once[Chunk]):
-    """Decodes one row group of one column when it is first called, and keeps it."""
+class ParquetTable(DecodedTable):
+    """Row groups. Each column of a remote one is a piece, so only those in use are fetched."""
 
-    def __init__(self, decode: Callable[[], Chunk], nbytes: int) -> None:
-        super().__init__(decode)
-        self.nbytes = nbytes
+    def __init__(self, files: list[File], scans: list[Scan], cache: Cache) -> None:
+        super().__init__(files, scans, cache)
+        names = sorted(self.schema.names)
+        extents = np.array([chunk[1:] for scan in scans for chunk in scan.chunks], np.int64)
+        by_column = extents.reshape(len(extents), len(names), 3).transpose(1, 2, 0)
+        for name, (nbytes, starts, stops) in zip(names, by_column, strict=True):
+            self.blocks[name] = Blocks(self.bounds, nbytes)
+            if files[0].is_remote:
+                self.layouts[name] = Layout(self.blocks[name], self.homes, starts, stops)
+        for file in cast("list[RemoteFile]", files):
+            if file.is_remote and file.pieces:  # The footer is kept too.
+                file.add_piece(file.pieces[-1].stop, file.size)
+
+    def chunk(self, number: int, column: str) -> Any:
+        file, (_, group) = self.homes[number], self.place_of(number)
+        options = {"metadata": _footer(file), "page_checksum_verification": True}
+        if file.is_remote:  # Reading ahead would stray into other columns.
+            options["pre_buffer"] = False
+        with (
+            file.open() if file.is_remote else nullcontext(file.local_path()) as source,
+            require("pyarrow.parquet", "arrow").ParquetFile(source, **options) as reader,
+        ):
+            chunks = reader.read_row_group(group, [column], use_threads=False).column(column)
+        return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
 
 
 class _Scattered(Exception):
     """Rows are being read in an order that would decode the same row groups again and again."""
 
 
-class ParquetColumn(Column):
+class DecodedColumn(Column):
     """A column that is read from the row groups that a plan holds.
 
     Plans by length and graph samplers read rows from all over. Once that shows, a column too large
     to keep decoded is read from a mapped copy, which gives the same rows.
     """
 
-    table: ParquetTable
+    table: DecodedTable
 
     def __init__(self, table: Table, name: str, fill: object, pool: Pool) -> None:
         super().__init__(table, name, fill, pool)
-        self._nbytes = self.table.nbytes[name]
-        self.blocks = Blocks(table.bounds, self._nbytes)
-        self._total_bytes = int(self._nbytes.sum())
-        self._held: WeakValueDictionary[int, _RowGroup] = WeakValueDictionary()
-        self._loose: list[_RowGroup] = []  # the latest that no plan held
+        self.blocks, self._layout = self.table.blocks[name], self.table.layouts.get(name)
+        self.num_openers = 0 if self._layout is None else REQUESTS
+        self._nbytes, self._total_bytes = self.blocks.nbytes, int(self.blocks.nbytes.sum())
+        self._held = Held[Once[Chunk]]()
+        self._loose: list[tuple[int, Once[Chunk]]] = []  # the latest that no plan held, with sizes
         self._loose_bytes = 0  # of all such, ever
         self._copy: MappedTable | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self.table, self.name, self.fill, self.pool
-        return ParquetColumn, arguments, {"identity": self.identity}
+        return DecodedColumn, arguments, {"identity": self.identity}
 
     @lazy
     def lengths(self) -> NDArray[np.int64] | None:
@@ -164,23 +186,25 @@ class ParquetColumn(Column):
         return self.measure()
 
     def hold(self, block: int) -> Opener:
-        return self._row_group(block) if self._copy is None else super().hold(block)
+        if self._copy is not None:
+            return super().hold(block)
+        decode = self._row_group(block)
+        return decode if self._layout is None else together([self._layout.hold(block), decode])
 
-    def _row_group(self, number: int) -> _RowGroup:
-        decode = self.reader(self.table, number)
-        return self._held.setdefault(number, _RowGroup(decode, int(self._nbytes[number])))
+    def _row_group(self, number: int) -> Once[Chunk]:
+        return self._held.setdefault(number, Once(self.reader(self.table, number)))
 
     def chunk(self, number: int) -> Chunk:
         if self._copy is not None:
             return self.kept_chunk(self._copy, number)
         if (group := self._held.get(number)) is None:
-            group = self._row_group(number)
-            self._loose_bytes += group.nbytes
-            loose = [*self._loose, group]  # Other threads go on with the old list.
+            group, nbytes = self._row_group(number), int(self._nbytes[number])
+            self._loose_bytes += nbytes
+            loose = [*self._loose, (nbytes, group)]  # Other threads go on with the old list.
             if self._loose_bytes > LOOSE_BYTES:
-                excess = sum(each.nbytes for each in loose) - LOOSE_BYTES
+                excess = sum(size for size, _ in loose) - LOOSE_BYTES
                 while excess > 0 and len(loose) > 1:
-                    excess -= loose.pop(0).nbytes
+                    excess -= loose.pop(0)[0]
             self._loose = loose
         return group()
 

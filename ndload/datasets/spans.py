@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence, Sized
-from contextlib import suppress
-from io import UnsupportedOperation
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from ndload._base.threads import REQUESTS
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pages import blocks_read, request_bytes
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.cache import Cache
-from ndload.datasets.storage import File
+from ndload.datasets.storage import File, Storage
 from ndload.files.load_save import load, save
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
+    from ndload.datasets.remote.columns import Layout
+    from ndload.engine.blocks import Opener
+
     Ints = NDArray[np.int64]
 
 Arrays = Mapping[str, "NDArray[Any]"]
+SAMPLES, SAMPLE_BYTES = 8, 1024  # Saved states depend on these.
 
 
 class Spans(Source):
@@ -34,7 +38,7 @@ class Spans(Source):
     """
 
     thread_safe = True
-    in_index = False  # Whether the index has the values, so that no file is read.
+    layout: Layout | None = None  # if the files are remote
 
     def __init__(self, files: Sequence[File], bounds: Ints, offsets: Ints, sizes: Ints) -> None:
         self.files, self.bounds, self.offsets, self.sizes = files, bounds, offsets, sizes
@@ -43,17 +47,27 @@ class Spans(Source):
     def __len__(self) -> int:
         return len(self.sizes)
 
+    def fetch_by(self, layout: Layout | None) -> None:
+        """Have iterators go by the blocks of a layout, and fetch them ahead."""
+        if layout is not None:
+            self.layout, self.blocks, self.num_openers = layout, layout.blocks, REQUESTS
+
+    def hold(self, block: int) -> Opener:
+        return super().hold(block) if self.layout is None else self.layout.hold(block)
+
     def example(self) -> Any:
         return []
 
     def take(self, index: Ints) -> Any:
         index = checked_rows(index, self)
+        if self.layout is not None:
+            self.layout.refuse_thrashing(index)
         order = np.argsort(index)
         rows = index[order]
         numbers, starts = np.unique(self.file_of(rows), return_index=True)
         by_file = list(zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True))
         before = blocks_read()
-        if self._is_cold and len(rows) > 1:
+        if self._is_cold and len(rows) > 1 and self.layout is None:
             for number, own in by_file:
                 self.request(number, own)
         found: list[bytes] = []
@@ -66,7 +80,7 @@ class Spans(Source):
         """Ask the disk for some ascending rows of one file, unless they follow one another."""
         if len(rows) > 1 and rows[-1] - rows[0] < len(rows):  # The system reads those ahead.
             return
-        with self.files[number].open() as file, suppress(UnsupportedOperation):  # It is remote.
+        with self.files[number].open() as file:
             for offset, size in zip(self.offsets[rows], self.sizes[rows], strict=True):
                 request_bytes(file.fileno(), offset, size)
 
@@ -122,6 +136,18 @@ def checked_rows(index: ArrayLike, data: Sized) -> Ints:
         raise TypeError(f"index must be a vector of row numbers, not {index!r:.80}")
     check_index(rows, "the data set", len(data))
     return rows.astype(np.int64, copy=False)
+
+
+def sampled_checksum(files: Sequence[File], storage: Storage) -> int:
+    """Return a checksum of a few places, which tells files whose rows were put in another order."""
+    starts = np.cumsum([0, *(file.size for file in files)])
+
+    def sample(place: int) -> bytes:
+        number = min(int(np.searchsorted(starts, place, "right")), len(files)) - 1
+        return files[number].read(place - int(starts[number]), SAMPLE_BYTES)
+
+    places = (int(starts[-1]) * (2 * each + 1) // (2 * SAMPLES) for each in range(SAMPLES))
+    return zlib.crc32(b"".join(storage.map(sample, places)))
 
 
 def cached_arrays(

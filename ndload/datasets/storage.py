@@ -8,16 +8,18 @@ import math
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import product
 from typing import BinaryIO, NamedTuple
 
 from ndload._base.mapped import Stamp, stamp_of
 from ndload._base.remote import is_url, local_path, public_name
+from ndload._base.threads import Item, Result
 from ndload._core.base.errors import FormatError
-from ndload.datasets.class_folders import entries, files_below
 
 MAX_PATHS = 1 << 20  # that one brace pattern may stand for
+SEPARATOR = re.compile(f"[/{re.escape(os.sep)}]")
+HIDDEN = (".", "__MACOSX")  # The second is debris of archives from macOS.
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
 
 
@@ -34,6 +36,11 @@ class File(NamedTuple):
         if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
             raise FormatError(f"{path} is not a regular file")
         return cls(os.path.abspath(path), stamp_of(status))
+
+    @property
+    def is_remote(self) -> bool:
+        """Whether it is an object in a store, of which a column should have blocks fetched."""
+        return is_url(self.path)
 
     @property
     def size(self) -> int:
@@ -57,9 +64,19 @@ class File(NamedTuple):
         """Open it for reading, or raise if it is no longer this version."""
         return open(self.local_path(), "rb")
 
+    def read(self, start: int, count: int) -> bytes:
+        """Return `count` bytes from `start` on, or as many as it has."""
+        with self.open() as file:
+            file.seek(start)
+            return file.read(count)
+
 
 class Storage:
     """Where files are looked for: on this machine. `remote.store` has the other kind."""
+
+    def map(self, work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+        """Yield `work(item)` in order, for work that reads a little of some file."""
+        return map(work, items)
 
     def at(self, path: str) -> File:
         """Return the file at `path`."""
@@ -73,16 +90,31 @@ class Storage:
         """Whether `path`, which the user named, is a folder."""
         return os.path.isdir(path)
 
-    def files_in(self, folder: str) -> list[str]:
-        """Return the files at any depth that are listed, in order."""
-        return files_in(folder)
+    def entries(self, folder: str) -> dict[str, bool]:
+        """Return the names in a folder that are not hidden, in order, and whether each is one."""
+        shown = (each for each in os.scandir(folder) if not each.name.startswith(HIDDEN))
+        return dict(sorted((each.name, each.is_dir()) for each in shown))
 
     def subfolders(self, folder: str) -> list[str]:
         """Return the names of the folders in one."""
-        return [entry.name for entry in entries(folder) if entry.is_dir()]
+        return [name for name, is_folder in self.entries(folder).items() if is_folder]
+
+    def files_below(self, folder: str, parents: frozenset[str] = frozenset()) -> Iterator[str]:
+        """Yield the files at any depth, by name. `parents` are the real paths of those above."""
+        if (real := os.path.realpath(folder)) in parents:
+            raise ValueError(f"{folder} is a link to a folder that holds it")
+        for name, is_folder in self.entries(folder).items():
+            path = os.path.join(folder, name)
+            yield from self.files_below(path, parents | {real}) if is_folder else [path]
+
+    def files_in(self, folder: str) -> list[str]:
+        """Return `files_below` in order, less the work files of Spark, such as _SUCCESS."""
+        found = self.files_below(folder)
+        return in_order(path for path in found if not has_part(path[len(folder) :], ("_",)))
 
 
 LOCAL = Storage()
+files_in = LOCAL.files_in
 
 
 def expand(source: object) -> list[str]:
@@ -101,16 +133,9 @@ def expand(source: object) -> list[str]:
     return paths
 
 
-def files_in(folder: str) -> list[str]:
-    """Return the files at any depth, less hidden ones and the work files of Spark, as _SUCCESS."""
-    start = len(os.path.join(folder, ""))
-    found = files_below(folder, frozenset())
-    return in_order(path for path in found if is_listed(path[start:]))
-
-
-def is_listed(inner_path: str) -> bool:
-    """Whether no part of a path inside a folder starts with a dot or an underscore."""
-    return not any(part.startswith((".", "_")) for part in re.split(r"[/\\]", inner_path))
+def has_part(path: str, prefixes: tuple[str, ...]) -> bool:
+    """Whether a part of a path starts with one of `prefixes`."""
+    return any(part.startswith(prefixes) for part in SEPARATOR.split(path))
 
 
 def _matches(pattern: str) -> list[str]:
@@ -120,7 +145,9 @@ def _matches(pattern: str) -> list[str]:
         return [pattern]
     found = []
     for each in without_braces(pattern):
-        matches = [each] if os.path.exists(each) else _glob(each)
+        matches = [each]
+        if not os.path.exists(each):
+            matches = list(filter(is_data, glob.glob(each, recursive=True)))
         if not matches and os.path.isfile(each + ".bin") and os.path.isfile(each + ".idx"):
             matches = [each + ".bin"]  # Megatron's users name a pair of files by its prefix.
         if not matches:
@@ -130,10 +157,6 @@ def _matches(pattern: str) -> list[str]:
         named = set(map(os.path.normpath, matches))
         found += in_order(m for m in matches if os.path.dirname(os.path.normpath(m)) not in named)
     return found
-
-
-def _glob(pattern: str) -> list[str]:
-    return [path for path in glob.glob(pattern, recursive=True) if is_data(path)]
 
 
 def is_data(match: str) -> bool:

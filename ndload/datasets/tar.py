@@ -7,8 +7,7 @@ import shutil
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
-from weakref import WeakValueDictionary
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -19,18 +18,21 @@ from ndload.arrays.source import Source
 from ndload.datasets.cache import Cache
 from ndload.datasets.class_folders import class_names, given_classes
 from ndload.datasets.dataset import Dataset
+from ndload.datasets.remote.columns import Layout, layout_of_spans
 from ndload.datasets.request import Request
 from ndload.datasets.spans import Spans, checked_rows
 from ndload.datasets.storage import File
 from ndload.datasets.tar_index import ABSENT, TarIndex
 from ndload.datasets.tar_listing import NO_NUMBER, NUMBER_ENDINGS, ending_of, opened
-from ndload.engine.blocks import Blocks, Opener
+from ndload.engine.blocks import Blocks, Held, Opener, together
 from ndload.files.load_save import load_frombuffer
 
 if TYPE_CHECKING:
+    from ndload.datasets.remote.objects import RemoteFile
     from ndload.datasets.spans import Ints
 
 SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")
+MAGICS, ARGUMENT = (), "classes"
 KEY = "__key__"
 MAX_HELD_BYTES = 1 << 30  # A shard with more of one field than this is not kept in memory.
 # A compressed shard that is not in memory is read from its start. A few such reads, as of an
@@ -47,16 +49,32 @@ def read(request: Request) -> Dataset:
             f"there are no samples in {request.paths[0]}. A sample is the files that share a name "
             "up to the first dot, such as 001.jpg and 001.cls"
         )
-    keys = Keys(index)
+    keys, layout = Keys(index), _layout(shards, index) if shards[0].is_remote else None
     sources: dict[str, Source] = {KEY: keys}
     types = {KEY: "text"}
     for name, field in index.fields.items():
         kind = KINDS.get(ending_of(name), Members)
-        sources[name] = kind(name, shards, index, keys, request.cache)
+        sources[name] = column = kind(name, shards, index, keys, request.cache)
+        column.fetch_by(None if column.in_index else layout)
         types[name] = kind.holds + (f" ({field.num_absent:,} absent)" if field.num_absent else "")
     classes = None if request.classes is None else class_names(given_classes(request.classes))
     # A tar file is padded to whole blocks, so other samples often give the very same size.
     return Dataset("tar", sources, types, shards, classes, index.checksum)
+
+
+def _layout(shards: Sequence[File], index: TarIndex) -> Layout | None:
+    """The fields of a sample lie together, so all columns share their blocks."""
+    fields, never = index.fields.values(), np.iinfo(np.int64).max
+    starts = np.min([np.where(f.sizes == ABSENT, never, f.offsets) for f in fields], axis=0)
+    stops = np.max([f.offsets + f.sizes for f in fields], axis=0)
+    for number in np.flatnonzero(index.compressed).tolist():
+        rows = slice(*index.bounds[number : number + 2])
+        starts[rows], stops[rows] = 0, shards[number].size
+    layout = layout_of_spans(shards, index.bounds, starts, stops)
+    for shard, (offsets, crcs) in zip(cast("list[RemoteFile]", shards), index.crcs, strict=True):
+        ends = np.isin(offsets, shard.pieces)
+        shard.crcs = dict(zip(offsets[ends].tolist(), crcs[ends].tolist(), strict=True))
+    return layout
 
 
 class Keys(Source):
@@ -80,6 +98,7 @@ class Members(Spans):
     """One field of every sample, as bytes. Subclasses decode them."""
 
     holds = "bytes"
+    in_index = False  # Whether the index has the values, so that no file is read.
 
     def __init__(
         self, name: str, shards: Sequence[File], index: TarIndex, keys: Keys, cache: Cache
@@ -89,12 +108,10 @@ class Members(Spans):
         self.name, self._keys, self._cache = name, keys, cache
         self._numbers, self._one_size = field.numbers, field.one_size
         self.compressed = index.compressed
-        self._unpacked = _Unpacked()
-        if (
-            not self.in_index
-            and index.compressed.any()
-            and field.shard_bytes.max() <= MAX_HELD_BYTES
-        ):
+        self._held = Held[Once[dict[int, bytes]]]()  # by shard
+        self._loose_reads: Counter[int] = Counter()  # of each shard, while it was not held
+        self._fits = not self.in_index and field.shard_bytes.max() <= MAX_HELD_BYTES
+        if self._fits and index.compressed.any():
             self.blocks = Blocks(np.array(index.bounds), np.array(field.shard_bytes))
 
     def take(self, index: Ints) -> Any:
@@ -130,22 +147,25 @@ class Members(Spans):
     def read(self, number: int, rows: Ints) -> list[bytes]:
         if not self.compressed[number]:
             return super().read(number, rows)
-        if (held := self._unpacked.held.get(number)) is not None:
+        if (held := self._held.get(number)) is not None:
             members = held()
             return [members[row] for row in rows.tolist()]
-        self._unpacked.reads[number] += 1
-        if self._unpacked.reads[number] <= READS_BEFORE_COPY:
+        self._loose_reads[number] += 1
+        if self._loose_reads[number] <= READS_BEFORE_COPY:
             with opened(self.files[number]) as stream:
                 return self.read_from(stream, rows)
-        nbytes = sum(shard.size for shard in self.files)
-        self.files[number].require_room(nbytes, "compressed shards are read from all over")
+        if self.layout is not None:
+            self.layout.require_room("compressed shards are read from all over")
         with open(_plain_copy(self.files[number], self._cache), "rb") as file:
             return self.read_from(file, rows)
 
     def hold(self, block: int) -> Opener:
-        if not self.compressed[block]:
-            return super().hold(block)
-        return self._unpacked.held.setdefault(block, Once(partial(self._read_shard, block)))
+        assert self.blocks is not None
+        fetch, number = super().hold(block), int(self.file_of(self.blocks.bounds[block]))
+        if not (self._fits and self.compressed[number]):
+            return fetch
+        unpack = self._held.setdefault(number, Once(partial(self._read_shard, number)))
+        return together([fetch, unpack])
 
     def _read_shard(self, number: int) -> dict[int, bytes]:
         """Return all of a shard's members of this field, by row."""
@@ -156,17 +176,6 @@ class Members(Spans):
 
     def __repr__(self) -> str:
         return f"<column {self.name!r}: {len(self):,} rows, {self.holds}>"
-
-
-class _Unpacked:
-    """The shards that iterators hold, and how often others were read. A copy starts afresh."""
-
-    def __init__(self) -> None:
-        self.held: WeakValueDictionary[int, Once[dict[int, bytes]]] = WeakValueDictionary()
-        self.reads: Counter[int] = Counter()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Unpacked, ()
 
 
 def _plain_copy(shard: File, cache: Cache) -> str:

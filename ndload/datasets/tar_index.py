@@ -6,17 +6,24 @@ import json
 import zlib
 from collections.abc import Sequence
 from functools import partial
+from itertools import compress
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from ndload._base.bars import progress
-from ndload._base.threads import map_requests
 from ndload._core.base.errors import FormatError
 from ndload.datasets.cache import Cache
 from ndload.datasets.spans import Arrays, cached_arrays
-from ndload.datasets.storage import LOCAL, File, Storage
-from ndload.datasets.tar_listing import Member, compression_of, read_index, scan
+from ndload.datasets.storage import File, Storage
+from ndload.datasets.tar_listing import (
+    INDEX_SUFFIX,
+    Listing,
+    Member,
+    compression_of,
+    read_index,
+    scan,
+)
 
 if TYPE_CHECKING:
     from ndload.datasets.spans import Ints
@@ -41,7 +48,15 @@ class TarIndex:
     """The samples of some shards. Shard s has the rows from `bounds[s]` on."""
 
     def __init__(self, shards: Sequence[File], cache: Cache, storage: Storage) -> None:
-        arrays = cached_arrays(cache, "tar index 2", shards, lambda: _build(shards, storage))
+        verb, sources = "indexing", list(shards)
+        if shards[0].is_remote:  # An index that is uploaded anew must take effect.
+            paths = [shard.path + INDEX_SUFFIX for shard in shards]
+            sources += map(storage.at, compress(paths, storage.map(storage.is_file, paths)))
+            if len(sources) < 2 * len(shards):
+                verb = "reading shards once, which `ndload index` would spare"
+        arrays = cached_arrays(cache, "tar index 3", sources, lambda: _build(shards, storage, verb))
+        #: For each remote shard, offsets and the CRC-32 of all before each, as two rows.
+        self.crcs = np.split(arrays["crcs"].T, arrays["crc_stops"][:-1], axis=1)
         self.bounds, self.compressed = arrays["bounds"], arrays["compressed"]
         self.key_text, self.key_offsets = arrays["key_text"], arrays["key_offsets"]
         #: Of the samples' keys, in their order.
@@ -53,27 +68,30 @@ class TarIndex:
             self.fields[name] = FieldIndex(offsets, sizes, numbers, shard_bytes, absent, one_size)
 
 
-def _listing(storage: Storage, shard: File) -> tuple[list[Member], bool]:
-    """Return a shard's members, and whether it is compressed."""
-    members = read_index(shard, storage) or scan(shard)
+def _listing(storage: Storage, shard: File) -> tuple[Listing, bool]:
+    """Return a shard's listing, and whether it is compressed."""
+    listing = read_index(shard, storage) or Listing(scan(shard), [])
     with shard.open() as file:
-        return members, compression_of(file) is not None
+        return listing, compression_of(file) is not None
 
 
-def _build(shards: Sequence[File], storage: Storage) -> Arrays:
-    samples, compressed = [], []
+def _build(shards: Sequence[File], storage: Storage, verb: str) -> Arrays:
+    samples, compressed, crcs = [], [], []
     names: dict[str, None] = {}
-    with progress("indexing", sum(shard.size for shard in shards)) as bar:
-        listings = (map if storage is LOCAL else map_requests)(partial(_listing, storage), shards)
-        for shard, (members, is_compressed) in zip(shards, listings, strict=True):
-            samples.append(_Samples(shard, members, names))
+    with progress(verb, sum(shard.size for shard in shards)) as bar:
+        listings = storage.map(partial(_listing, storage), shards)
+        for shard, (listing, is_compressed) in zip(shards, listings, strict=True):
+            samples.append(_Samples(shard, listing.members, names))
             compressed.append(is_compressed)
+            crcs.append(np.array(listing.crcs if shard.is_remote else [], np.int64).reshape(-1, 2))
             bar.update(shard.size)
     key_lengths = np.concatenate([[0], *(each.key_lengths for each in samples)])
     bounds = np.cumsum([0, *(len(each.key_lengths) for each in samples)], dtype=np.int64)
     arrays = {
         "bounds": bounds,
         "compressed": np.array(compressed),
+        "crcs": np.concatenate(crcs),
+        "crc_stops": np.cumsum(list(map(len, crcs))),
         "key_text": np.frombuffer(b"".join(each.key_text for each in samples), np.uint8),
         "key_offsets": np.cumsum(key_lengths, dtype=np.int64),
     }

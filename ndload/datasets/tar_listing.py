@@ -41,6 +41,13 @@ class Member(NamedTuple):
     number: int
 
 
+class Listing(NamedTuple):
+    """A shard's members. An index also gives pairs of an offset and the CRC-32 of all before it."""
+
+    members: list[Member]
+    crcs: list[tuple[int, int]]
+
+
 def compression_of(file: BinaryIO) -> str | None:
     """Return the name of the module that decompresses an open shard, or None if it is plain."""
     head = file.read(TAR_MARK.stop)
@@ -111,37 +118,49 @@ def ending_of(field: str) -> str:
     return field.rpartition(".")[2]
 
 
-def write_index(shard: File) -> list[Member]:
+def write_index(shard: File) -> Listing:
     """Scan a shard, and keep the result beside it."""
     members = scan(shard)
-    ends = _ends(shard)
+    listing, ends = Listing(members, list(_crcs(shard, members))), _ends(shard)
     shard.check()  # One that changed meanwhile must not be kept under its old stamp.
     with atomic_write(shard.path + INDEX_SUFFIX) as file:
-        content = {"version": INDEX_VERSION, "stamp": shard.stamp, "ends": ends, "members": members}
-        file.write(json.dumps(content).encode())
-    return members
+        content = {"version": INDEX_VERSION, "stamp": shard.stamp, "ends": ends}
+        file.write(json.dumps(content | listing._asdict()).encode())
+    return listing
+
+
+def _crcs(shard: File, members: list[Member]) -> Iterator[tuple[int, int]]:
+    """With the running CRC at both ends of each member, any run of them can be checked."""
+    with shard.open() as file:
+        if compression_of(file):  # It ends in a checksum of its own, which `_ends` covers.
+            return
+        crc = 0
+        for offset in sorted({each.offset + end for each in members for end in (0, each.size)}):
+            while data := file.read(min(offset - file.tell(), 1 << 20)):
+                crc = zlib.crc32(data, crc)
+            yield offset, crc
 
 
 def _ends(shard: File) -> list[int]:
-    """Return what tells a shard's version after an upload, which loses its time of change."""
-    with shard.open() as file:
-        head = file.read(HEAD_BYTES)
-        file.seek(max(shard.size - TAIL_BYTES, 0))
-        return [shard.size, zlib.crc32(head), zlib.crc32(file.read())]
+    """Return what tells most versions of a shard after an upload, which loses its time."""
+    tail = shard.read(max(shard.size - TAIL_BYTES, 0), TAIL_BYTES)
+    return [shard.size, zlib.crc32(shard.read(0, HEAD_BYTES)), zlib.crc32(tail)]
 
 
-def read_index(shard: File, storage: Storage = LOCAL) -> list[Member] | None:
+def read_index(shard: File, storage: Storage = LOCAL) -> Listing | None:
     """Return the index beside a shard, unless it is absent, damaged or of another version of it."""
-    with suppress(OSError, ValueError, TypeError, KeyError, RecursionError):
-        with storage.at(shard.path + INDEX_SUFFIX).open() as file:
-            content = json.load(file)
+    unusable = ValueError, TypeError, KeyError, RecursionError
+    with suppress(FileNotFoundError, PermissionError, *unusable):
+        index = storage.at(shard.path + INDEX_SUFFIX)
+        content = json.loads(index.read(0, index.size))
         # Every index has the ends, so that one which serves here also serves once it is uploaded.
         ends = content["ends"]
-        fits = tuple(content["stamp"]) == shard.stamp if storage is LOCAL else ends == _ends(shard)
+        fits = ends == _ends(shard) if shard.is_remote else tuple(content["stamp"]) == shard.stamp
         if content["version"] == INDEX_VERSION and fits:
             members = [Member(*each) for each in content["members"]]
+            crcs = [(int(at) % 2**63, int(crc) % 2**32) for at, crc in content.get("crcs", ())]
             if all(map(_is_sound, members)):
-                return members
+                return Listing(members, crcs)
     return None
 
 

@@ -6,7 +6,7 @@ import os
 import struct
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -21,8 +21,9 @@ from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.dataset import Dataset
+from ndload.datasets.remote.columns import layout_of_arrays
 from ndload.datasets.request import Request
-from ndload.datasets.spans import checked_rows
+from ndload.datasets.spans import checked_rows, sampled_checksum
 from ndload.datasets.storage import File
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
     Ints = NDArray[np.int64]
 
-SUFFIXES = (".bin",)
+SUFFIXES, ARGUMENT = (".bin",), "dtype"
 INDEX_MAGIC = b"MMIDIDX\0\0"
 # Magic, version, the tokens' type, the number of sequences, and that of documents plus one.
 INDEX_HEADER = struct.Struct("<9sQBQQ")
@@ -65,9 +66,7 @@ class Shard(NamedTuple):
     def read(self, first: int, most: int) -> NDArray[Any]:
         """Return up to `most` of its tokens, from number `first` on, without mapping it."""
         size = min(most, self.num_tokens - first) * self.dtype.itemsize
-        with self.file.open() as file:
-            file.seek(self.offset + first * self.dtype.itemsize)
-            data = file.read(size)
+        data = self.file.read(self.offset + first * self.dtype.itemsize, size)
         if len(data) < size:
             raise FormatError(f"{self.file.path} was cut short while it was open")
         return np.frombuffer(data, self.dtype)
@@ -76,33 +75,39 @@ class Shard(NamedTuple):
         """Return the lengths of its sequences, after checking them all."""
         if self.idx is None:
             return np.array([self.num_tokens])
-        return self.check(self.num_sequences)
+        stored = map_file(self.idx.local_path())
+        return self._checked(0, self.num_sequences, lambda start, size: stored[start:][:size].data)
 
-    def check(self, most: int) -> NDArray[np.int32]:
-        """Return the lengths in its index, or raise if `most` at its ends do not lie end to end."""
+    def check(self, most: int) -> None:
+        """Raise unless `most` sequences at the ends of its index, if any, lie end to end."""
+        if self.idx is not None:
+            count = self.num_sequences
+            runs = [(0, count)] if count <= most else [(0, most // 2), (count - most // 2, count)]
+            for first, stop in runs:
+                self._checked(first, stop, self.idx.read)
+
+    def _checked(self, first: int, stop: int, read: Callable[[int, int], Any]) -> NDArray[np.int32]:
+        """Return the lengths of some sequences. `read(start, size)` gives bytes of the index."""
         assert self.idx is not None
-        stored, count = map_file(self.idx.local_path()), self.num_sequences
-        lengths = np.frombuffer(stored, "<i4", count, INDEX_HEADER.size)
-        starts = np.frombuffer(stored, "<i8", count, INDEX_HEADER.size + 4 * count)
-        if count and starts[0] != 0:
+        count, total = stop - first, self.num_sequences
+        lengths = np.frombuffer(read(INDEX_HEADER.size + 4 * first, 4 * count), "<i4")
+        table = read(INDEX_HEADER.size + 4 * total + 8 * first, 8 * min(count + 1, total - first))
+        starts = np.frombuffer(table, "<i8")
+        if first == 0 and count and starts[0] != 0:
             raise FormatError(f"{self.idx.path} is damaged: sequence 0 starts at byte {starts[0]}")
 
-        def start_of(sequence: int) -> int:
-            return self.file.size if sequence == count else int(starts[sequence])
+        def start_of(place: int) -> int:
+            return int(starts[place]) if place < len(starts) else self.file.size
 
-        runs = [(0, count)] if count <= most else [(0, most // 2), (count - most // 2, count)]
-        for first, stop in runs:
-            as_bytes = lengths[first:stop].view(np.uint8), starts[first:stop].view(np.uint8)
-            misfit = first_misfit(*as_bytes, self.dtype.itemsize, start_of(stop))
-            if misfit >= 0:
-                at = first + misfit
-                end = start_of(at) + int(lengths[at]) * self.dtype.itemsize
-                after = f"{self.file.path} ends" if at + 1 == count else f"sequence {at + 1} starts"
-                raise FormatError(
-                    f"{self.idx.path} is damaged, or is another file's: sequence {at} has "
-                    f"{lengths[at]} tokens and ends at byte {end}, but {after} at "
-                    f"{start_of(at + 1)}"
-                )
+        as_bytes = lengths.view(np.uint8), starts[:count].view(np.uint8)
+        if (misfit := first_misfit(*as_bytes, self.dtype.itemsize, start_of(count))) >= 0:
+            at, end = first + misfit, start_of(misfit) + int(lengths[misfit]) * self.dtype.itemsize
+            after = f"{self.file.path} ends" if at + 1 == total else f"sequence {at + 1} starts"
+            raise FormatError(
+                f"{self.idx.path} is damaged, or is another file's: sequence {at} has "
+                f"{lengths[misfit]} tokens and ends at byte {end}, but {after} at "
+                f"{start_of(misfit + 1)}"
+            )
         return lengths
 
 
@@ -111,31 +116,35 @@ def read(request: Request) -> Dataset:
     given = None if request.dtype is None else np.dtype(request.dtype)
     if given is not None and not (given.kind in "iu" and np.can_cast(given, np.int64)):
         raise ValueError(f"the dtype of tokens must be an integer that int64 holds, not {given}")
-    files = request.files(SUFFIXES)
-    named, shards = {file.path for file in files}, []
-    for file in files:
+    files, storage = request.files(SUFFIXES), request.storage
+    pairs = {
+        file.path.removesuffix(".bin") + ".idx" for file in files if file.path.endswith(".bin")
+    }
+    files = [file for file in files if file.path not in pairs]
+    checked = max(CHECKED_AT_ONCE // len(files), 2)
+
+    def shard_of(file: File) -> Shard:
         prefix, suffix = os.path.splitext(file.path)
         if suffix == ".idx":
-            if prefix + ".bin" not in named:
-                shards.append(_megatron(request.storage.at(prefix + ".bin"), file))
-        elif suffix == ".bin" and request.storage.is_file(prefix + ".idx"):
-            shards.append(_megatron(file, request.storage.at(prefix + ".idx")))
+            shard = _megatron(storage.at(prefix + ".bin"), file)
+        elif suffix == ".bin" and storage.is_file(prefix + ".idx"):
+            shard = _megatron(file, storage.at(prefix + ".idx"))
         else:
-            shards.append(_without_index(file, given))
-    checked = max(CHECKED_AT_ONCE // len(shards), 2)
-    for shard in shards:
+            shard = _without_index(file, given)
         if given is not None and given != shard.dtype:
             raise ValueError(f"{shard.file.path} holds {shard.dtype}, not {given}; leave out dtype")
-        if shard.idx is not None:
-            shard.check(checked)
-    tokens = TokenFiles(shards)
+        shard.check(checked)
+        return shard
+
+    shards = list(storage.map(shard_of, files))
+    files = [shard.file for shard in shards]
+    contents, tokens = sampled_checksum(files, storage), TokenFiles(shards)
     types = {"tokens": f"sequences of {tokens.dtype}"}
-    return Dataset("tokens", {"tokens": tokens}, types, [shard.file for shard in shards])
+    return Dataset("tokens", {"tokens": tokens}, types, files, None, contents)
 
 
 def _megatron(file: File, idx: File) -> Shard:
-    with idx.open() as opened:
-        header = opened.read(INDEX_HEADER.size)
+    header = idx.read(0, INDEX_HEADER.size)
     if len(header) < INDEX_HEADER.size or not header.startswith(INDEX_MAGIC):
         raise FormatError(f"{idx.path} does not start as a Megatron index does")
     _, version, code, sequences, bounds = INDEX_HEADER.unpack(header)
@@ -155,8 +164,7 @@ def _megatron(file: File, idx: File) -> Shard:
 
 
 def _without_index(file: File, dtype: np.dtype[Any] | None) -> Shard:
-    with file.open() as opened:
-        head = opened.read(12)
+    head = file.read(0, 12)
     if head[:8] in LLMC_DTYPES:
         dtype, count = np.dtype(LLMC_DTYPES[head[:8]]), int.from_bytes(head[8:], "little")
         if file.size != LLMC_HEADER_BYTES + count * dtype.itemsize:
@@ -190,6 +198,10 @@ class TokenFiles(Source):
         self._starts = list(accumulate((shard.num_tokens for shard in shards), initial=0))
         self.num_tokens = self._starts[-1]
         self._maps: dict[int, NDArray[Any]] = {}
+        self.layout = None  #: If the files are remote, their blocks, whose rows are the tokens.
+        if shards[0].file.is_remote:
+            arrays = [(shard.file, shard.offset, shard.dtype.itemsize) for shard in shards]
+            self.layout = layout_of_arrays(arrays)
 
     def __len__(self) -> int:
         return sum(shard.num_sequences for shard in self._shards)
@@ -205,8 +217,10 @@ class TokenFiles(Source):
 
     def take(self, index: Ints) -> Ragged:
         index = checked_rows(index, self)
-        lengths = self.lengths[index]
-        return Ragged(self.joined(self.offsets[index], lengths), offsets_of(lengths))
+        starts, lengths = self.offsets[index], self.lengths[index]
+        if self.layout is not None:
+            self.layout.refuse_thrashing(starts[lengths > 0], lengths[lengths > 0])
+        return Ragged(self.joined(starts, lengths), offsets_of(lengths))
 
     def joined(self, starts: Ints, counts: Ints) -> NDArray[Any]:
         """Return `counts[i]` tokens from each of `starts` on, end to end in new memory."""
@@ -262,7 +276,9 @@ class TokenFiles(Source):
         return number, token - self._starts[number]
 
     def _mapped(self, number: int) -> NDArray[Any] | None:
-        """Return a file's tokens, or None if the process has too many maps to make this one."""
+        """Return a file's tokens, or None if it is remote, or the process has too many maps."""
+        if self.layout is not None:
+            return None
         if (tokens := self._maps.get(number)) is None and len(_KEPT_MAPS) < MOST_MAPS:
             shard = self._shards[number]
             tokens = map_file(shard.file.local_path())[shard.offset :].view(shard.dtype)

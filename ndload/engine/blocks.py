@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -15,8 +16,14 @@ if TYPE_CHECKING:
 
     Ints = NDArray[np.int64]
 
+Value = TypeVar("Value")
 #: Opens one block. The block stays open for as long as this is referred to.
 Opener = Callable[[], object]
+
+
+def together(openers: Sequence[Opener]) -> Opener:
+    """Return what calls each of `openers` in turn, and keeps them all."""
+    return lambda: [opener() for opener in openers]
 
 
 class Blocks(NamedTuple):
@@ -47,6 +54,13 @@ class Blocks(NamedTuple):
         if self.rows is None or other.rows is None:
             return self.rows is other.rows and np.array_equal(self.bounds, other.bounds)
         return np.array_equal(self.bounds, other.bounds) and np.array_equal(self.rows, other.rows)
+
+
+class Held(WeakValueDictionary[Any, Value]):
+    """What iterators hold, for as long as they do. A copy starts afresh."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Held, ()
 
 
 class Stored(Protocol):

@@ -13,7 +13,7 @@ from ndload.datasets.dataset import Dataset
 from ndload.engine.batch import DataBatch
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
-from ndload.engine.plans.count import plan_by_count
+from ndload.engine.plans.windows import plan_reading
 from ndload.sequences.packed_iter import MAX_LENGTH
 from ndload.sequences.token_load import TokenLoad
 from ndload.sequences.token_rows import TokenRows
@@ -92,7 +92,7 @@ class TokenIter(IndexedIter[DataBatch]):
         if dtype.kind not in "iu" or not np.can_cast(dtype, np.int64):
             raise ValueError(f"dtype must be an integer that int64 holds, not {dtype}")
         load = TokenLoad(rows, self.length, whole_number("batch_size", batch_size, 1), eos, dtype)
-        super().__init__(plan=plan_by_count(len(rows), batch_size, options), load=load)
+        super().__init__(plan=plan_reading([rows], batch_size, options), load=load)
         #: How many tokens there are, and how many of the last are too few for another row.
         self.num_tokens = rows.num_tokens
         self.num_dropped_tokens = (rows.num_tokens - 1) % self.length

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ndload._base.threads import REQUESTS
 from ndload._core.base.pages import request_arrays
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.nested import offsets_of
@@ -19,11 +20,15 @@ from ndload.sequences.on_demand import OnDemand, Sequences, as_sequences
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+    from ndload.engine.blocks import Opener
+
     Ints = NDArray[np.int64]
 
 
 class _Documents:
     """Documents in memory, or those of a column, as one stream of tokens."""
+
+    layout = None
 
     def __init__(self, documents: Sequences) -> None:
         if documents.step_shape:
@@ -58,7 +63,17 @@ class _Chosen:
     def __init__(self, files: TokenFiles, sequences: Ints) -> None:
         self._files, self._sequences, self.dtype = files, sequences, files.dtype
         self._offsets = offsets_of(files.lengths[sequences])
-        self.num_tokens = int(self._offsets[-1])
+        self.num_tokens, self.layout = int(self._offsets[-1]), files.layout
+        if self.layout is not None and (np.diff(sequences) <= 0).any():
+            self.layout.require_room("the sequences are selected in another order than the stored")
+            self.layout = None
+
+    def count_before(self, tokens: Ints) -> Ints:
+        """Return how many chosen tokens lie before each of some tokens of the files."""
+        begins = self._files.offsets[self._sequences]
+        last = (np.searchsorted(begins, tokens, "right") - 1).clip(0)
+        starts, stops = self._offsets[last], self._offsets[last + 1]
+        return np.asarray(np.clip(starts + tokens - begins[last], starts, stops))
 
     def runs(self, starts: Ints, count: int) -> list[NDArray[Any]]:
         """Return `count` tokens from each of `starts` on."""
@@ -98,6 +113,17 @@ class TokenRows(Source):
         self.thread_safe = self._stream.thread_safe
         if self.num_tokens and self.dtype.kind not in "iu":
             raise TypeError(f"tokens must be integers, not {self.dtype}")
+        layout = self._stream.layout
+        if layout is not None and len(self) and len(layout.files) > 1:
+            firsts = layout.blocks.bounds
+            if isinstance(self._stream, _Chosen):
+                firsts = self._stream.count_before(firsts)
+            bounds = np.minimum(-(-firsts // length), len(self))  # A row is where it starts.
+            self.blocks, self.num_openers = layout.blocks._replace(bounds=bounds), REQUESTS
+
+    def hold(self, block: int) -> Opener:
+        assert self._stream.layout is not None
+        return self._stream.layout.hold(block)
 
     def __len__(self) -> int:
         return max(self.num_tokens - 1, 0) // self._length

@@ -143,3 +143,33 @@ def test_a_column_takes_row_numbers_only(index):
     for column in data["y"], data.select([1, 0])["y"]:
         with pytest.raises((TypeError, IndexError)):
             column.take(index)
+
+
+@pytest.mark.parametrize("blank_first", [False, True])
+@pytest.mark.parametrize(
+    ("blank", "value", "fill", "filled"),
+    [(None, 5, -1, -1), (None, "a", "", ""), (None, [1], 0, []), ([], [1], 0, [])],
+)
+def test_a_column_of_nulls_has_the_type_of_other_files(
+    tmp_path, blank_first, blank, value, fill, filled
+):
+    write(tmp_path / ("0.parquet" if blank_first else "2.parquet"), blank)
+    write(tmp_path / "1.parquet", value)
+    rows = open_dataset(tmp_path, fill={"y": fill})["y"].take([0, 1] if blank_first else [1, 0])
+    assert [np.asarray(row).tolist() for row in rows] == [filled, value]
+    write(tmp_path / "3.parquet", 0.5)
+    with pytest.raises(FormatError, match=r"in .*1\.parquet, but float64 in .*3\.parquet"):
+        open_dataset(tmp_path)
+
+
+def test_a_state_is_refused_for_the_same_rows_in_another_order(tmp_path):
+    def iterator(rows):
+        table = pa.table({"y": rows})
+        with pa.ipc.new_file(tmp_path / "a.arrow", table.schema) as writer:
+            writer.write_table(table)
+        return ndload.NDArrayIter(open_dataset(tmp_path)["y"])
+
+    state = iterator(np.arange(5000)).state_dict()
+    iterator(np.arange(5000)).load_state_dict(state)
+    with pytest.raises(ValueError, match="saved with files="):
+        iterator(np.arange(5000)[::-1]).load_state_dict(state)

@@ -8,7 +8,6 @@ import os
 import weakref
 import zlib
 from bisect import bisect_right
-from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, BinaryIO, NamedTuple, cast
@@ -17,9 +16,11 @@ from ndload._base.remote import FetchError, Remote, StorageOptions
 from ndload.datasets.cache import digest
 from ndload.datasets.remote.pieces import PieceCache
 from ndload.datasets.storage import File
+from ndload.engine.blocks import Held
 
 MOST_REQUESTED = 16 << 20  # A larger piece takes several requests, so that a retry repeats little.
 LEAST_READ_AHEAD = 4096
+WORTH_A_HOP = 256 << 10  # Fewer bytes than this come sooner than the reply to a new request.
 # The limit is too small once this many held pieces, and this share of all, were fetched again.
 MOST_LOST, MOST_LOST_SHARE = 4, 0.2
 
@@ -36,11 +37,8 @@ class Fetcher:
 
     def __init__(self, cache: PieceCache, options: StorageOptions | None) -> None:
         self.cache, self.options = cache, options
-        self.held: weakref.WeakValueDictionary[str, Hold] = weakref.WeakValueDictionary()
-        #: The bytes behind each column that has been read. Columns may share theirs.
-        self.in_use: dict[object, int] = {}
-        #: The last objects whose paths were given out, such as a file and its index.
-        self.lent: deque[Hold] = deque(maxlen=2)
+        self.held = Held[Hold]()
+        self.lent: Hold | None = None  # the last object whose path was given out
         self._fetched = self._lost = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -60,29 +58,20 @@ class Fetcher:
                     "each other one that shares the cache",
                 )
 
-    def require_room(self, nbytes: int, reason: str) -> None:
-        """Raise unless the cache can keep `nbytes`, all of which `reason` needs at once."""
-        if nbytes > self.cache.limit:
-            raise FetchError(
-                errno.ENOSPC,
-                f"{reason}, so the cache must keep all {nbytes} bytes, but cache_limit="
-                f"{self.cache.limit}. Raise that, or copy the files to a disk. NDArrayIter and "
-                "ImageIter need less, if the files' row groups or compressed shards are small",
-            )
-
 
 class RemoteFile(File):
     """One version of an object. Reads inside its `pieces` go through the cache, and others not."""
 
     url: str
     fetcher: Fetcher
-    pieces: list[Piece]  # in order, and without overlaps
+    pieces: list[Piece]  # in order
+    crcs: dict[int, int]  # If an index says it: the CRC-32 of all before each end of each piece.
 
     @classmethod
     def of(cls, name: str, url: str, version: dict[str, Any], fetcher: Fetcher) -> RemoteFile:
         """Return the object at `url` in a version that `Remote` gave. Messages call it `name`."""
         file = cls(name, (version["size"], int(digest([url, str(version)]), 16)))
-        file.url, file.fetcher, file.pieces = url, fetcher, []
+        file.url, file.fetcher, file.pieces, file.crcs = url, fetcher, [], {}
         return file
 
     def check(self) -> None:
@@ -93,15 +82,35 @@ class RemoteFile(File):
 
     def local_path(self) -> str:
         whole = Piece(0, self.size)
-        self.fetcher.lent.append(self.hold(whole))
-        self.open_piece(whole).close()
+        self.fetcher.lent = hold = self.hold(whole)
+        hold()
         return self.fetcher.cache.path(self.name_of(whole))
 
     def open(self) -> BinaryIO:
         return cast(BinaryIO, _Reader(self))
 
     def require_room(self, nbytes: int, reason: str) -> None:
-        self.fetcher.require_room(nbytes, reason)
+        if nbytes > (limit := self.fetcher.cache.limit):
+            raise FetchError(
+                errno.ENOSPC,
+                f"{reason}, so the cache must keep all {nbytes} bytes, but cache_limit={limit}. "
+                "Raise that, or copy the files to a disk. NDArrayIter and ImageIter need less, if "
+                "the files' row groups or compressed shards are small",
+            )
+
+    def add_piece(self, start: int, stop: int) -> None:
+        """Have reads that start between two bytes go through the cache."""
+        number = bisect_right(self.pieces, piece := Piece(start, stop))
+        if start < stop and self.pieces[number - 1 : number] != [piece]:
+            self.pieces.insert(number, piece)
+
+    def piece_with(self, start: int, stop: int) -> Piece | None:
+        """Return the piece to read some bytes from: where two overlap, one that is held."""
+        number = bisect_right(self.pieces, (start, self.size))
+        found = [piece for piece in self.pieces[max(number - 2, 0) : number] if start < piece.stop]
+        if len(found) > 1 and stop <= found[0].stop and self.name_of(found[0]) in self.fetcher.held:
+            return found[0]
+        return found[-1] if found else None
 
     def name_of(self, piece: Piece) -> str:
         """Return a piece's name in the cache, whose first digits choose its lock."""
@@ -133,9 +142,17 @@ class RemoteFile(File):
 
     def _fetch(self, piece: Piece) -> Iterator[bytes]:
         self.fetcher.count(self.name_of(piece))
+        crc = self.crcs.get(piece.start)
         for start in range(piece.start, piece.stop, MOST_REQUESTED):
-            yield self.request(start, min(start + MOST_REQUESTED, piece.stop))
+            yield (data := self.request(start, min(start + MOST_REQUESTED, piece.stop)))
+            crc = None if crc is None else zlib.crc32(data, crc)
         self.check()
+        if crc != self.crcs.get(piece.stop):
+            raise FetchError(
+                errno.ESTALE,
+                f"{self.path} is not what its index describes, between the bytes {piece.start} and "
+                f"{piece.stop}. Run `ndload index` on it, and upload the two together",
+            )
 
 
 class Hold:
@@ -144,6 +161,7 @@ class Hold:
     def __init__(self, file: RemoteFile, piece: Piece) -> None:
         self._file, self._piece, self.nbytes = file, piece, piece.stop - piece.start
         self.was_here = False
+        file.fetcher.cache.mark(file.name_of(piece), in_use=True)  # It may be here already.
         weakref.finalize(self, file.fetcher.cache.mark, file.name_of(piece), in_use=False)
 
     def __call__(self) -> None:
@@ -190,13 +208,11 @@ class _Reader(io.RawIOBase):
     def _move(self, stop: int) -> None:
         """Get the bytes at the position, where a read to `stop` has come to."""
         file, start, last = self._file, self._position, self._span
-        number = bisect_right(file.pieces, (start, file.size)) - 1
-        if number >= 0 and start < file.pieces[number].stop:
-            span = file.pieces[number]
+        if (span := file.piece_with(start, stop)) is not None:
             opened = file.open_piece(span)
         else:
             ahead = LEAST_READ_AHEAD
-            if last.stop <= start < last.stop + MOST_REQUESTED:  # A scan asks for ever more.
+            if last.stop <= start < last.stop + WORTH_A_HOP:  # A scan asks for ever more.
                 ahead = max(ahead, min(2 * (last.stop - last.start), MOST_REQUESTED))
             span = Piece(start, min(max(stop, start + ahead), file.size))
             opened = io.BytesIO(file.request(*span))

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import errno
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 from ndload._base.remote import Remote, is_url, public_name
 from ndload._base.threads import map_requests
 from ndload.datasets.remote.objects import Fetcher, RemoteFile
-from ndload.datasets.storage import File, Storage, in_order, is_data, is_listed, without_braces
+from ndload.datasets.storage import (
+    HIDDEN,
+    File,
+    Storage,
+    has_part,
+    in_order,
+    is_data,
+    without_braces,
+)
 
 
 class Store(Storage):
@@ -19,6 +28,8 @@ class Store(Storage):
     Attributes:
         paths: The names of those that `urls` stand for, in order.
     """
+
+    map = staticmethod(map_requests)
 
     def __init__(self, urls: Sequence[object], fetcher: Fetcher) -> None:
         self._fetcher, self._urls = fetcher, []
@@ -47,12 +58,13 @@ class Store(Storage):
     def is_folder(self, path: str) -> bool:
         return path in self._folders
 
-    def files_in(self, folder: str) -> list[str]:
-        return self._folders[folder]
-
-    def subfolders(self, folder: str) -> list[str]:
+    def entries(self, folder: str) -> dict[str, bool]:
         remote = Remote(self._url_of(folder + "/"), self._fetcher.options)
-        return [name for name in remote.call(remote.subfolders) if not name.startswith(".")]
+        found = sorted(remote.call(remote.entries).items())
+        return {name: is_folder for name, is_folder in found if not name.startswith(HIDDEN)}
+
+    def files_below(self, folder: str, parents: frozenset[str] = frozenset()) -> Iterator[str]:
+        return iter(sorted(self._folders[folder], key=lambda path: path.split("/")))
 
     def _find(self, url: str) -> list[str]:
         name, remote = public_name(url), Remote(url, self._fetcher.options)
@@ -64,13 +76,14 @@ class Store(Storage):
             self._add(name, url, remote.call(remote.version))
             return [name]
         name = name.rstrip("/")
-        found = self._matches(f"{name}/**")
-        self._folders[name] = [path for path in found if is_listed(path[len(name) + 1 :])]
+        self._folders[name] = self._matches(f"{name}/**")
         return [name]
 
     def _matches(self, pattern: str) -> list[str]:
         remote = Remote(self._url_of(pattern), self._fetcher.options)
-        versions = {public_name(url): each for url, each in remote.call(remote.glob).items()}
+        fixed = re.split(r"/[^/]*[*[]", pattern, maxsplit=1)[0]  # What a wildcard hides is below.
+        found = ((public_name(url), each) for url, each in remote.call(remote.glob).items())
+        versions = {path: each for path, each in found if not has_part(path[len(fixed) :], HIDDEN)}
         for path, version in versions.items():
             if version["etag"]:  # Otherwise the listing says too little, and each one is asked.
                 self._add(path, self._url_of(path), version)

@@ -1,11 +1,13 @@
 """Data sets on a real server. Sample n holds `body(n)` and the label n."""
 
 import errno
+import itertools
 import os
 import pickle
 import random
 import subprocess
 import sys
+import threading
 import time
 import traceback
 
@@ -18,6 +20,7 @@ import ndload
 from ndload import recordio
 from ndload._base import remote
 from ndload.cli.main import main
+from ndload.datasets.remote import objects, pieces
 from ndload.testing import check_iterator
 from tests.datasets.remote.serving import body, write_shard
 
@@ -93,11 +96,15 @@ def url(server, folder):
 @pytest.mark.parametrize(
     "write", [write_parquet, write_arrow, write_tar, write_gzip, write_records]
 )
-def test_an_epoch_fetches_each_byte_once_within_the_limit(server, folder, tmp_path, write, shuffle):
+def test_an_epoch_fetches_each_byte_once_within_the_limit(
+    server, folder, tmp_path, monkeypatch, write, shuffle
+):
+    monkeypatch.setattr(objects, "WORTH_A_HOP", 1000)
+    monkeypatch.setattr(objects, "LEAST_READ_AHEAD", 512)
     write(folder)
     data = ndload.open_dataset(f"{server.url}/", cache_limit=LIMIT)
     size = stored(folder) // 2 if write is write_parquet else stored(folder)
-    if write in (write_parquet, write_tar):
+    if write is not write_gzip:
         assert server.sent.total() < 0.1 * size
     server.sent.clear()
     seen = read(batches(data, shuffle=shuffle))
@@ -129,7 +136,7 @@ def test_parquet_is_shuffled_as_its_local_copy_is(server, folder):
 
 
 def test_class_folders_are_numbered_with_the_splits_beside_them(server, folder):
-    for number, name in enumerate(["train/a/1", "train/b c/2", "train/d/3", "val/d/x/é 4"]):
+    for number, name in enumerate(["train/a/1", "train/b c/2", "train/d/3", "val/d/x/_é 4"]):
         (folder / name).parent.mkdir(parents=True)
         (folder / f"{name}.jpg").write_bytes(body(number))
     data = ndload.open_dataset(f"{server.url}/val/")
@@ -138,17 +145,6 @@ def test_class_folders_are_numbered_with_the_splits_beside_them(server, folder):
     assert images == [body(3)] and labels.tolist() == [2]
     with pytest.raises(ValueError, match="seems to hold splits"):
         ndload.open_dataset(f"{server.url}/")
-
-
-def test_token_files_are_fetched_whole_and_must_fit(server, folder, golden):
-    for name in ("uint16.bin", "uint16.idx"):
-        (folder / name).write_bytes((golden / "tokens" / name).read_bytes())
-    ours, local = (ndload.open_dataset(f"{at}/uint16.bin")["tokens"] for at in (server.url, folder))
-    assert len(ours) == len(local) > 1
-    np.testing.assert_equal(*(next(ndload.TokenIter(each, 4, 8)).data for each in (ours, local)))
-    np.arange(1000, dtype="uint16").tofile(folder / "bare.bin")
-    with pytest.raises(OSError, match="all 2000 bytes, but cache_limit=1500"):
-        ndload.open_dataset(f"{server.url}/bare.bin", dtype="uint16", cache_limit=1500)
 
 
 def test_a_rank_fetches_its_share_and_a_resume_what_is_left(server, folder, tmp_path, url):
@@ -202,6 +198,22 @@ def test_a_block_that_was_held_for_hours_outlasts_those_let_go(server, url, tmp_
     assert not piece.exists()
 
 
+def test_blocks_that_are_taken_up_while_room_is_made_stay(server, url, monkeypatch):
+    """A restarted job first wants the oldest blocks, which are the first in line for removal."""
+    column, held = ndload.open_dataset(url, cache_limit=100_000)["bin"], []
+    column.take(np.arange(20))
+
+    def sort_and_hold(found):
+        held[:] = column.hold(0), column.hold(1)
+        return sorted(found)
+
+    monkeypatch.setattr(pieces, "sorted", sort_and_hold, raising=False)
+    column.take(np.arange(20, 40))
+    server.sent.clear()
+    assert column.take(np.arange(10)) == list(map(body, range(10)))
+    assert held and server.sent.total() == 0
+
+
 def test_a_full_disk_raises_and_leaves_nothing(url, tmp_path, monkeypatch):
     def no_space(file):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -226,6 +238,16 @@ def test_a_changed_object_is_noticed(folder, url):
     assert read(batches(ndload.open_dataset(url), shuffle=False), 1) == PARTS[0][::-1][:20]
 
 
+def test_an_index_of_a_shard_that_differs_in_the_middle_is_noticed(folder, url):
+    whole = (folder / "0.tar").read_bytes()
+    (folder / "0.tar").write_bytes(whole.replace(b"\x00200\x00\x00\x00", b"\x00201\x00\x00\x00"))
+    with pytest.raises(OSError, match=r"0\.tar is not what its index describes.*ndload index"):
+        read(batches(ndload.open_dataset(url), on_error="skip"))
+    main(["index", str(folder)])
+    data = ndload.open_dataset(url)
+    assert data["bin"].take([200]) == [body(200)] and data["cls"].take([200]) == [201]
+
+
 @pytest.mark.parametrize("fault", ["HTTP 503", "timed out", "connection failed"])
 def test_faults_are_retried_and_then_named_without_secrets(server, url, monkeypatch, fault):
     def fail(handler):
@@ -235,16 +257,19 @@ def test_faults_are_retried_and_then_named_without_secrets(server, url, monkeypa
         handler.close_connection = True
         if fault == "HTTP 503":
             return handler.answer(503)
-        handler.answer(206, b"part", length=1000)
-        time.sleep(1.2 if fault == "timed out" else 0)
-        return True
+        if fault == "timed out":
+            return over.wait()
+        return handler.answer(206, b"part", length=1000)
 
-    column = ndload.open_dataset(f"{url}?token=hunter{1 + 1}")["bin"]
-    monkeypatch.setattr(remote, "SILENCE", 0.6)
-    server.meddle, faults = fail, iter([True] * 5)
-    with pytest.raises(OSError, match=rf"0\.tar: .*{fault}") as raised:
+    column, over = ndload.open_dataset(f"{url}?token=hunter{1 + 1}")["bin"], threading.Event()
+    server.meddle, faults = fail, itertools.repeat(True)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=rf"0\.tar: .*{fault}") as got:
+        if fault == "timed out":  # No request has to succeed in this time.
+            patch.setattr(remote, "SILENCE", 0.1)
         column.take([0])
-    assert "hunter2" not in "".join(traceback.format_exception(raised.value))
+    assert "hunter2" not in "".join(traceback.format_exception(got.value))
+    faults = iter([True] * len(remote.BACK_OFF))
+    over.set()
     assert column.take([0]) == [body(0)]
 
 
@@ -267,7 +292,6 @@ from ndload.engine.plans import windows
 from tests.datasets.remote.serving import body
 columns.PIECE_BYTES, windows.WINDOW_BYTES = 20_000, 60_000
 data = ndload.open_dataset(sys.argv[1], cache_limit=int(sys.argv[2]))
-print(flush=True)
 for bodies, labels in ndload.NDArrayIter(data["bin"], data["cls"], 20, shuffle=True):
     assert bodies == list(map(body, labels))
 """
@@ -275,25 +299,28 @@ for bodies, labels in ndload.NDArrayIter(data["bin"], data["cls"], 20, shuffle=T
 
 def start_reader(url, limit):
     command = [sys.executable, "-c", READER, url, str(limit)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE)
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
 
 def test_processes_that_share_a_cache_fetch_each_piece_once(server, folder, url):
     for reader in [start_reader(url, 10**9) for _ in range(3)]:
-        reader.communicate()
-        assert reader.returncode == 0
+        _, errors = reader.communicate()
+        assert reader.returncode == 0, errors
     assert server.sent.total() < 1.1 * stored(folder)
 
 
 def test_a_kill_at_any_moment_needs_no_cleaning(server, url, tmp_path, repeats):
-    rng = random.Random(0)
-    for _ in range(repeats(3, 50)):
-        with start_reader(url, LIMIT) as reader:
-            reader.stdout.readline()
-            moment = server.sent.total() + rng.randrange(2 * LIMIT)
-            while server.sent.total() < moment and reader.poll() is None:
-                time.sleep(0.001)
+    def kill(handler):  # The reader has not finished, since it still asks for something.
+        if reader is not None and server.sent.total() >= moment:
             reader.kill()
-        assert reader.returncode < 0 and cached(tmp_path) <= LIMIT
+
+    ndload.open_dataset(url)
+    rng, server.meddle = random.Random(0), kill
+    for _ in range(repeats(3, 50)):
+        reader, moment = None, server.sent.total() + rng.randrange(2 * LIMIT)
+        reader = start_reader(url, LIMIT)
+        _, errors = reader.communicate()
+        assert reader.returncode == -9, errors
+        assert cached(tmp_path) <= LIMIT
     assert sorted(read(batches(ndload.open_dataset(url, cache_limit=LIMIT)))) == list(range(ROWS))
     assert not list(tmp_path.glob("cache/*/pieces/*.part")) and cached(tmp_path) <= LIMIT
