@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import errno
 import glob
 import hashlib
 import json
 import os
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 
+from ndload._base.remote import FetchError
 from ndload._base.threads import map_requests
 from ndload.datasets.storage import File
+
+DISK_FAULTS = errno.ENOSPC, errno.EDQUOT, errno.EROFS  # for which no sample is to blame
 
 
 class Cache:
@@ -60,11 +64,20 @@ class Cache:
             raise
 
 
-def locked(path: str) -> AbstractContextManager[object]:
-    """Wait for a lock that the system frees when its holder is killed."""
+@contextmanager
+def locked(path: str) -> Iterator[None]:
+    """Hold a lock while writing to the cache. The system frees it if its holder is killed."""
     from filelock import FileLock
 
-    return FileLock(path).acquire(poll_interval=0.005)  # The default would delay each fetch.
+    try:
+        with FileLock(path).acquire(poll_interval=0.005):  # The default would delay each fetch.
+            yield
+    except OSError as error:
+        if isinstance(error, FetchError) or error.errno not in DISK_FAULTS:
+            raise
+        advice = "Free some space there, lower cache_limit, or choose another cache_dir"
+        problem = f"{os.strerror(error.errno)}, in the cache {os.path.dirname(path)}. {advice}"
+        raise FetchError(error.errno, problem) from None
 
 
 def digest(value: object) -> str:

@@ -165,7 +165,8 @@ class DecodedColumn(Column):
     def __init__(self, table: Table, name: str, fill: object, pool: Pool) -> None:
         super().__init__(table, name, fill, pool)
         self.blocks, self._layout = self.table.blocks[name], self.table.layouts.get(name)
-        self.num_openers = 0 if self._layout is None else REQUESTS
+        if self._layout is not None:
+            self.may_wait, self.num_openers = True, REQUESTS
         self._nbytes, self._total_bytes = self.blocks.nbytes, int(self.blocks.nbytes.sum())
         self._held = Held[Once[Chunk]]()
         self._loose: list[tuple[int, Once[Chunk]]] = []  # the latest that no plan held, with sizes

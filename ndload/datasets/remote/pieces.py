@@ -42,17 +42,10 @@ class PieceCache:
         path = self.path(name)
         with suppress(FileNotFoundError):
             return open(path, "rb", buffering=0)
-        try:
-            with locked(os.path.join(self._locks, name[:LOCK_DIGITS])):
-                with suppress(FileNotFoundError):
-                    return open(path, "rb", buffering=0)
-                return self._write(path, size, fetch)
-        except FetchError:
-            raise
-        except OSError as error:
-            advice = "Free some space there, lower cache_limit, or choose another cache_dir"
-            problem = f"{error.strerror}, in the cache {self._pieces}. {advice}"
-            raise FetchError(error.errno, problem) from None
+        with locked(os.path.join(self._locks, name[:LOCK_DIGITS])):
+            with suppress(FileNotFoundError):
+                return open(path, "rb", buffering=0)
+            return self._write(path, size, fetch)
 
     def mark(self, name: str, *, in_use: bool) -> None:
         """Put a piece last in the line for removal, or last among those that nobody holds."""

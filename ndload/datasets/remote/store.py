@@ -80,7 +80,11 @@ class Store(Storage):
         return [name]
 
     def _matches(self, pattern: str) -> list[str]:
-        remote = Remote(self._url_of(pattern), self._fetcher.options)
+        if "?" in (url := self._url_of(pattern)):
+            raise ValueError(
+                f"{pattern} cannot be listed with a query or a ?; use braces or a list"
+            )
+        remote = Remote(url, self._fetcher.options)
         fixed = re.split(r"/[^/]*[*[]", pattern, maxsplit=1)[0]  # What a wildcard hides is below.
         found = ((public_name(url), each) for url, each in remote.call(remote.glob).items())
         versions = {path: each for path, each in found if not has_part(path[len(fixed) :], HIDDEN)}

@@ -278,6 +278,8 @@ def test_what_cannot_be_read_is_refused(server, folder, url):
         ndload.open_dataset(f"{server.url}/{{0..4}}.tar")
     with pytest.raises(ValueError, match="not a plain URL"):
         ndload.open_dataset([url, folder / "0.tar"])
+    with pytest.raises(ValueError, match="cannot be listed with a query"):
+        ndload.open_dataset(f"{server.url}/*.tar?token=hunter2")
     whole = (folder / "0.tar").read_bytes()
     server.meddle = lambda handler: "Range" in handler.headers and handler.answer(200, whole)
     with pytest.raises(OSError, match="does not give parts"):
