@@ -134,7 +134,9 @@ def _located(
 def format_of(path: str, storage: Storage = LOCAL) -> FormatName | None:
     """Return the format of a file or folder, by the names of files or else by their first bytes."""
     is_folder = storage.is_folder(path)
-    names = [each.lower() for each in (storage.files_in(path) if is_folder else [path])]
+    # Cameras name images as Spark names its work files, so those count if there are no others.
+    paths = (storage.files_in(path) or storage.files_below(path)) if is_folder else [path]
+    names = [each.lower() for each in paths]
     for format in FORMATS:
         suffixes = _format(format).SUFFIXES
         if any(name.endswith(suffixes) for name in names):
