@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from ndload.engine.batch import DataBatch
+from ndload.hf.packing import guard_models
 from ndload.sequences.pack_load import NO_LABEL
 from ndload.torch.tensors import to_tensors
 
@@ -18,8 +19,8 @@ def causal_lm(batch: DataBatch) -> Inputs:
     """Return the arguments with which a causal language model learns from a batch.
 
     The loss of `model(**causal_lm(batch))` is the mean over the batch's targets, as if each
-    sequence were run alone, or zero if there are none. The model must tell a row's sequences apart
-    by `position_ids`, as Llama and GPT-2 do.
+    sequence were run alone, or zero if there are none. A model that would let the sequences of a
+    packed row see each other, such as Mamba or BLOOM, raises ValueError when it is called.
 
     Args:
         batch: Tokens and their next tokens, as arrays or tensors, from a `PackedIter`, a
@@ -47,6 +48,7 @@ def causal_lm(batch: DataBatch) -> Inputs:
     # With a cache, a model would let a row's segments attend to each other.
     inputs: Inputs = {"use_cache": False}
     if getattr(batch, "position_ids", None) is not None:
+        guard_models()
         inputs["position_ids"] = batch.position_ids
         # FlashAttention goes by these, and finds them for itself only in a batch of one row.
         inputs["cu_seq_lens_q"] = inputs["cu_seq_lens_k"] = batch.cu_seqlens
@@ -72,7 +74,7 @@ def causal_lm(batch: DataBatch) -> Inputs:
     }
 
 
-def _tokens_and_labels(batch: Any) -> tuple[Any, Any]:
+def _tokens_and_labels(batch: DataBatch) -> tuple[torch.Tensor, torch.Tensor]:
     if not isinstance(batch, DataBatch) or not batch.data or len(batch.label) != 1:
         raise TypeError(f"causal_lm takes a batch of tokens and labels, not {batch!r:.200}")
     tokens, label = batch.data[0], batch.label[0]
@@ -81,7 +83,7 @@ def _tokens_and_labels(batch: Any) -> tuple[Any, Any]:
     return _by_rows(batch, tokens).long(), _by_rows(batch, label).long()
 
 
-def _by_rows(batch: DataBatch, matrix: Any) -> Any:
+def _by_rows(batch: DataBatch, matrix: torch.Tensor) -> torch.Tensor:
     """Return a matrix of the batch with a row for each sequence, even under the layout "TN"."""
     return matrix.T if batch.provide_data[0].batch_axis == 1 else matrix
 
@@ -99,6 +101,6 @@ def by_name(batch: DataBatch) -> Inputs:
     return inputs
 
 
-def count_targets(inputs: Mapping[str, Any]) -> Any:
+def count_targets(inputs: Mapping[str, Any]) -> torch.Tensor:
     """Return the number of targets in what `causal_lm` returned, as a tensor."""
     return (inputs["shift_labels"] != NO_LABEL).sum()

@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple, Never
 
 import torch
+from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.utils import gather_object
 
@@ -24,7 +25,7 @@ from ndload.hf.rows import Rows, gather_real, with_rows
 from ndload.torch import Loader
 
 
-def prepare(accelerator: Any, it: DataIter) -> PreparedLoader:
+def prepare(accelerator: Accelerator, it: DataIter) -> PreparedLoader:
     """Return a loader of `it` for Accelerate, in place of `accelerator.prepare(loader)`.
 
     Its batches are tensors on the accelerator's device. `save_state` and `load_state` keep its
@@ -59,7 +60,7 @@ class _Place(DataLoaderStateMixin):  # type: ignore[misc]
 
     rows = Rows(0, 0)
 
-    def __init__(self, accelerator: Any) -> None:
+    def __init__(self, accelerator: Accelerator) -> None:
         self.gradient_state = accelerator.gradient_state
 
     def show(self, taken: _Taken) -> Any:
@@ -75,7 +76,7 @@ class PreparedLoader(MapIter[Any]):
         it: The iterator.
     """
 
-    def __init__(self, accelerator: Any, it: DataIter) -> None:
+    def __init__(self, accelerator: Accelerator, it: DataIter) -> None:
         if not isinstance(it, DataIter):
             raise TypeError(f"expected one of ndload's iterators or loaders, not {it!r:.80}")
         it = with_epochs(it)
@@ -166,7 +167,7 @@ class _Checkpoint:
 
 
 def _gather_for_metrics(
-    accelerator: Any, theirs: Any, input_data: Any, use_gather_object: bool = False
+    accelerator: Accelerator, theirs: Any, input_data: Any, use_gather_object: bool = False
 ) -> Any:
     place = accelerator.gradient_state.active_dataloader
     if not isinstance(place, _Place):
@@ -184,7 +185,7 @@ def _is_tensors(value: Any) -> bool:
     return isinstance(value, torch.Tensor)
 
 
-def _data_ranks(accelerator: Any) -> int:
+def _data_ranks(accelerator: Accelerator) -> int:
     """Return how many different batches a step has. Ranks that split one model share a batch."""
     config = accelerator.parallelism_config
     return int(accelerator.num_processes // (config.non_data_parallel_size if config else 1))

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from accelerate import Accelerator
 from accelerate.utils import recursively_apply
 
 from ndload.engine.batch import DataBatch, Functions, apply
@@ -36,7 +37,7 @@ def with_rows(it: EpochIter[Any]) -> EpochIter[tuple[Any, Rows]]:
     The functions given to `map` may return anything, so the rows are counted before they apply.
     """
     functions: Functions = ()
-    while isinstance(it, MapIter) and not isinstance(it, DataLoader):
+    while isinstance(it, MapIter):
         if isinstance(it, Loader):
             functions = (partial(replace, change=partial(send, it.device)), *functions)
             it = it._source
@@ -62,16 +63,16 @@ def _counted(source: EpochIter[Any], functions: Functions, batch: Any) -> tuple[
     return apply(functions, batch), rows
 
 
-def gather_real(accelerator: Any, rows: Rows, values: Any) -> Any:
+def gather_real(accelerator: Accelerator, rows: Rows, values: Any) -> Any:
     """Return each tensor in `values` joined with those of the other ranks, without filler."""
 
-    def gather(tensor: Any) -> Any:
+    def gather(tensor: torch.Tensor) -> torch.Tensor:
         return _join(accelerator, rows.without_filler(torch.atleast_1d(tensor)))
 
     return recursively_apply(gather, values, error_on_other_type=True)
 
 
-def _join(accelerator: Any, tensor: Any) -> Any:
+def _join(accelerator: Accelerator, tensor: torch.Tensor) -> torch.Tensor:
     """Accelerate gathers only tensors of one shape, so pad to the largest and cut rows again."""
     if accelerator.num_processes == 1:
         return tensor

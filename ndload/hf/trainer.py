@@ -8,7 +8,6 @@ run, as for a stream. Our iterator keeps the place, and a callback ends each epo
 from __future__ import annotations
 
 import copy
-import inspect
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +18,7 @@ from typing import Any, NamedTuple
 import torch
 import transformers
 from torch.nn.parallel import DistributedDataParallel
+from transformers import TrainerControl, TrainerState
 from transformers.trainer_utils import get_last_checkpoint
 
 from ndload.engine.batch import LABEL_NAME, DataBatch
@@ -38,8 +38,8 @@ class _Filler(dict[str, Any]):
 class _Batches:
     """What `Trainer` takes for a loader. It has no `set_epoch`, since `Trainer` miscounts."""
 
-    def __init__(self, loader: PreparedLoader, model: Any) -> None:
-        self.loader, self._mixes_segments = loader, _ignores_positions(model)
+    def __init__(self, loader: PreparedLoader) -> None:
+        self.loader = loader
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -53,11 +53,6 @@ class _Batches:
             batch = causal_lm(batch) if LABEL_NAME in batch else by_name(batch)
         if not isinstance(batch, Mapping):
             raise TypeError(f"Trainer needs a dict of the model's arguments, not {batch!r:.80}")
-        if self._mixes_segments and "cu_seq_lens_q" in batch:
-            raise ValueError(
-                "this model takes no position_ids, so the sequences in a packed row would see each "
-                "other. Use BucketSentenceIter, which gives each a row"
-            )
         rows = self.loader._rows
         if rows.real == rows.total or "shift_labels" in batch:  # Its filler has no targets.
             return dict(batch)
@@ -72,14 +67,18 @@ class _Epochs(transformers.TrainerCallback):  # type: ignore[misc]
     def __init__(self, loader: PreparedLoader) -> None:
         self.loader = loader
 
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_step_end(
+        self, _: object, state: TrainerState, control: TrainerControl, **rest: object
+    ) -> None:
         loader = self.loader
         state.epoch = loader.epoch + 1 - loader.remaining / len(loader)
         state.stateful_callbacks[STATE_KEY] = loader.state_dict()
         if not loader.remaining:
             control.should_epoch_stop = True
 
-    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_epoch_end(
+        self, _: object, state: TrainerState, control: TrainerControl, **rest: object
+    ) -> None:
         if not control.should_training_stop:
             self.loader.set_epoch(self.loader.epoch + 1)
             state.stateful_callbacks[STATE_KEY] = self.loader.state_dict()
@@ -105,12 +104,14 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     to the model by name. For anything else, `map` the iterator to dicts.
     """
 
-    _resumed_from: Any = None  # the checkpoint's TrainerState
-    _loss_sums: Any = None  # in an evaluation of our batches: the weighted losses, and the weights
+    _resumed_from: TrainerState | None = None
+    _loss_sums: torch.Tensor | None = None  # in an evaluation: the weighted losses, and the weights
 
     # Training.
 
-    def train(self, resume_from_checkpoint: Any = None, *args: Any, **kwargs: Any) -> Any:
+    def train(
+        self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any
+    ) -> Any:
         """Train from the start, or from a checkpoint of any number of ranks.
 
         Raises:
@@ -122,7 +123,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self._resumed_from = None
         if folder:
             path = Path(folder, "trainer_state.json")
-            self._resumed_from = transformers.TrainerState.load_from_json(path)
+            self._resumed_from = TrainerState.load_from_json(path)
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
@@ -185,14 +186,30 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
                 "it was trained. In place of that call of evaluate(), set eval_on_start=True"
             )
 
+    def training_step(
+        self, model: torch.nn.Module, inputs: Inputs, *args: Any, **kwargs: Any
+    ) -> torch.Tensor:
+        """Return the loss of a batch. Filler has none, even by a subclass's `compute_loss`."""
+        if not isinstance(inputs, _Filler):
+            return super().training_step(model, inputs, *args, **kwargs)
+        compute_loss = self.compute_loss
+        self.__dict__["compute_loss"] = lambda *args, **kwargs: compute_loss(*args, **kwargs) * 0
+        try:
+            return super().training_step(model, inputs, *args, **kwargs)
+        finally:
+            self.__dict__["compute_loss"] = compute_loss
+
     def compute_loss(
-        self, model: Any, inputs: Any, return_outputs: bool = False, num_items_in_batch: Any = None
+        self,
+        model: torch.nn.Module,
+        inputs: Inputs,
+        return_outputs: bool = False,
+        num_items_in_batch: torch.Tensor | int | None = None,
     ) -> Any:
-        """Return the model's loss, which is zero for a batch of filler."""
+        """Return the model's loss."""
         if self._loss_sums is not None and self.compute_loss_func is None:
             num_items_in_batch = None  # `prediction_step` weighs each batch's own mean.
-        result = super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
-        return result * 0 if isinstance(inputs, _Filler) and not return_outputs else result
+        return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
 
     # Evaluation.
 
@@ -238,7 +255,9 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             output.metrics[f"{metric_key_prefix}_loss"] = loss / weight
         return output
 
-    def prediction_step(self, model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+    def prediction_step(
+        self, model: torch.nn.Module, inputs: Inputs, *args: Any, **kwargs: Any
+    ) -> Any:
         """Return a batch's loss, logits and labels."""
         loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
         if self._loss_sums is not None and loss is not None:
@@ -262,17 +281,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         self.gather_function = partial(  # It was looked up before the loader replaced it.
             self.accelerator.gather_for_metrics, use_gather_object=self.args.eval_use_gather_object
         )
-        return _Batches(loader, self.model)
+        return _Batches(loader)
 
 
-def _ignores_positions(model: Any) -> bool:
-    """Whether this is, or wraps, a transformers model such as Mamba or BLOOM."""
-    theirs = [each for each in model.modules() if isinstance(each, transformers.PreTrainedModel)]
-    signatures = (inspect.signature(each.forward) for each in theirs)
-    return bool(theirs) and not any("position_ids" in each.parameters for each in signatures)
-
-
-def _go_to_start(loader: PreparedLoader, saved: Any, ignore_data_skip: bool) -> None:
+def _go_to_start(
+    loader: PreparedLoader, saved: TrainerState | None, ignore_data_skip: bool
+) -> None:
     loader.hard_reset()
     if not len(loader):
         raise ValueError(f"there are no batches in {loader!r}")

@@ -11,6 +11,7 @@ def language_model(kind="llama", attention="sdpa"):
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
     sizes |= {"vocab_size": WORDS, "initializer_range": 0.3, "bos_token_id": 1, "eos_token_id": 2}
     own = {"gpt2": dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)}
+    own["lfm2"] = {"intermediate_size": 16, "num_key_value_heads": 2, "full_attn_idxs": [1]}
     own["llama"] = {"intermediate_size": 16}
     config = transformers.AutoConfig.for_model(kind, **sizes, **own.get(kind, {}))
     torch.manual_seed(0)

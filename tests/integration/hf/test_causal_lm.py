@@ -58,6 +58,22 @@ def test_filler_has_no_loss_and_no_gradient(model):
     assert loss == 0 and not any(each.grad.any() for each in model.parameters())
 
 
+@pytest.mark.parametrize("kind", ["bloom", "mamba", "lfm2", "openai-gpt"])
+def test_a_model_that_would_mix_packed_sequences_raises(kind):
+    model = language_model(kind, "eager")
+    inputs = causal_lm(next(ndload.PackedIter(TOKENS, 24, 8)))
+    for call in model, model.forward:
+        with pytest.raises(ValueError, match="Use BucketSentenceIter"):
+            call(**inputs)
+    assert model(**causal_lm(next(ndload.BucketSentenceIter(TOKENS, 4, 1)))).loss > 0
+
+
+def test_a_compiled_model_takes_packed_rows():
+    model, inputs = language_model(), causal_lm(next(ndload.PackedIter(TOKENS, 24, 8)))
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(**inputs).loss, model(**inputs).loss)
+
+
 def test_labels_that_are_not_the_next_tokens_are_refused():
     with pytest.raises(ValueError, match=r"PackedIter\(tokens, ..., labels="):
         causal_lm(next(ndload.BucketIter(TOKENS, TOKENS, 12, buckets=1)))

@@ -162,7 +162,7 @@ def test_a_step_without_targets_leaves_the_model_as_it_was(tmp_path):
 
 def test_a_model_that_would_mix_packed_sequences_is_refused(tmp_path):
     model, it = language_model("bloom", "eager"), ndload.PackedIter([[1, 2], [3, 4]], 4, 1)
-    with pytest.raises(ValueError, match="takes no position_ids"):
+    with pytest.raises(ValueError, match="would see each other"):
         ndload.hf.Trainer(model, arguments(tmp_path), train_dataset=it).train()
 
 

@@ -90,12 +90,17 @@ def metrics_have_each_sample_once(folder):
         assert result.metrics["test_loss"] == pytest.approx(alone["loss"].item())
 
 
+class WithOwnLoss(ndload.hf.Trainer):
+    def compute_loss(self, model, inputs, **_):
+        return model(**inputs)["loss"]
+
+
 def a_rank_with_only_filler_adds_no_gradient(folder):
     model, alone = models.Regression(), models.Regression()
     model.dropout.p = alone.dropout.p = 0
     x, labels = np.ones((1, 2), np.float32), np.ones(1, np.float32)
     it = ndload.NDArrayIter({"x": x}, {"labels": labels}, 4, num_parts="auto")
-    ndload.hf.Trainer(model, models.arguments(folder, max_steps=1), train_dataset=it).train()
+    WithOwnLoss(model, models.arguments(folder, max_steps=1), train_dataset=it).train()
     alone(torch.tensor(x), torch.tensor(labels))["loss"].backward()
     torch.testing.assert_close(
         model.linear.bias, alone.linear.bias - 0.1 * alone.linear.bias.grad / 2
