@@ -78,7 +78,6 @@ class IndexedIter(EpochIter[Batch]):
 
     # Users' subclasses share its namespace, so private names avoid the likes of `_load` or `_step`.
     _plan: Plan
-    _name_in_errors: str | None = None  # if not that of its class
 
     def __init__(
         self,
@@ -195,8 +194,7 @@ class IndexedIter(EpochIter[Batch]):
 
     def _new_job(self, plan: Plan, epoch: int, legs: tuple[Leg, ...]) -> Job:
         skipper = self._skipper if plan.options.on_error == "skip" else None
-        owner = self._name_in_errors or type(self).__name__
-        return Job(plan, epoch, legs, self._make_load(), skipper, owner)
+        return Job(plan, epoch, legs, self._make_load(), skipper, type(self).__name__)
 
     @property
     def skipped(self) -> dict[Any, Exception]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -14,49 +13,10 @@ from ndload.pyg.batches import fingerprint
 from ndload.pyg.collation import QuickCollater
 from ndload.pyg.flat import FlatGraphs
 from ndload.torch import data_loader
-from ndload.torch.datasets import DatasetLoad, Fetch, Loaded, picked, unwrap
+from ndload.torch.datasets import DatasetLoad, Loaded, picked, unwrap
 
 # A subclass that replaces one of these may return other graphs than those that are stored.
 READERS = ("__getitem__", "get", "indices", "len")
-
-
-class DataLoader(data_loader.DataLoader):
-    """PyG's `DataLoader`: the same `Batch`, with each graph once over all ranks and exact resume.
-
-    An `InMemoryDataset` is read in place, and needs no workers. The graphs of any other data set
-    are fetched for each batch, as in PyG, and joined more quickly.
-
-    Args:
-        dataset: A PyG data set, a list of `Data` or `HeteroData`, or a `Subset` of either.
-        batch_size: The most graphs in one rank's batch.
-        shuffle: Whether each epoch has a new order.
-        follow_batch: The attributes for which a batch gets `<name>_batch` and `<name>_ptr`.
-        exclude_keys: The attributes to leave out.
-        **arguments: Those of `ndload.torch.DataLoader`, such as `drop_last`, `sampler`,
-            `num_workers`, `seed` and `num_parts`. As in PyG, `collate_fn` has no effect.
-
-    Examples:
-        >>> pair = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
-        >>> batch = next(DataLoader([pair] * 3, batch_size=2))
-        >>> batch.edge_index.tolist(), batch.batch.tolist()
-        ([[0, 2], [1, 3]], [0, 0, 1, 1])
-    """
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        batch_size: int = 1,
-        shuffle: bool = False,
-        follow_batch: list[str] | None = None,
-        exclude_keys: list[str] | None = None,
-        **arguments: Any,
-    ) -> None:
-        self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
-        arguments["collate_fn"] = QuickCollater(dataset, follow_batch, exclude_keys)
-        super().__init__(dataset, batch_size, shuffle, **arguments)
-
-    def _new_load(self, dataset: Dataset, collate: Callable[[Any], Any], fetch: Fetch) -> GraphLoad:
-        return GraphLoad(dataset, collate, fetch)
 
 
 class GraphLoad(DatasetLoad):
@@ -96,3 +56,41 @@ class GraphLoad(DatasetLoad):
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_flat": None, "_seen": None}
+
+
+class DataLoader(data_loader.DataLoader):
+    """PyG's `DataLoader`: the same `Batch`, with each graph once over all ranks and exact resume.
+
+    An `InMemoryDataset` is read in place, and needs no workers. The graphs of any other data set
+    are fetched for each batch, as in PyG, and joined more quickly.
+
+    Args:
+        dataset: A PyG data set, a list of `Data` or `HeteroData`, or a `Subset` of either.
+        batch_size: The most graphs in one rank's batch.
+        shuffle: Whether each epoch has a new order.
+        follow_batch: The attributes for which a batch gets `<name>_batch` and `<name>_ptr`.
+        exclude_keys: The attributes to leave out.
+        **arguments: Those of `ndload.torch.DataLoader`, such as `drop_last`, `sampler`,
+            `num_workers`, `seed` and `num_parts`. As in PyG, `collate_fn` has no effect.
+
+    Examples:
+        >>> pair = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
+        >>> batch = next(DataLoader([pair] * 3, batch_size=2))
+        >>> batch.edge_index.tolist(), batch.batch.tolist()
+        ([[0, 2], [1, 3]], [0, 0, 1, 1])
+    """
+
+    _kind_of_load = GraphLoad
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        follow_batch: list[str] | None = None,
+        exclude_keys: list[str] | None = None,
+        **arguments: Any,
+    ) -> None:
+        self.follow_batch, self.exclude_keys = follow_batch, exclude_keys
+        arguments["collate_fn"] = QuickCollater(dataset, follow_batch, exclude_keys)
+        super().__init__(dataset, batch_size, shuffle, **arguments)

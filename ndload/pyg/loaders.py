@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch_geometric.data import Data, HeteroData
 from torch_geometric.nn.models import basic_gnn
 from torch_geometric.sampler import NegativeSampling
@@ -17,23 +19,24 @@ from ndload.engine.options import (
     LastBatch,
     NumParts,
     OnError,
+    Options,
     check_options,
     from_drop_last,
     refuse_unknown,
 )
+from ndload.engine.plans.count import plan_by_count
+from ndload.engine.wrappers.base import MapIter
 from ndload.graph.checks import as_ids, as_nodes, check_range
 from ndload.graph.hop_rules import Strategy
 from ndload.graph.link_load import LinkLoad, NegativeRule
 from ndload.graph.names import PLAIN, UNTYPED, find_type
 from ndload.graph.node_load import NodeLoad
 from ndload.pyg import graphs
-from ndload.pyg.iterators import PygIter
-from ndload.pyg.loads import Links, Nodes, PygLoad
-from ndload.torch.seeds import TorchSeed
+from ndload.pyg.loads import Links, Nodes, PygBatch, PygLoad
+from ndload.torch.seeds import SeededIter, TorchSeed
 from ndload.torch.trainers import TrainerIter
 
 if TYPE_CHECKING:
-    import torch
     from numpy.typing import NDArray
 
     from ndload.graph.hiding import Relations
@@ -67,50 +70,60 @@ UNSUPPORTED = (
 )
 
 
-class _Arguments:
-    """The arguments that both loaders have, checked and put in our terms."""
+class _Iter(SeededIter[PygBatch]):
+    """Loads a batch's fields, which `finish` turns into PyG's batch."""
+
+    _step_load: PygLoad
+    transform: Transform | None
+    pins: bool
+
+    def _refresh(self) -> None:
+        """Follow new attributes too, at any time."""
+        super()._refresh()
+        if not self._step_load.attributes.is_current():
+            self._end_threads()
+            self._step_load.refresh()
+
+    def finish(self, batch: PygBatch) -> Any:
+        """Return PyG's batch. This may use the GPU and the user's code, so it follows the load."""
+        options = self._plan.options
+        asks_for_filler = options.last_batch_handle == "pad" or options.on_error == "skip"
+        if options.num_parts > 1 or asks_for_filler:
+            batch.fields[self._step_load.input_key]["pad"] = batch.pad
+        data = batch.attributes.assemble(batch.fields, batch.ids)
+        if self.transform is not None:
+            data = self.transform(data)
+        return data.pin_memory() if self.pins else data
+
+
+class _Loader(TrainerIter, MapIter[Any]):
+    _inner: _Iter
 
     def __init__(
         self,
-        owner: object,
-        shuffle: bool | None,
-        seed: int | None,
-        last_batch_handle: LastBatch | None,
-        num_parts: NumParts,
-        part_index: int | None,
-        num_threads: int | None,
-        on_error: OnError,
+        new_load: Callable[[NDArray[Any] | None, str], PygLoad],
+        options: Options,
+        has_seed: bool,
         /,
         subgraph_type: SubgraphType | str = "directional",
         directed: bool = True,
         transform: Transform | None = None,
         input_id: Values | None = None,
-        drop_last: bool = False,
         pin_memory: bool = False,
         generator: torch.Generator | None = None,
         **rest: Any,
     ) -> None:
         for name in UNSUPPORTED:
             if rest.pop(name, None) is not None:
-                raise TypeError(f"ndload's {type(owner).__name__} does not support {name}")
-        unknown = {name: value for name, value in rest.items() if name not in WITHOUT_EFFECT}
-        refuse_unknown(owner, unknown)
-        handle = from_drop_last(drop_last, last_batch_handle)
-        shuffle = shuffle or False  # DataLoader takes None.
-        self.options = check_options(
-            shuffle, seed or 0, handle, num_parts, part_index, num_threads, on_error
+                raise TypeError(f"ndload's {type(self).__name__} does not support {name}")
+        refuse_unknown(self, {name: rest[name] for name in rest if name not in WITHOUT_EFFECT})
+        load = new_load(
+            None if input_id is None else graphs.on_host(input_id).copy(),
+            SubgraphType(subgraph_type).value if directed else "induced",
         )
-        self.torch_seed = TorchSeed(generator) if seed is None else None
-        self.subgraph_type = SubgraphType(subgraph_type).value if directed else "induced"
-        self.transform, self.pin_memory = transform, pin_memory
-        self.input_id = None if input_id is None else graphs.on_host(input_id).copy()
-
-
-class _Loader(TrainerIter):
-    _inner: PygIter
-
-    def __init__(self, load: PygLoad, given: _Arguments) -> None:
-        inner = PygIter(load, given.transform, given.pin_memory, given.torch_seed, given.options)
+        plan = plan_by_count(load.sampler.num_samples, load.sampler.batch_size, options)
+        inner = _Iter(plan, load, None if has_seed else TorchSeed(generator))
+        inner.transform, inner.pins = transform, pin_memory and torch.cuda.is_available()
         super().__init__(inner, (inner.finish,))
 
     @property
@@ -207,16 +220,9 @@ class NeighborLoader(_Loader):
         on_error: OnError = "raise",
         **arguments: Any,
     ) -> None:
-        given = _Arguments(
-            self,
-            shuffle,
-            seed,
-            last_batch_handle,
-            num_parts,
-            part_index,
-            num_threads,
-            on_error,
-            **arguments,
+        handle = from_drop_last(arguments.pop("drop_last", False), last_batch_handle)
+        options = check_options(
+            shuffle or False, seed or 0, handle, num_parts, part_index, num_threads, on_error
         )
         if input_time is not None and time_attr is None:
             raise ValueError("input_time needs time_attr, the name of the graph's times")
@@ -224,8 +230,8 @@ class NeighborLoader(_Loader):
         kind, nodes = _typed_nodes(input_nodes) if graph._is_typed() else (UNTYPED, input_nodes)
         nodes = None if nodes is None else graphs.as_column(nodes)
         seeds = as_nodes(nodes, graph._sizes[find_type(kind, graph._sizes)], "input_nodes")
-        if nodes is not None and nodes.dtype == bool and given.input_id is None:
-            given.input_id = seeds
+        if nodes is not None and nodes.dtype == bool and arguments.get("input_id") is None:
+            arguments["input_id"] = seeds
         times = None if input_time is None else graphs.as_column(input_time)
         if times is None and time_attr is not None:
             if kind not in graph._node_times:
@@ -234,8 +240,8 @@ class NeighborLoader(_Loader):
         rules = graphs.hop_rules(data, graph, num_neighbors, replace, disjoint, temporal_strategy)
         sampler = NodeLoad(graph, kind, seeds, rules, batch_size, times=times)
         omitted = ["seed_time"] if input_time is None else []
-        load = Nodes(sampler, data, given.input_id, given.subgraph_type, omitted, dtype)
-        super().__init__(load, given)
+        new_load = partial(Nodes, sampler, data, omitted, dtype)
+        super().__init__(new_load, options, seed is not None, **arguments)
         # PyG's `inference` counts the hops here.
         self.node_sampler = SimpleNamespace(num_neighbors=graphs.as_num_neighbors(num_neighbors))
         self.input_nodes, self.input_time = input_nodes, input_time
@@ -330,16 +336,9 @@ class LinkNeighborLoader(_Loader):
         on_error: OnError = "raise",
         **arguments: Any,
     ) -> None:
-        given = _Arguments(
-            self,
-            shuffle,
-            seed,
-            last_batch_handle,
-            num_parts,
-            part_index,
-            num_threads,
-            on_error,
-            **arguments,
+        handle = from_drop_last(arguments.pop("drop_last", False), last_batch_handle)
+        options = check_options(
+            shuffle or False, seed or 0, handle, num_parts, part_index, num_threads, on_error
         )
         if (edge_label_time is None) != (time_attr is None):
             raise ValueError("temporal sampling needs both edge_label_time and time_attr")
@@ -364,8 +363,8 @@ class LinkNeighborLoader(_Loader):
             own_times=graphs.times_of(data, relation or PLAIN, pairs, time_attr),
         )
         omitted = ["edge_label"] if edge_label is None and sampler.amount == 0 else []
-        load = Links(sampler, data, given.input_id, given.subgraph_type, omitted, dtype)
-        super().__init__(load, given)
+        new_load = partial(Links, sampler, data, omitted, dtype)
+        super().__init__(new_load, options, seed is not None, **arguments)
         self.edge_label_index = edge_label_index
 
 

@@ -50,10 +50,10 @@ class PygLoad(Load[PygBatch]):
         self,
         sampler: NodeLoad | LinkLoad,
         data: Data | HeteroData,
+        omitted: list[str],
+        dtype: object,
         input_id: NDArray[Any] | None,
         subgraph_type: str,
-        omitted: list[str],
-        dtype: object = None,
     ) -> None:
         if subgraph_type == "induced" and sampler.rules.disjoint:
             raise ValueError("subgraph_type='induced' is not supported with times or disjoint=True")

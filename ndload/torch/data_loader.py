@@ -3,42 +3,44 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
+from multiprocessing.context import BaseContext
 from types import GenericAlias
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
 import torch
 import torch.utils.data
-from torch.utils.data import BatchSampler, DistributedSampler, IterableDataset
+from numpy.typing import ArrayLike
+from torch.utils.data import BatchSampler, Dataset, DistributedSampler, IterableDataset
 
 from ndload._base.arguments import whole_number
+from ndload.engine.batch import DataBatch, Functions, apply, generalise
+from ndload.engine.desc import Descriptors
+from ndload.engine.load import Step
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, from_drop_last
 from ndload.engine.plans.base import Plan
 from ndload.engine.plans.count import plan_by_count
 from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
-from ndload.torch.dataset_iter import DatasetIter
+from ndload.engine.skipping import Skipper
 from ndload.torch.datasets import DatasetLoad, Fetch
 from ndload.torch.samplers import EpochWatch, Order, SamplerPlan, order_of, unknown_sampler
-from ndload.torch.seeds import TorchSeed
+from ndload.torch.seeds import SeededIter, TorchSeed
 from ndload.torch.trainers import Sampler, TrainerIter
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from ndload.torch.workers import WorkerRunner
 
 
 class _SizedSampler(Sampler):
     """Scripts divide a loss by `len(loader.sampler)`. It rounds up, as PyTorch's does."""
 
-    def __init__(self, loader: DataLoader) -> None:
-        super().__init__(loader)
-        self._inner = loader._inner
-
     def __len__(self) -> int:
-        self._inner._follow_ranks()
-        return math.ceil(self._inner.num_samples / self._inner._plan.options.num_parts)
+        loader = self.loader
+        assert isinstance(loader, DataLoader)
+        loader._follow_ranks()
+        return math.ceil(loader.num_samples / loader._plan.options.num_parts)
 
 
-class DataLoader(TrainerIter):
+class DataLoader(TrainerIter, SeededIter[Any]):
     """PyTorch's `DataLoader`, with each sample once over all ranks and an exact resume.
 
     `random`, NumPy and PyTorch are seeded for each batch, so batches do not depend on the workers.
@@ -86,11 +88,14 @@ class DataLoader(TrainerIter):
         [[0, 1, 2], [3, 4]]
     """
 
-    _inner: DatasetIter
+    _step_load: DatasetLoad
+    _kind_of_load = DatasetLoad
+    _stays_in_loop = True
+    pin_memory: bool
 
     def __init__(
         self,
-        dataset: Any,
+        dataset: Dataset,
         batch_size: int | None = 1,
         shuffle: bool | None = None,
         sampler: Any = None,
@@ -101,7 +106,7 @@ class DataLoader(TrainerIter):
         drop_last: bool = False,
         timeout: float = 0,
         worker_init_fn: Callable[[int], Any] | None = None,
-        multiprocessing_context: Any = None,
+        multiprocessing_context: BaseContext | str | None = None,
         generator: torch.Generator | None = None,
         *,
         prefetch_factor: int | None = None,
@@ -161,11 +166,12 @@ class DataLoader(TrainerIter):
         if sampler is not None:
             order = order_of(sampler, len(dataset))
             generator = getattr(sampler, "generator", None) or generator
-        watch = None
+        self._watch = None
         if type(sampler) is DistributedSampler:
             if num_parts not in (None, "auto") or part_index is not None:
                 raise ValueError("a DistributedSampler sets num_parts and part_index; pass only it")
-            num_parts, part_index, watch = sampler.num_replicas, sampler.rank, EpochWatch(sampler)
+            num_parts, part_index = sampler.num_replicas, sampler.rank
+            self._watch = EpochWatch(sampler)
             seed = sampler.seed if seed is None else seed
         handle = from_drop_last(drop_last, last_batch_handle)
         options = check_options(
@@ -184,19 +190,21 @@ class DataLoader(TrainerIter):
             plan = SamplerPlan(order.chooser, batch_size or 1, options)
         else:
             plan = plan_by_count(len(dataset), batch_size or 1, options)
-        load = self._new_load(dataset, theirs.collate_fn, fetch)
-        torch_seed = TorchSeed(generator) if seed is None else None
-        super().__init__(DatasetIter(plan, load, torch_seed, workers, watch), ())
+        load = self._kind_of_load(dataset, theirs.collate_fn, fetch)
+        super().__init__(plan, load, TorchSeed(generator) if seed is None else None)
         self.batch_size, self.drop_last = batch_size, handle == "discard"
         vars(self).update({name: getattr(theirs, name) for name in workers})
-
-    def _new_load(self, dataset: Any, collate: Callable[[Any], Any], fetch: Fetch) -> DatasetLoad:
-        return DatasetLoad(dataset, collate, fetch)
+        self._size, self._last_step = len(dataset), Step(np.empty(0, np.int64), 0)
+        if num_workers and load.needs_workers:
+            self._runner = WorkerRunner(workers)
+        if isinstance(plan, SamplerPlan) and on_error == "skip":
+            self._skipper = Skipper(plan.draw(0).tolist())  # The others may be held out.
+        self._follow_sampler()
 
     @property
-    def dataset(self) -> Any:
+    def dataset(self) -> Dataset:
         """The dataset."""
-        return self._inner._step_load.dataset
+        return self._step_load.dataset
 
     @property
     def sampler(self) -> Sampler:
@@ -206,26 +214,75 @@ class DataLoader(TrainerIter):
     @property
     def collate_fn(self) -> Callable[[Any], Any]:
         """The function that makes a batch from a list of samples."""
-        return self._inner._step_load.collate_fn
+        return self._step_load.collate_fn
 
     @property
     def index(self) -> torch.Tensor:
         """The number of the sample in each row of the batch that was taken last."""
-        return torch.tensor(self._inner.last_step.index)
+        return torch.tensor(self._last_step.index)
 
     @property
     def pad(self) -> int:
         """How many rows at the end of that batch are filler, which repeats other samples."""
-        return self._inner.last_step.pad
+        return self._last_step.pad
 
     @property
     def valid(self) -> torch.Tensor:
         """True for each row of that batch that is a real sample, and False for filler."""
-        rows = len(self._inner.last_step.index)
+        rows = len(self._last_step.index)
         return torch.arange(rows) < rows - self.pad
 
-    def __class_getitem__(cls, sample: Any) -> GenericAlias:
-        return GenericAlias(cls, sample)  # Scripts write `DataLoader[Sample]` in annotations.
+    def _advance(self, functions: Functions) -> Any:
+        loaded = super()._advance(())
+        self._last_step = loaded.step
+        try:
+            if self.pin_memory and not self._runner.num_threads:
+                loaded = loaded.pin_memory()
+            return apply(functions, loaded.batch) if functions else loaded.batch
+        except BaseException:
+            self._pass_over(-1)
+            raise
 
-    def __repr__(self) -> str:
-        return repr(self._inner).replace("DatasetIter", type(self).__name__, 1)
+    def peek(self) -> Any:
+        return super().peek().batch
+
+    def _example_batches(self) -> list[Any]:
+        return [self.peek()] if self.remaining else []
+
+    def _describe(self) -> Descriptors:
+        batches = [batch for batch in self._example_batches() if isinstance(batch, DataBatch)]
+        return generalise(batches, self.batch_size, []) if batches else ([], [])
+
+    def _check_ranks(self) -> None:
+        super()._check_ranks()
+        if (size := len(self.dataset)) != self._size:
+            raise RuntimeError(
+                f"the dataset had {self._size} samples and now has {size}. "
+                "Make a new DataLoader whenever its length changes"
+            )
+        self._follow_sampler()
+
+    def _follow_sampler(self) -> None:
+        if self._watch and (epoch := self._watch.news()) is not None:
+            self.set_epoch(int(epoch))
+
+    def _seek(self, epoch: int) -> None:
+        self._forget_sampler()
+        super()._seek(epoch)
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        self._forget_sampler()
+        super()._restore(state)
+
+    def _forget_sampler(self) -> None:
+        """Let a call on the loader overrule an earlier one on its sampler."""
+        if self._watch:
+            self._watch.news()
+
+    def close(self) -> None:
+        super().close()
+        if isinstance(self._runner, WorkerRunner):
+            self._runner.close()
+
+    def __class_getitem__(cls, sample: type) -> GenericAlias:
+        return GenericAlias(cls, sample)  # Scripts write `DataLoader[Sample]` in annotations.

@@ -13,7 +13,6 @@ import torch
 from numpy.random import get_bit_generator, set_bit_generator  # type: ignore[attr-defined]
 from torch.utils.data import Dataset, Subset, TensorDataset, default_collate
 
-from ndload.engine.desc import Descriptors
 from ndload.engine.load import Load, Step
 from ndload.torch.tensors import replace
 
@@ -78,9 +77,6 @@ class DatasetLoad(Load[Loaded]):
         if get_items := getattr(dataset, "__getitems__", None):
             return get_items(numbers)
         return [dataset[number] for number in numbers]
-
-    def describe(self) -> Descriptors:
-        return [], []
 
 
 def unwrap(dataset: Dataset) -> tuple[Dataset, list[Sequence[int]]]:

@@ -11,10 +11,13 @@ import math
 from collections.abc import Mapping
 from importlib import import_module
 from operator import length_hint
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ndload.sequences.bucket_sampler import BucketSampler
 from ndload.torch.trainers import HOOKED, Sampler, TrainerIter
+
+if TYPE_CHECKING:
+    from lightning import LightningModule, Trainer
 
 OLDEST = (2, 5)
 # No public call has Lightning count the batches of the loaders that it already holds.
@@ -53,7 +56,7 @@ class Hooks:
     def __reduce__(self) -> tuple[Any, ...]:
         return make_callback, (self._package,)
 
-    def setup(self, trainer: Any, module: Any, stage: str) -> None:
+    def setup(self, trainer: Trainer, module: object, stage: str) -> None:
         # Only one of us acts, and first, so that a progress bar gets the right number of batches.
         others = [each for each in trainer.callbacks if not isinstance(each, Hooks)]
         trainer.callbacks = [self, *others]
@@ -63,20 +66,24 @@ class Hooks:
             for loader in _all_ours(self._learned.loaders):
                 loader._go_to(loader.epoch)
 
-    def teardown(self, trainer: Any, module: Any, stage: str) -> None:
+    def teardown(self, trainer: Trainer, module: object, stage: str) -> None:
         HOOKED.discard(trainer)
 
-    def on_exception(self, trainer: Any, module: Any, exception: BaseException) -> None:
+    def on_exception(self, trainer: Trainer, module: object, exception: BaseException) -> None:
         HOOKED.discard(trainer)
 
-    def on_save_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(
+        self, trainer: Trainer, module: object, checkpoint: dict[str, Any]
+    ) -> None:
         if any(_ours(each) or _has_bucket_sampler(each) for each in self._loaders(trainer)):
             checkpoint["ndload"] = True
         learned = self._learned
         if learned and learned.global_step == trainer.global_step and "loops" in checkpoint:
             _take_back_batches(checkpoint["loops"]["fit_loop"], learned)
 
-    def on_load_checkpoint(self, trainer: Any, module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(
+        self, trainer: Trainer, module: object, checkpoint: dict[str, Any]
+    ) -> None:
         loop = checkpoint.get("loops", {}).get("fit_loop", {})
         states = loop.get("state_dict", {}).get("combined_loader", [])
         is_ours = "ndload" in checkpoint or any(map(_is_our_state, states))
@@ -85,7 +92,7 @@ class Hooks:
             loop["state_dict"].pop("combined_loader", None)  # We load them, on every path.
             self._resume = Resume(_settle_counts(loop), states)
 
-    def on_fit_start(self, trainer: Any, module: Any) -> None:
+    def on_fit_start(self, trainer: Trainer, module: object) -> None:
         """Finish the epoch that an earlier `fit` left, as a resume from its checkpoint would."""
         learned, self._learned = self._learned, None
         if not learned or learned.global_step != trainer.global_step or trainer.ckpt_path:
@@ -103,7 +110,7 @@ class Hooks:
             self._resume = Resume(False, [])
             _load_counts(trainer, as_left)
 
-    def on_train_start(self, trainer: Any, module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, module: object) -> None:
         loaders, resume, self._resume = self._loaders(trainer), self._resume, None
         if resume is not None:
             _restore(loaders, resume)
@@ -127,7 +134,7 @@ class Hooks:
                 loader._go_to(trainer.current_epoch)
                 loader._is_miscounted = True
 
-    def on_train_epoch_start(self, trainer: Any, module: Any) -> None:
+    def on_train_epoch_start(self, trainer: Trainer, module: object) -> None:
         ours = _all_ours(self._loaders(trainer))
         if any(loader._is_miscounted for loader in ours):
             _count_batches_again(trainer.fit_loop)
@@ -137,18 +144,18 @@ class Hooks:
                 loader._go_to(0)
         self._learned = _learned_so_far(trainer, self._loaders(trainer))
 
-    def on_train_batch_end(self, trainer: Any, module: Any, *_: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, module: LightningModule, *_: object) -> None:
         # With manual optimization, nothing says that a batch without a step was accumulated.
         learned, is_manual = self._learned, not module.automatic_optimization
         if learned and (learned.global_step != trainer.global_step or is_manual):
             self._learned = _learned_so_far(trainer, learned.loaders)
 
-    def _loaders(self, trainer: Any) -> list[Any]:
+    def _loaders(self, trainer: Trainer) -> list[Any]:
         """Return the training loaders, out of any lists and dicts."""
         utilities = import_module(f"{self._package}.utilities")
         return list(utilities.CombinedLoader(trainer.train_dataloader).flattened)
 
-    def _check_version(self, trainer: Any) -> None:
+    def _check_version(self, trainer: Trainer) -> None:
         version = import_module(self._package).__version__
         if tuple(map(int, version.split(".")[:2])) < OLDEST:
             oldest = ".".join(map(str, OLDEST))
@@ -170,7 +177,7 @@ def _all_ours(loaders: list[Any]) -> list[TrainerIter]:
     return list(filter(None, map(_ours, loaders)))
 
 
-def _reads_ahead(trainer: Any) -> bool:
+def _reads_ahead(trainer: Trainer) -> bool:
     """Without a length, Lightning takes each batch early to see whether it is an epoch's last."""
     parameters = inspect.signature(trainer.lightning_module.training_step).parameters
     return trainer.num_training_batches == math.inf and "dataloader_iter" not in parameters
@@ -186,7 +193,7 @@ def _is_our_state(state: Any) -> bool:
     return keys >= {"version", "epoch", "legs"} or keys >= {"version", "epoch", "wrapper"}
 
 
-def _learned_so_far(trainer: Any, loaders: list[Any]) -> Learned | None:
+def _learned_so_far(trainer: Trainer, loaders: list[Any]) -> Learned | None:
     """Return where the loaders are, if all are ours and can go back there."""
     for loader in loaders:
         ours = _ours(loader)
@@ -197,7 +204,7 @@ def _learned_so_far(trainer: Any, loaders: list[Any]) -> Learned | None:
     return Learned(trainer.global_step, batches, loaders, states)
 
 
-def _load_counts(trainer: Any, loop: dict[str, Any]) -> None:
+def _load_counts(trainer: Trainer, loop: dict[str, Any]) -> None:
     trainer.fit_loop.load_state_dict(loop | {"state_dict": {}})  # We load the loaders' states.
 
 
@@ -257,7 +264,7 @@ def _restore(loaders: list[Any], resume: Resume) -> None:
             loader.load_state_dict(state)
 
 
-def _go_on_in_mid_epoch(trainer: Any, given: list[Any]) -> None:
+def _go_on_in_mid_epoch(trainer: Trainer, given: list[Any]) -> None:
     loaders, reads_ahead = _all_ours(given), _reads_ahead(trainer)
     if reads_ahead and (len(given) > 1 or given != loaders):
         raise RuntimeError(

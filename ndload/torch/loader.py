@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 import torch
 
+from ndload.engine.batch import Functions
 from ndload.engine.desc import Descriptors
 from ndload.engine.epochs import EpochIter
+from ndload.engine.state import State
+from ndload.engine.wrappers.base import MapIter
 from ndload.engine.wrappers.foreign import ForeignIter, samplers_of, with_epochs
 from ndload.torch.cuda import CudaIter
 from ndload.torch.tensors import replace, send, to_tensors
 from ndload.torch.trainers import TrainerIter
 
 
-class Loader(TrainerIter):
+class Loader(TrainerIter, MapIter[Any]):
     """The batches of `it`, with tensors that share the memory of their arrays.
 
     It has the iterator's `len`, `set_epoch`, `state_dict` and other attributes.
@@ -26,7 +30,11 @@ class Loader(TrainerIter):
             so ask the loader for the epoch and the state, rather than `it`.
     """
 
-    def __init__(self, it: Any, *, device: Any = None) -> None:
+    _before_last: State | None = None  # under Lightning, the state before the batch that it holds
+
+    def __init__(
+        self, it: Iterable[Any], *, device: torch.device | str | int | None = None
+    ) -> None:
         source = with_epochs(it)
         self.device = torch.device("cpu" if device is None else device)
         if self.device.type == "cuda":
@@ -41,6 +49,10 @@ class Loader(TrainerIter):
     @property
     def _source(self) -> EpochIter[Any]:
         return self._inner._source if isinstance(self._inner, CudaIter) else self._inner
+
+    def _advance(self, functions: Functions) -> Any:
+        self._before_last = self.state_dict() if self._is_read_ahead and self._resumable else None
+        return super()._advance(functions)
 
     def __repr__(self) -> str:
         return f"Loader({self._source!r}, device='{self.device}')"
@@ -59,7 +71,7 @@ class Loader(TrainerIter):
         return self._source.provide_data, self._source.provide_label
 
 
-def _with_index(device: Any) -> Any:
+def _with_index(device: torch.device) -> torch.device:
     """Return the CUDA device that is meant. Other threads have their own current device."""
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
     if (device.index or 0) >= count:

@@ -109,7 +109,7 @@ class _Drawn(Schedule):
 class EpochWatch:
     """Notices each `set_epoch` on a `DistributedSampler`, even one that repeats the number."""
 
-    def __init__(self, sampler: Any) -> None:
+    def __init__(self, sampler: DistributedSampler) -> None:
         self._sampler = sampler
         self._seen: int | None = None
 

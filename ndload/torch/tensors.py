@@ -29,7 +29,7 @@ class TensorBatch(DataBatch):
     """A `DataBatch` of tensors."""
 
     @property
-    def valid(self) -> Any:
+    def valid(self) -> torch.Tensor:
         """True for each row that is a real sample, and False for filler."""
         tensors = (value for value in (self.index, *self) if isinstance(value, torch.Tensor))
         # torch.compile cannot trace the base class's, which is needed only without an index.
@@ -38,7 +38,7 @@ class TensorBatch(DataBatch):
         places = torch.arange(rows, device=getattr(next(tensors, None), "device", None))
         return places < rows - self.pad
 
-    def to(self, device: Any, non_blocking: bool = False) -> Self:
+    def to(self, device: torch.device | str | int, non_blocking: bool = False) -> Self:
         """Return the batch with every tensor on `device`. Lightning calls this."""
         moved: Self = replace(self, partial(move, torch.device(device), non_blocking))
         return moved
@@ -86,7 +86,7 @@ def convert(value: Any) -> Any:
     return _csr(as_tensor, (*structure, matrix.data), matrix.shape)
 
 
-def _csr(change: Change, parts: tuple[Any, ...], shape: tuple[int, ...]) -> Any:
+def _csr(change: Change, parts: tuple[Any, ...], shape: tuple[int, ...]) -> torch.Tensor:
     indptr, indices, values = map(change, parts)
     return torch.sparse_csr_tensor(
         indptr, indices, values, shape, device=values.device, check_invariants=False
@@ -114,14 +114,14 @@ def clone(value: Any) -> Any:
     return value.clone() if isinstance(value, torch.Tensor) else copy.deepcopy(value)
 
 
-def move(device: Any, non_blocking: bool, value: Any) -> Any:
+def move(device: torch.device, non_blocking: bool, value: Any) -> Any:
     """Return `value` on `device` if it is a tensor, or like a `TensorFrame` has a `to` method."""
     if isinstance(value, torch.Tensor):
         return value.to(device, non_blocking=non_blocking)
     return value.to(device) if callable(getattr(type(value), "to", None)) else value
 
 
-def send(device: Any, value: Any) -> Any:
+def send(device: torch.device, value: Any) -> Any:
     """Return an array or a tensor as a tensor on `device`, and anything else as it is."""
     return move(device, False, convert(value))
 

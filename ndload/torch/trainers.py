@@ -8,25 +8,18 @@ from types import SimpleNamespace
 from typing import Any, NoReturn
 from weakref import WeakSet
 
-from ndload.engine.batch import Functions
-from ndload.engine.state import State
-from ndload.engine.wrappers.base import MapIter
+from ndload.engine.epochs import EpochIter
 
 #: The Lightning trainers that are running with our callback.
 HOOKED: WeakSet[Any] = WeakSet()
 
 
-class TrainerIter(MapIter[Any]):
-    """A mapped iterator that a trainer can drive through `loader.sampler.set_epoch`."""
+class TrainerIter(EpochIter[Any]):
+    """An iterator that a trainer can drive through `loader.sampler.set_epoch`."""
 
     _is_placed = False  # by our callback, so that Lightning's next `set_epoch` must not move it
     _is_miscounted = False  # its length has changed since Lightning asked for it
     _is_read_ahead = False  # Lightning holds the last batch that it took, and has not trained on it
-    _before_last: State | None = None  # the state before that batch
-
-    def _advance(self, functions: Functions) -> Any:
-        self._before_last = self.state_dict() if self._is_read_ahead and self._resumable else None
-        return super()._advance(functions)
 
     @property
     def sampler(self) -> Sampler:

@@ -31,7 +31,7 @@ class WorkerRunner(Runner):
     def __init__(self, arguments: dict[str, Any]) -> None:
         super().__init__(0, thread_safe=False)
         self._arguments, self.num_threads = arguments, arguments["num_workers"]
-        self._loader: Any = None  # It owns persistent workers.
+        self._loader: torch.utils.data.DataLoader | None = None  # It owns persistent workers.
         self._results: Iterator[tuple[Loaded, dict[int, Exception], float]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
