@@ -74,6 +74,8 @@ class DataLoader(data_loader.DataLoader):
             `num_workers`, `seed` and `num_parts`. As in PyG, `collate_fn` has no effect.
 
     Examples:
+        >>> import torch
+        >>> from torch_geometric.data import Data
         >>> pair = Data(x=torch.ones(2, 1), edge_index=torch.tensor([[0], [1]]))
         >>> batch = next(DataLoader([pair] * 3, batch_size=2))
         >>> batch.edge_index.tolist(), batch.batch.tolist()
