@@ -10,13 +10,14 @@ import math
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader, unpack
+from ndload._core.images.resample import resample
 from ndload.datasets.recordio.writer import HeaderFields, pack
 from ndload.images.headers import (
     JPEG_END,
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 
     Image = NDArray[np.uint8]
 
+Antialiased = Literal["bilinear", "bicubic"]
 Shrink = Callable[[int, int], float]
 
 # The libjpeg messages which mean that pixels are lost. Its others are about harmless oddities.
@@ -117,11 +119,13 @@ def _upright(image: Image, orientation: int) -> Image:
     return image
 
 
-def resize(image: Image, height: int, width: int, method: int) -> Image:
-    """Resize an HWC image by one of OpenCV's interpolation methods."""
+def resize(image: Image, height: int, width: int, method: int | Antialiased) -> Image:
+    """Resize an HWC image by one of OpenCV's interpolation methods, or one of Pillow's filters."""
     if image.shape[:2] == (height, width):
         return image
     check_size(height, width)
+    if isinstance(method, str):
+        return resample(image, height, width, method == "bicubic")
     resized: Image = opencv().resize(image, (width, height), interpolation=method)
     return resized.reshape(height, width, -1)
 
@@ -139,7 +143,7 @@ def _imdecode(data: Encoded, flags: int, kind: str) -> Image:
     except cv2.error:
         image = None
     if image is None:
-        raise FormatError(f"the {kind} image is damaged or cut short")
+        raise FormatError(f"the {kind} image is damaged or cut short, or of a rare kind")
     return image
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.images.pixels import write_crops
-from ndload._core.images.resample import resample
-from ndload.images.codec import resize, with_shorter_edge
+from ndload.images.codec import Antialiased, resize, with_shorter_edge
 from ndload.images.headers import check_size
 
 if TYPE_CHECKING:
@@ -26,7 +25,6 @@ Draw = Callable[[], float]  # Gives a uniform number in [0, 1).
 
 # MXNet's `inter_method`: OpenCV's five methods, and two ways to choose among them.
 LINEAR, CUBIC, AREA, OPENCV_METHODS, BY_DIRECTION, AT_RANDOM = 1, 2, 3, 5, 9, 10
-Antialiased = Literal["bilinear", "bicubic"]  # Pillow's filters.
 
 # The ranges of the random resized crop in Szegedy et al., "Going Deeper with Convolutions".
 AREAS, RATIOS = (0.08, 1.0), (3 / 4, 4 / 3)
@@ -128,11 +126,6 @@ class Geometry:
 
     def _resize(self, image: Image, height: int, width: int, draw: Draw) -> Image:
         method = self.method
-        if isinstance(method, str):
-            if image.shape[:2] == (height, width):
-                return image
-            check_size(height, width)
-            return resample(image, height, width, method == "bicubic")
         if method == AT_RANDOM:
             method = int(draw() * OPENCV_METHODS)
         elif method == BY_DIRECTION:

@@ -15,9 +15,10 @@ from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.windows import plan_reading
+from ndload.images.codec import Antialiased
 from ndload.images.colour import Jitter
 from ndload.images.column_load import ColumnLoad
-from ndload.images.geometry import AREAS, RATIOS, Antialiased, Geometry, checked_range
+from ndload.images.geometry import AREAS, RATIOS, Geometry, checked_range
 from ndload.images.pipeline import ImageLayout, Pipeline
 
 if TYPE_CHECKING:

@@ -28,6 +28,7 @@ cdef inline double catmull_rom(double x) noexcept nogil:
 
 
 @cython.final
+@cython.internal
 cdef class Filter:
     """Along one axis, output i is the sum of `weights[i]` times the inputs from `starts[i]` on."""
 
