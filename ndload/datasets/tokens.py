@@ -217,19 +217,19 @@ class TokenFiles(Source):
 
     def take(self, index: Ints) -> Ragged:
         index = checked_rows(index, self)
-        starts, lengths = self.offsets[index], self.lengths[index]
-        if self.layout is not None:
-            self.layout.refuse_thrashing(starts[lengths > 0], lengths[lengths > 0])
-        return Ragged(self.joined(starts, lengths), offsets_of(lengths))
+        return self.parts(index, 0, self.lengths[index])
 
-    def joined(self, starts: Ints, counts: Ints) -> NDArray[Any]:
-        """Return `counts[i]` tokens from each of `starts` on, end to end in new memory."""
+    def parts(self, index: Ints, skipped: Ints | int, counts: Ints) -> Ragged:
+        """Return `counts[i]` tokens of the sequence `index[i]`, after its first `skipped[i]`."""
+        starts = self.offsets[index] + skipped
+        if self.layout is not None:
+            self.layout.refuse_thrashing(starts[counts > 0], counts[counts > 0])
         self._request(starts, counts)
         values, at = np.empty(counts.sum(), self.dtype), 0
         for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
             self._read(start, values[at : at + count])
             at += count
-        return values
+        return Ragged(values, offsets_of(counts))
 
     def example(self) -> Ragged:
         return Ragged(np.empty(0, self.dtype), [0])

@@ -12,6 +12,8 @@ from ndload.arrays.field import first_to_load, take_checked
 from ndload.arrays.nested import offsets_of
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
+from ndload.datasets.dataset import Selection
+from ndload.datasets.tokens import TokenFiles
 from ndload.engine.plans.length import check_lengths
 
 if TYPE_CHECKING:
@@ -41,8 +43,11 @@ class OnDemand(Source):
             error.add_note(f"while finding the lengths of {name!r}")
             raise
         self.lengths = lengths.copy()  # Plans are made by them, so they must not change.
-        # An empty list has neither a dtype nor trailing dimensions.
-        first = Ragged.from_list(first_to_load(source, name, np.flatnonzero(lengths)))
+        self._files, self._chosen = in_token_files(source)
+        if self._files is None:  # An empty list has neither a dtype nor trailing dimensions.
+            first = Ragged.from_list(first_to_load(source, name, np.flatnonzero(lengths)))
+        else:
+            first = self._files.example()
         self.dtype = first.dtype if dtype is None else dtype
         self.step_shape = first.step_shape
         self._convert = Conversion(name, self.dtype, 0)
@@ -72,6 +77,23 @@ class OnDemand(Source):
                 f"sample {index[rows.lengths.argmax()]} of {self._name!r} has steps of shape "
                 f"{rows.step_shape}, but the first sample has {self.step_shape}"
             )
+        return self._converted(rows, index)
+
+    def parts(self, index: Ints, skipped: Ints, counts: Ints) -> tuple[Array, Ints]:
+        """Return values that hold some parts of sequences, and where each part begins in them.
+
+        Part i is `counts[i]` steps of the sequence `index[i]`, after its first `skipped[i]`.
+        """
+        if self._files is None:
+            distinct, places = np.unique(index, return_inverse=True)
+            rows = self.take(distinct)
+            return rows.values, rows.offsets[places] + skipped
+        # A sequence may be a whole file, too large to take.
+        stored = index if self._chosen is None else self._chosen[index]
+        rows = self._converted(self._files.parts(stored, skipped, counts), index)
+        return rows.values, rows.offsets[:-1]
+
+    def _converted(self, rows: Ragged, index: Ints) -> Ragged:
         converted: Ragged = rows if rows.dtype == self.dtype else self._convert(rows, index)
         return converted
 
@@ -89,12 +111,11 @@ class OnDemand(Source):
 Sequences = Ragged | OnDemand
 
 
-def locate(sequences: Sequences, index: Ints) -> tuple[Ragged, Ints]:
-    """Return a Ragged that has the sequences `index`, each read once, and their numbers there."""
-    if isinstance(sequences, Ragged):
-        return sequences, index
-    distinct, places = np.unique(index, return_inverse=True)
-    return sequences.take(distinct), places
+def in_token_files(source: object) -> tuple[TokenFiles | None, Ints | None]:
+    """Return the token files that a source reads, if any, and the sequences that it selects."""
+    if isinstance(source, Selection) and isinstance(source.source, TokenFiles):
+        return source.source, source.rows
+    return source if isinstance(source, TokenFiles) else None, None
 
 
 def as_sequences(value: object, name: str, dtype: DType | None = None) -> Sequences:

@@ -14,12 +14,13 @@ from ndload._core.sequences.packed_rows import PackedRows, hide
 from ndload._core.sequences.padding import can_widen
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.nested import offsets_of
+from ndload.arrays.ragged import Ragged
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.options import Options
 from ndload.engine.plans.base import checksum, order_seed
-from ndload.sequences.on_demand import Sequences, locate
+from ndload.sequences.on_demand import Sequences
 from ndload.sequences.packing import Packing, Pieces, TooLong
 
 if TYPE_CHECKING:
@@ -147,8 +148,7 @@ class PackLoad(Load[PackedBatch]):
 
 def _read(field: Sequences, pieces: Pieces) -> tuple[Array, Ints]:
     """Return values that have the pieces of a field, and where each begins in them."""
-    found, numbers = locate(field, pieces.sequences)
-    if found is field:
-        return found.values, pieces.begins
+    if isinstance(field, Ragged):
+        return field.values, pieces.begins
     skipped = pieces.begins - field.offsets[pieces.sequences]  # tokens before each piece
-    return found.values, found.offsets[numbers] + skipped
+    return field.parts(pieces.sequences, skipped, pieces.lengths)

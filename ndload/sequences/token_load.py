@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,9 +18,7 @@ from ndload.sequences.padded import holding
 from ndload.sequences.token_rows import TokenRows
 
 if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Ints = NDArray[np.int64]
+    from ndload.sequences.on_demand import Array, DType, Ints
 
 
 class TokenLoad(RowLoad[DataBatch]):
@@ -30,7 +28,7 @@ class TokenLoad(RowLoad[DataBatch]):
     serial_seconds = 100e-6
 
     def __init__(
-        self, rows: TokenRows, length: int, batch_size: int, eos: int | None, dtype: np.dtype[Any]
+        self, rows: TokenRows, length: int, batch_size: int, eos: int | None, dtype: DType
     ) -> None:
         self.rows, self.sources, self.thread_safe = rows, [rows], rows.thread_safe
         self._length, self._eos, self._pool = length, eos, Pool()
@@ -41,24 +39,22 @@ class TokenLoad(RowLoad[DataBatch]):
         self._data_descs = [DataDesc(DATA_NAME, (batch_size, length), dtype, "NT")]
         self._label_descs = [DataDesc(LABEL_NAME, (batch_size, length), self._label_dtype, "NT")]
 
-    def read(self, index: Ints) -> list[NDArray[Any]]:
+    def read(self, index: Ints) -> list[Array]:
         rows = self.rows.take(index)
         if self._narrow is None or not rows:
             return rows
         return list(self._narrow(np.stack(rows), index))
 
-    def assemble(self, rows: list[NDArray[Any]], step: Step) -> DataBatch:
+    def assemble(self, rows: list[Array], step: Step) -> DataBatch:
         shape, real = (len(rows), self._length), len(rows) - step.pad
         written = np.int32 if self._dtype == np.int32 else np.int64  # The kernel has these two.
         data, label = self._pool.empty(shape, written), self._pool.empty(shape, written)
         write_rows(rows[:real], data, label)
         if step.pad:
             data[real:], label[real:] = 0, NO_LABEL
-        arrays = (
-            [data.astype(self._dtype, copy=False)],
-            [label.astype(self._label_dtype, copy=False)],
-        )
-        arguments = *arrays, 0, None, None, self._data_descs, self._label_descs
+        data = data.astype(self._dtype, copy=False)
+        label = label.astype(self._label_dtype, copy=False)
+        arguments = [data], [label], 0, None, None, self._data_descs, self._label_descs
         if self._eos is None:
             return DataBatch(*arguments)
 
@@ -75,7 +71,7 @@ class TokenLoad(RowLoad[DataBatch]):
     def describe(self) -> Descriptors:
         return list(self._data_descs), list(self._label_descs)
 
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, object]:
         return {"samples": "token rows", "tokens": self.rows.num_tokens, "length": self._length}
 
     def close(self) -> None:

@@ -3,11 +3,12 @@ import os
 import pickle
 import shutil
 import struct
+import tracemalloc
 
 import numpy as np
 import pytest
 
-from ndload import FormatError, TokenIter, open_dataset
+from ndload import FormatError, PackedIter, TokenIter, open_dataset
 from ndload.datasets import tokens
 
 
@@ -171,3 +172,19 @@ def test_a_trillion_tokens_need_no_index(tmp_path):
     it = TokenIter(open_dataset(tmp_path, dtype="u2")["tokens"], 2048, 4)
     assert it.num_samples == (10**12 - 1) // 2048
     assert next(it)["data"].shape == (4, 2048) and len(pickle.dumps(it)) < 10_000
+
+
+@pytest.mark.parametrize("chosen", [None, [1, 0]])
+def test_packing_reads_only_its_pieces_of_a_long_file(tmp_path, chosen):
+    for number, half in enumerate(np.arange(1 << 22, dtype=np.int32).reshape(2, -1)):
+        half.tofile(tmp_path / f"{number}.bin")
+    data = open_dataset(tmp_path, dtype="int32")
+    column = (data if chosen is None else data.select(chosen))["tokens"]
+    tracemalloc.start()
+    try:
+        rows, _ = next(PackedIter(column, 1024, 4))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 2 << 20  # A file has 8 MiB.
+    assert rows.shape == (4, 1024) and (np.diff(rows) == 1).all() and not (rows[:, 0] % 1024).any()

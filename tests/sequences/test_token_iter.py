@@ -71,6 +71,12 @@ def test_segments_end_at_eos_and_at_the_end_of_a_row(length):
         assert batch.sequence_index.tolist() == owners + [-1] * batch.pad
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "uint16", "int32"])
+def test_eos_has_no_label_in_any_dtype(dtype):
+    data, label = next(TokenIter([[1, EOS], [2, 3, EOS]], 4, 1, eos=EOS, dtype=dtype))
+    assert (data.dtype, label.tolist()) == (dtype, [[EOS, -100, 3, EOS]])
+
+
 def test_a_dtype_never_changes_a_token():
     batch = next(TokenIter(DOCUMENTS, 4, 2, dtype="uint8"))
     assert [array.dtype for array in batch] == [np.uint8, np.int64]
