@@ -3,10 +3,12 @@
 import itertools
 import re
 from collections.abc import Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ndload._base.arguments import one_of
 from ndload._base.casts import cast_scalar
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
@@ -17,16 +19,32 @@ from ndload.text.chunks import Chunk, Path, read_chunks, rounding_problem, show
 from ndload.text.rows import is_number, numbered_lines, split
 from ndload.text.spill import collect
 
+Fault = tuple[str, int, int]  # Its kind, the offset of its row, and its column.
+
 
 def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[np.number], NDArray[np.number]]:
     """Return the data columns and the label columns of a file or folder, as two matrices."""
     _check(options)
     pool = Pool()
+    number = int if options.dtype.kind == "i" else float
+    given = options.fill_value, options.label_fill_value
+    fills = tuple(None if fill is None else number(fill) for fill in given)
+    empty_rows = options.empty_rows or ("skip" if fills == (None, None) else "refuse")
+    names, classes = _class_table(options.classes or ())
+    settings = names, classes, ord(options.decimal), fills, options.exact, empty_rows
 
     def parse(job: tuple[Chunk, CSVLayout]) -> tuple[float, Sequence[NDArray[np.number]]]:
         chunk, layout = job
-        rows = _parse(chunk, layout, options, pool)
-        return chunk.progress, (rows[:, : layout.num_data], rows[:, layout.num_data :])
+        # Blank lines must not multiply the width: every row has a delimiter or line end per column.
+        most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)
+        rows = pool.empty((most, layout.num_data + layout.num_labels), options.dtype)
+        at_top = chunk.first_line <= layout.first_line
+        reader = RowReader(layout.places, layout.num_data, at_top, *settings)
+        delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
+        count, fault = reader.read(chunk.text, delimiter, rows)
+        if fault:
+            raise _explain(chunk, layout, options, fault, is_first=at_top and count == 0)
+        return chunk.progress, (rows[:count, : layout.num_data], rows[:count, layout.num_data :])
 
     arrays = collect(map_in_threads(parse, _jobs(path, options)), options.memory_limit)
     if not arrays or not len(arrays[0]):
@@ -38,15 +56,23 @@ def _check(options: CSVOptions) -> None:
     dtype = options.dtype
     if dtype not in (np.float32, np.float64, np.int32, np.int64):
         raise ValueError(f"dtype must be float32, float64, int32 or int64, not {dtype}")
-    if options.decimal not in (".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {options.decimal!r}")
+    one_of("decimal", options.decimal, Literal[".", ","])
+    one_of("empty_rows", options.empty_rows, Literal["skip", "fill", None])
     if not isinstance(options.header, bool | None):
         raise TypeError(f"header must be True, False or None, not {options.header!r}")
-    if options.empty_rows not in (None, "skip", "fill"):
-        raise ValueError(f"empty_rows must be 'skip', 'fill' or None, not {options.empty_rows!r}")
     for name in "fill_value", "label_fill_value":
         if (fill := getattr(options, name)) is not None:
             cast_scalar(fill, dtype, name)
+
+
+def _class_table(classes: Sequence[str]) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Return the names as `RowReader` searches them, and the class of each."""
+    # Fields are compared as they are written, and between quotes a quote is doubled.
+    numbers = {name.replace('"', '""').encode(): i for i, name in enumerate(classes)}
+    numbers |= {name.encode(): i for i, name in enumerate(classes)}
+    names, width = sorted(numbers), max(map(len, numbers), default=0) + 1
+    table = np.array(names, f"S{width}").view(np.uint8).reshape(-1, width)
+    return table, np.array([numbers[name] for name in names], np.int64)
 
 
 def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
@@ -67,43 +93,25 @@ def _jobs(path: Path, options: CSVOptions) -> Iterator[tuple[Chunk, CSVLayout]]:
                 yield chunk, layout
 
 
-def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> NDArray[np.number]:
-    # Blank lines must not multiply the width: every row has a delimiter or line end per column.
-    most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)
-    out = pool.empty((most, layout.num_data + layout.num_labels), options.dtype)
-    number = int if options.dtype.kind == "i" else float
-    fills = options.fill_value, options.label_fill_value
-    at_top = chunk.first_line <= layout.first_line
-    reader = RowReader(
-        layout.places,
-        layout.num_data,
-        [name.encode() for name in options.classes or ()],
-        ord(options.decimal),
-        tuple(None if fill is None else number(fill) for fill in fills),
-        options.exact,
-        at_top,
-        options.empty_rows or ("skip" if fills == (None, None) else "refuse"),
-    )
-    delimiter = 0 if layout.delimiter == " " else ord(layout.delimiter)
-    count, fault = reader.read(chunk.text, delimiter, out)
-    if fault is None:
-        return out[:count]
+def _explain(
+    chunk: Chunk, layout: CSVLayout, options: CSVOptions, fault: Fault, is_first: bool
+) -> FormatError:
+    """Return the error for a fault of `RowReader`. `is_first` says that no data precedes it."""
     kind, offset, column = fault
     line = chunk.line_at(offset)
     row = next(split(chunk.path, numbered_lines(chunk.from_line(line)), layout.delimiter), None)
     fields = row.fields if row and row.line == line else [""] * len(layout.places)
-    is_first = at_top and count == 0
     if kind == "value":
         problem = _value_problem(layout, options, fields, column, line if is_first else None)
-        raise FormatError(f"{chunk.path}, line {line}, {layout.describe(column)}: {problem}")
+        return FormatError(f"{chunk.path}, line {line}, {layout.describe(column)}: {problem}")
     if kind == "empty":
-        raise chunk.error(
+        return chunk.error(
             offset,
             "every field is empty, so this may be a spacer or a sample whose values are missing. "
             "Pass empty_rows='skip' or empty_rows='fill'.",
         )
     if kind == "text":
-        raise chunk.error(
+        return chunk.error(
             offset,
             f"{show(', '.join(fields[:20]))} has text and no number, as units, names and notes "
             "have, so fill_value does not apply. Remove the line"
@@ -111,8 +119,8 @@ def _parse(chunk: Chunk, layout: CSVLayout, options: CSVOptions, pool: Pool) -> 
         )
     width = len(layout.places)
     if len(fields) == width:
-        raise chunk.error(offset, "a quote is opened and never closed")
-    raise FormatError(
+        return chunk.error(offset, "a quote is opened and never closed")
+    return FormatError(
         f"{chunk.path}, line {line}, column {min(len(fields), width) + 1}: the row has "
         f"{len(fields)} fields, but others have {width}, separated by {layout.delimiter!r}"
     )

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import itertools
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,11 +47,7 @@ class Chunk(NamedTuple):
 
     def lines(self) -> Iterator[bytes]:
         """The lines with their ends, split only as they are needed."""
-        start = 0
-        while start < len(self.text):  # About 1 KB at a time, since most callers want only a few.
-            stop = self.text.find(b"\n", start + 1024) + 1 or len(self.text)
-            yield from self.text[start:stop].splitlines(keepends=True)
-            start = stop
+        return (line[0] for line in re.finditer(rb"[^\r\n]*+(?:\r\n?|\n)", self.text))
 
 
 def show(value: bytes | str) -> str:

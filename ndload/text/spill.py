@@ -12,8 +12,6 @@ from numpy.typing import NDArray
 from ndload._base import machine
 from ndload._base.mapped import map_open_file
 
-SURELY_FITS = 1 << 22  # Up to here, finding the limit would be a good part of the work.
-
 
 def default_memory_limit() -> int:
     """A quarter of this rank's share of the memory."""
@@ -30,17 +28,15 @@ def collect(
     """
     if isinstance(memory_limit, str):
         raise TypeError(f"memory_limit is a number of bytes, not {memory_limit!r}")
+    limit = default_memory_limit() if memory_limit is None else memory_limit
     outputs: list[_Output] = []
     nbytes = 0
     with ExitStack() as files:
         for progress, arrays in pieces:
             outputs = outputs or [_Output(array) for array in arrays]
             nbytes += sum(array.nbytes for array in arrays)
-            if memory_limit is None and nbytes > SURELY_FITS * progress:
-                memory_limit = default_memory_limit()
-            spills = memory_limit is not None and nbytes > memory_limit * progress
             for output, array in zip(outputs, arrays, strict=True):
-                if spills and output.file is None:
+                if nbytes > limit * progress and output.file is None:
                     output.move_to(files.enter_context(tempfile.TemporaryFile(prefix="ndload-")))
                 output.append(array, progress)
         return [output.finish() for output in outputs]

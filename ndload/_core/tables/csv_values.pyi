@@ -12,12 +12,13 @@ class RowReader:
         cls,
         places: NDArray[np.int64],
         num_data: int,
-        classes: list[bytes],
+        at_top: bool,
+        names: NDArray[np.uint8],
+        classes: NDArray[np.int64],
         point: int,
         fills: tuple[float | None, ...],
         exact: bool,
-        at_top: bool,
-        empty_rows: Literal["skip", "fill", "refuse"],
+        empty_rows: str,
     ) -> RowReader: ...
     def read(
         self, text: bytes, delimiter: int, out: NDArray[Any]

@@ -3,23 +3,16 @@
 cimport cython
 from libc.math cimport fabs, isnan
 from libc.stdint cimport int64_t
-from libc.string cimport memcmp
+from libc.string cimport memcmp, strncmp
 
 from ndload._core.text.lines cimport ends_line, is_blank, separates, skip_blanks, whole_lines
 from ndload._core.text.numerals cimport (
     after_word, is_digit, lost_digits, number_t, read_number, text_t
 )
 
-import numpy as np
-
 cdef enum:
     _SKIP = -1
     _BLANK = -2
-
-cdef enum:  # The columns of RowReader.classes.
-    OFFSET
-    SIZE
-    NUMBER
 
 SKIP = _SKIP  # The column is not wanted.
 BLANK = _BLANK  # The column is not wanted, and must be empty: it follows a trailing delimiter.
@@ -35,11 +28,12 @@ cdef class RowReader:
     """Reads one chunk, on one thread.
 
     `places[c]` is where the file's column c goes in a row of the result, or SKIP, or BLANK. From
-    place `num_data` on, a field is a label, and one of the `classes` if there are any. `fills` are
-    what stands in for a missing value in the data and in the labels, or None. With `exact`, a
-    number whose whole part float32 would change counts as unreadable. `at_top` says that the chunk
-    starts with the file's first row of data. `empty_rows` says what becomes of a row whose fields
-    are all there but empty: "skip", "fill" or "refuse". Other blank lines are always skipped.
+    place `num_data` on, a field is a label. If there are `names`, which are sorted and end in NULs,
+    it is one of them, and stands for that one of the `classes`. `fills` are what stands in for a
+    missing value in the data and in the labels, or None. With `exact`, a number whose whole part
+    float32 would change counts as unreadable. `at_top` says that the chunk starts with the file's
+    first row of data. `empty_rows` says what becomes of a row whose fields are all there but
+    empty: "skip", "fill" or "refuse". Other blank lines are always skipped.
     """
 
     cdef const int64_t[::1] places
@@ -47,29 +41,22 @@ cdef class RowReader:
     cdef unsigned char point
     cdef bint fill_data, fill_labels, exact, at_top, skip_empty, fill_empty
     cdef tuple fills
-    cdef const unsigned char[::1] names  # Those of the classes, sorted and joined.
-    cdef const int64_t[:, ::1] classes  # For each: its offset in `names`, its size, its number.
+    cdef const unsigned char[:, ::1] names
+    cdef const int64_t[::1] classes
     # What was filled in the current row: how many fields, the last, and whether they differ.
     cdef Py_ssize_t num_filled
     cdef Field filled
     cdef bint filled_unlike, filled_text, filled_dash
 
-    def __cinit__(self, const int64_t[::1] places not None, int64_t num_data, list classes not None,
-                  unsigned char point, tuple fills not None, bint exact, bint at_top,
-                  str empty_rows):
+    def __cinit__(self, const int64_t[::1] places not None, int64_t num_data, bint at_top,
+                  const unsigned char[:, ::1] names not None, const int64_t[::1] classes not None,
+                  unsigned char point, tuple fills not None, bint exact, str empty_rows):
         self.places, self.point, self.exact, self.at_top = places, point, exact, at_top
         self.skip_empty, self.fill_empty = empty_rows == "skip", empty_rows == "fill"
         self.fill_data, self.fill_labels = [fill is not None for fill in fills]
         self.fills, self.first_label = fills, num_data
-        self.first_class = num_data if classes else places.shape[0]
-        if classes:
-            # Fields are compared as they are written, and between quotes a quote is doubled.
-            spellings = {name.replace(b'"', b'""'): i for i, name in enumerate(classes)}
-            spellings.update({name: i for i, name in enumerate(classes)})
-            order = sorted((len(name), name, i) for name, i in spellings.items())
-            sizes, names, numbers = zip(*order)
-            self.names = b"".join(names)
-            self.classes = np.column_stack([np.cumsum(sizes, dtype="i8") - sizes, sizes, numbers])
+        self.names, self.classes = names, classes
+        self.first_class = num_data if len(classes) else len(places)
 
     def read(self, bytes text not None, unsigned char delimiter, number_t[:, ::1] out not None):
         """Read lines into `out`. Delimiter 0 means runs of blanks.
@@ -79,7 +66,7 @@ cdef class RowReader:
         that is refused) and "text" (that `fill_value` must not hide).
         """
         cdef text_t start = whole_lines(text), end = start + len(text), p = start, line = start, q
-        cdef Py_ssize_t rows = 0, column = 0, width = self.check(out.shape[1]), num_empty
+        cdef Py_ssize_t rows = 0, column = 0, width = len(self.places), num_empty
         cdef const int64_t *places = &self.places[0]
         cdef number_t value = 0
         cdef number_t data_filler = self.fills[0] if self.fill_data else 0
@@ -90,6 +77,8 @@ cdef class RowReader:
         cdef size_t numeric = self.first_class
         cdef Field field = Field(p, 0)
         cdef const char *fault = NULL
+        if not width or not all([_BLANK <= places[c] < out.shape[1] for c in range(width)]):
+            raise ValueError("there must be columns, and their places must lie within a row")
         with nogil:
             while p < end and fault == NULL:
                 line = p
@@ -144,17 +133,6 @@ cdef class RowReader:
                     rows += 1
         return rows, None if fault == NULL else (fault.decode(), line - start, column)
 
-    cdef Py_ssize_t check(self, Py_ssize_t row_size) except -1:
-        """Return the number of columns in the file."""
-        cdef Py_ssize_t c
-        for c in range(self.places.shape[0]):
-            if not _BLANK <= self.places[c] < row_size:
-                raise ValueError("a place lies outside the row")
-        if not self.places.shape[0]:
-            raise ValueError("there must be a column")
-        self.num_filled = self.filled_unlike = self.filled_text = self.filled_dash = 0
-        return self.places.shape[0]
-
     cdef bint hides_text(self, Py_ssize_t row, Py_ssize_t row_size) noexcept nogil:
         """Finish a row. Return whether it has text and no number, as units and footnotes have.
 
@@ -171,14 +149,14 @@ cdef class RowReader:
     cdef int64_t find_class(self, Field field) noexcept nogil:
         """Return the number of a class, by binary search, or -1."""
         cdef Py_ssize_t low = 0, high = self.classes.shape[0], middle, order
-        cdef Field name
+        cdef const unsigned char *name
         while low < high:
             middle = (low + high) // 2
-            name = Field(&self.names[0] + self.classes[middle, OFFSET], self.classes[middle, SIZE])
-            order = _compare(field, name)
-            if order == 0:
-                return self.classes[middle, NUMBER]
-            if order < 0:
+            name = &self.names[middle, 0]
+            order = strncmp(<const char *>field.start, <const char *>name, field.size)
+            if order == 0 and not name[field.size]:
+                return self.classes[middle]
+            if order <= 0:
                 high = middle
             else:
                 low = middle + 1
@@ -217,7 +195,9 @@ cdef bint _store(RowReader reader, Field field, int64_t place, number_t data_fil
     out[0] = filler
     reader.filled_text |= not missing
     reader.filled_dash |= field.size == 1 and start[0] == c"-"
-    if reader.num_filled and _compare(field, reader.filled):
+    if reader.num_filled and field.size == reader.filled.size:
+        reader.filled_unlike |= memcmp(start, reader.filled.start, field.size) != 0
+    elif reader.num_filled:
         reader.filled_unlike = True
     reader.filled = field
     reader.num_filled += 1
@@ -252,11 +232,6 @@ cdef bint _is_other_number(text_t p, text_t stop) noexcept nogil:
             digits = True
         p += 1
     return digits and p == stop
-
-
-cdef inline Py_ssize_t _compare(Field a, Field b) noexcept nogil:
-    """Order by length, and then by bytes."""
-    return a.size - b.size if a.size != b.size else memcmp(a.start, b.start, a.size)
 
 
 cdef inline Field _trim(Field field) noexcept nogil:

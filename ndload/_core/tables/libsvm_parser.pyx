@@ -1,36 +1,30 @@
 """Parses LibSVM lines: `label[:weight] [qid:N] index:value ... [# comment]`."""
 
 from libc.stdint cimport int64_t
-from libc.stdlib cimport free, malloc, qsort
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy
 
+from ndload._core.base.sorting cimport Item, sort_items
 from ndload._core.text.lines cimport ends_line, is_blank, line_end, skip_blanks, whole_lines
 from ndload._core.text.numerals cimport lost_digits, read_integer, read_real, real_t, text_t
 
 
-cdef struct Entry:
-    int64_t index
-    double value
-
-
-cdef int _compare(const void *a, const void *b) noexcept nogil:
-    cdef int64_t left = (<Entry *>a).index, right = (<Entry *>b).index
-    return (left > right) - (left < right)
-
-
 cdef int _sort_row(int64_t *indices, real_t *values, Py_ssize_t count) except -1 nogil:
     """Sort a row by index. Return whether all its indices differ."""
-    cdef Entry *entries = <Entry *>malloc(count * sizeof(Entry))
+    cdef Item *items = <Item *>malloc(2 * count * sizeof(Item))
     cdef Py_ssize_t i
     cdef bint distinct = True
-    if entries == NULL:
+    if items == NULL:
         raise MemoryError
     for i in range(count):
-        entries[i] = Entry(indices[i], values[i])
-    qsort(entries, count, sizeof(Entry), _compare)
+        items[i] = Item(indices[i], 0)
+        memcpy(&items[i].place, &values[i], sizeof(real_t))  # The value travels with its key.
+    sort_items(items, count, items + count)
     for i in range(count):
-        indices[i], values[i] = entries[i].index, <real_t>entries[i].value
+        indices[i] = items[i].key
+        memcpy(&values[i], &items[i].place, sizeof(real_t))
         distinct &= i == 0 or indices[i] != indices[i - 1]
-    free(entries)
+    free(items)
     return distinct
 
 
