@@ -6,6 +6,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from mmap import PAGESIZE
 from mmap import mmap as MemoryMap
 from typing import Any
 
@@ -16,6 +17,8 @@ from ndload._base.mapped import map_open_file
 from ndload._base.remote import Remote, StorageOptions, is_url, local_path, public_name
 from ndload._core.base.errors import FormatError
 from ndload.files.detect import HEAD_SIZE, detect_format
+
+_FAR = 1 << 20  # A header before this offset stays cached, so that small files do.
 
 
 class Input:
@@ -60,13 +63,27 @@ class Input:
     def read(self, offset: int, count: int) -> bytes:
         """Return `count` bytes, or fewer at the end."""
         count = max(0, min(count, self.size - offset))
-        if self.is_plain and count:  # This spares a copy.
-            data = os.pread(self.file.fileno(), count, self.start + offset)
-            if len(data) == count:
-                return data
+        if self.is_plain and count and len(data := self._pread(offset, count)) == count:
+            return data
         out = np.empty(count, np.uint8)
         self.read_into(offset, out)
         return out.tobytes()
+
+    def _pread(self, offset: int, count: int) -> bytes:
+        # Linux stops reading ahead at a page that it has, so pages that were fetched for a header
+        # alone would make the values take half as long again. Those are given back.
+        descriptor, position = self.file.fileno(), self.start + offset
+        was_on_disk = False
+        if count < PAGESIZE and offset > _FAR and hasattr(os, "RWF_NOWAIT"):
+            try:
+                os.preadv(descriptor, [bytearray(1)], position, os.RWF_NOWAIT)
+            except OSError as error:  # Any other says that the file system cannot tell.
+                was_on_disk = isinstance(error, BlockingIOError)
+        data = os.pread(descriptor, count, position)
+        if was_on_disk:
+            first = position - position % PAGESIZE
+            os.posix_fadvise(descriptor, first, 2 * PAGESIZE, os.POSIX_FADV_DONTNEED)
+        return data
 
 
 class InputFile(io.RawIOBase):

@@ -143,6 +143,23 @@ def test_loading_where_no_thread_can_start(path, monkeypatch):
     assert summary(ndload.load(path)) == summary(ARRAYS)
 
 
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs to empty the page cache")
+def test_a_file_that_is_not_in_the_page_cache(path):
+    with open(path, "rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    assert summary(ndload.load(path)) == summary(ARRAYS)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="watches the page cache")
+def test_loading_drops_no_page_that_was_cached(path, monkeypatch):
+    advice = []
+    path.read_bytes()
+    monkeypatch.setattr(os, "posix_fadvise", lambda *arguments: advice.append(arguments))
+    assert summary(ndload.load(path)) == summary(ARRAYS)
+    assert not advice
+
+
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])
 def test_names_leaves_the_other_members_of_an_npz_alone(save, tmp_path):
     wide = np.ones(50_000, [(f"field{i}", "u1") for i in range(20)])  # It has a long header.
