@@ -6,7 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from typing import NoReturn, get_args
 
 import ndload
 from ndload.cli import arrays, datasets, pack, records, unpack
@@ -14,7 +14,7 @@ from ndload.cli.output import harmless
 from ndload.datasets.opening import format_of
 from ndload.datasets.recordio.lists import is_records
 from ndload.datasets.storage import expand
-from ndload.files.outputs import EXTENSIONS, FORMATS
+from ndload.files.outputs import EXTENSIONS, Format
 
 
 class _Parser(argparse.ArgumentParser):
@@ -69,7 +69,7 @@ def _parser() -> argparse.ArgumentParser:
     option = add("convert", arrays.convert, "rewrite arrays in another format")
     option("source", metavar="IN", help="a path or a URL, in any of the formats")
     option("target", metavar="OUT", help=f"a name ending in {', '.join(EXTENSIONS)}")
-    option("--to", choices=FORMATS, help="the format, whatever OUT ends in")
+    option("--to", choices=get_args(Format), help="the format, whatever OUT ends in")
     option("--dense", action="store_true", help="write sparse arrays as dense ones")
     option("--max-unzipped", type=int, metavar="BYTES", help=zip_limit)
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from ndload._base.bars import progress as progress
 
@@ -23,7 +22,7 @@ def say(text: str) -> None:
     print(harmless(text))
 
 
-def print_json(value: Any) -> None:
+def print_json(value: object) -> None:
     """Print JSON, in ASCII."""
     print(json.dumps(value, indent=2))
 

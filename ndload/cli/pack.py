@@ -61,7 +61,11 @@ def run(arguments: argparse.Namespace) -> None:
     classes, classes_path = None, class_folders.classes_path(target)
     if os.path.isdir(source):
         classes = _number_classes(source, arguments.classes, classes_path)
-        items = _list_folder(source, classes)
+        images, others = class_folders.list_images(source, classes)
+        if others:
+            files = output.count(len(others), "file")
+            output.say(f"left out {files} of other types, like {others[0]}")
+        items = [Item(key, label, path) for key, (path, label) in enumerate(images)]
     elif arguments.classes:
         raise ValueError(f"--classes is for a folder, and {source} is not one")
     else:
@@ -158,11 +162,3 @@ def _number_classes(folder: str, given: str | None, classes_path: str) -> Classe
                     f"Pass --classes {path} to agree with it, or --classes {folder} to differ."
                 )
     return classes
-
-
-def _list_folder(folder: str, classes: Classes) -> list[Item]:
-    """Number the images by the name of their class, and then by path."""
-    images, others = class_folders.list_images(folder, classes)
-    if others:
-        output.say(f"left out {output.count(len(others), 'file')} of other types, like {others[0]}")
-    return [Item(key, label, path) for key, (path, label) in enumerate(images)]

@@ -171,7 +171,7 @@ def _as_bytes(buffer: Any) -> NDArray[np.uint8]:
     return np.frombuffer(view if view.c_contiguous else view.tobytes(), np.uint8)
 
 
-def _is_plain(file: Any) -> bool:
+def _is_plain(file: object) -> bool:
     """Whether the descriptor of `file` holds the same bytes, as that of a gzip file does not."""
     return type(file.raw if type(file) is io.BufferedReader else file) is io.FileIO
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from ndload._base.arguments import one_of
 from ndload._base.arrays import ArrayInfo, as_array
 from ndload._base.remote import StorageOptions, public_name
 from ndload._core.base.errors import FormatError
@@ -21,7 +22,7 @@ from ndload.files.inputs import open_input
 from ndload.files.ndarray_file import NDArrayFile
 from ndload.files.npy import NpyFile
 from ndload.files.npz import NpzFile
-from ndload.files.outputs import FORMATS, Format
+from ndload.files.outputs import Format
 from ndload.files.payload import Access
 from ndload.files.safetensors import SafetensorsFile
 
@@ -212,9 +213,7 @@ def save(
         array([0., 0.])
     """
     values = _by_key(arrays)
-    format = format or outputs.format_named_by(target) or "ndarray"
-    if format not in FORMATS:
-        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {format!r}")
+    format = one_of("format", format or outputs.format_named_by(target) or "ndarray", Format)
     if format == "npy" and isinstance(arrays, Mapping):
         raise ValueError("an npy cannot hold names; give one array, or end the name in .npz")
     for key, value in values.items():

@@ -198,7 +198,9 @@ class NpzFile(Container):
 
 
 def write_npz(
-    file: BinaryIO, arrays: Mapping[Key, Record | Value], fetch: Callable[[Key], Value]
+    file: BinaryIO,
+    arrays: Mapping[Key, Record | Value],
+    fetch: Callable[[Key], NDArray[Any] | Sparse],
 ) -> None:
     """Write the values that `fetch` gives for the keys of `arrays`, without compression."""
     sparse = {name_of(key) for key, array in arrays.items() if isinstance(array, Sparse)}
@@ -224,7 +226,7 @@ def _check_names(names: Iterable[str], sparse: set[str]) -> None:
             raise ValueError(f"in an npz, the names under {folder!r} would mix with a sparse array")
 
 
-def _add(archive: zipfile.ZipFile, name: str, value: Any) -> None:
+def _add(archive: zipfile.ZipFile, name: str, value: NDArray[Any] | Sparse) -> None:
     if isinstance(value, Sparse):
         parts = dict(zip(PARTS[value.stype], value.parts, strict=True))
         parts |= {

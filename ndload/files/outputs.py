@@ -4,7 +4,7 @@ import io
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Literal, cast, get_args
+from typing import Any, BinaryIO, Literal, cast
 
 from ndload._base.atomic import atomic_write
 from ndload._base.remote import (
@@ -22,7 +22,6 @@ from ndload.files.sparse import Sparse
 
 Location = str | os.PathLike[str]
 Format = Literal["ndarray", "npy", "npz", "safetensors"]
-FORMATS: tuple[Format, ...] = get_args(Format)
 EXTENSIONS: dict[str, Format] = {
     ".params": "ndarray",
     ".nd": "ndarray",

@@ -15,7 +15,7 @@ from ndload.files.inputs import Input
 
 # A "view" is of a buffer, and copied if it is not aligned. A "map" reads nothing until it is used.
 Access = Literal["copy", "view", "map"]
-Write = Callable[[Any], object]  # takes any buffer of bytes
+Write = Callable[[bytes | memoryview], object]
 
 # The most bytes that are read, or converted and written, at a time.
 PIECE = 8 << 20
@@ -40,7 +40,7 @@ def read_blocks(source: Input, blocks: list[Block], access: Access) -> list[NDAr
     """Return the array of each block."""
     if access == "copy" or source.memory is None:  # Only memory can be viewed.
         return _copy(source, blocks)
-    arrays: list[Any] = [np.ndarray(b.shape, b.dtype, source.memory, b.offset) for b in blocks]
+    arrays = [np.ndarray(b.shape, b.dtype, source.memory, b.offset) for b in blocks]
     return arrays if access == "map" else [a if a.flags.aligned else a.copy() for a in arrays]
 
 

@@ -142,7 +142,7 @@ def csr_structure(matrix: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     return held["indptr"], held["indices"]
 
 
-def disassemble(value: Any) -> Sparse | None:
+def disassemble(value: object) -> Sparse | None:
     """Return the checked parts of a sparse array, in the order that MXNet needs, or else None."""
     torch = sys.modules.get("torch")
     if torch and isinstance(value, torch.Tensor) and value.layout != torch.strided:

@@ -17,7 +17,7 @@ from ndload._core.tables.csv_values import BLANK, RowReader, is_missing
 from ndload.tables.csv_layout import CSVLayout, CSVOptions, find_layout
 from ndload.text.chunks import Chunk, Path, read_chunks, rounding_problem, show
 from ndload.text.rows import is_number, numbered_lines, split
-from ndload.text.spill import collect
+from ndload.text.spill import Piece, collect
 
 Fault = tuple[str, int, int]  # Its kind, the offset of its row, and its column.
 
@@ -33,7 +33,7 @@ def read_csv(path: Path, options: CSVOptions) -> tuple[NDArray[np.number], NDArr
     names, classes = _class_table(options.classes or ())
     settings = names, classes, ord(options.decimal), fills, options.exact, empty_rows
 
-    def parse(job: tuple[Chunk, CSVLayout]) -> tuple[float, Sequence[NDArray[np.number]]]:
+    def parse(job: tuple[Chunk, CSVLayout]) -> Piece:
         chunk, layout = job
         # Blank lines must not multiply the width: every row has a delimiter or line end per column.
         most = min(chunk.num_lines, len(chunk.text) // len(layout.places) + 1)

@@ -2,14 +2,14 @@
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ndload._core.base.errors import FormatError
 from ndload.text.chunks import Path, open_binary
-from ndload.text.spill import collect
+from ndload.text.spill import Piece, collect
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 MAX_DIMENSIONS = 30
@@ -38,7 +38,7 @@ def read_idx(path: Path, *, memory_limit: int | None = None) -> NDArray[np.numbe
         needs = f"{path}: {dtype.name} data of shape {shape} needs {nbytes} bytes after the header"
 
         # In pieces, so that a damaged header cannot claim memory that the file does not fill.
-        def pieces() -> Iterator[tuple[float, Sequence[NDArray[np.number]]]]:
+        def pieces() -> Iterator[Piece]:
             for done in range(0, nbytes or 1, PIECE_BYTES):
                 size = min(PIECE_BYTES, nbytes - done)
                 piece = file.read(size)

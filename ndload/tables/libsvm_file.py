@@ -4,23 +4,21 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from ndload._base.threads import map_in_threads
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.tables.libsvm_parser import parse_libsvm
 from ndload.text.chunks import Chunk, Path, read_chunks, rounding_problem, show
-from ndload.text.spill import collect
+from ndload.text.spill import Piece, collect
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
     from scipy.sparse import csr_array
-
-    Piece = tuple[float, Sequence[NDArray[np.number]]]
 
 MAX_WIDTH = 2**62
 

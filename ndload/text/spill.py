@@ -12,19 +12,20 @@ from numpy.typing import NDArray
 from ndload._base import machine
 from ndload._base.mapped import map_open_file
 
+# The share of the input that has been read, and the arrays that its last part gave.
+Piece = tuple[float, Sequence[NDArray[Any]]]
+
 
 def default_memory_limit() -> int:
     """A quarter of this rank's share of the memory."""
     return machine.memory() // 4
 
 
-def collect(
-    pieces: Iterable[tuple[float, Sequence[NDArray[Any]]]], memory_limit: float | None
-) -> list[NDArray[Any]]:
+def collect(pieces: Iterable[Piece], memory_limit: float | None) -> list[NDArray[Any]]:
     """Concatenate the first array of every piece, the second of every piece, and so on.
 
-    Each piece comes with the share of the input that has been read, which predicts the final size.
-    If that is over `memory_limit` bytes, the results are read-only maps of temporary files.
+    If the pieces so far predict over `memory_limit` bytes, the results are read-only maps of
+    temporary files.
     """
     if isinstance(memory_limit, str):
         raise TypeError(f"memory_limit is a number of bytes, not {memory_limit!r}")

@@ -63,7 +63,7 @@ def test_what_a_format_cannot_hold_is_refused(name, arrays, message, tmp_path):
 
 
 def test_an_unknown_format_is_refused():
-    with pytest.raises(ValueError, match=r"one of ndarray, .* not 'pt'"):
+    with pytest.raises(ValueError, match=r"one of .*ndarray.* not 'pt'"):
         ndload.save(io.BytesIO(), GRID, format="pt")
 
 
