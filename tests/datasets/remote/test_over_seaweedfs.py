@@ -69,7 +69,8 @@ def test_two_epochs_each_have_every_sample_once(store, write):
 
 def test_class_folders_open_whatever_their_names_and_number(store):
     # A listing comes in pages of 1,000.
-    names = ["train/a/0", "val/b c/x+y é%20", *(f"val/d/{n}" for n in range(2, 1100)), "train/d/0"]
+    names = ["train/a/0", "val/b c/x+y é%20", *(f"val/d/{n:04}" for n in range(2, 1100))]
+    names.append("train/d/0")  # Splits are numbered together only if they share a class.
     for number, name in enumerate(names):
         (store.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (store.folder / f"{name}.jpg").write_bytes(body(number))
