@@ -24,6 +24,7 @@ ENVIRONMENTS = {
         "python=3.11 pip pytorch=*=cpu* torchvision=*=cpu* numpy<2.2",
         "webdataset litdata mosaicml-streaming grain",
     ),
+    "seaweedfs": ("seaweedfs", ""),  # A server, which has no interpreter.
     "grain": ("python=3.11 pip", "grain"),
     "megatron": ("python=3.11 pip pytorch=*=cpu* numpy packaging", "megatron-core"),
     "torch": (
