@@ -1,6 +1,6 @@
 # Numbers from text, correctly rounded and in any locale. Each reader takes the text [p, end) and
 # returns the position after the number, or NULL if none starts at p or it is out of range.
-from libc.math cimport INFINITY, pow, trunc
+from libc.math cimport INFINITY, trunc
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, int32_t, int64_t, uint64_t
 from libc.string cimport memcpy
 
@@ -177,13 +177,16 @@ cdef inline bint lost_digits(text_t p, text_t stop, unsigned char point,
     """
     cdef double wide = 0
     cdef int64_t num_digits = 0
+    cdef text_t q = p
     if not 2.0**24 <= abs(value) < INFINITY:
         return False
+    while q < stop and q[0] | 32 != c"e" and num_digits < MAX_POWER:
+        num_digits += is_digit(q[0])
+        q += 1
+    if abs(value) > 1.000001 * POWERS[MAX_POWER + num_digits]:  # 99...9 may have been rounded up.
+        return False
     read_real(p, stop, point, &wide)
-    while p < stop and p[0] | 32 != c"e":
-        num_digits += is_digit(p[0])
-        p += 1
-    return trunc(wide) != value and 2.0**24 < abs(trunc(wide)) <= pow(10, num_digits)
+    return trunc(wide) != value and abs(trunc(wide)) > 2.0**24
 
 
 cdef inline text_t read_number(text_t p, text_t end, unsigned char point,
