@@ -10,9 +10,10 @@ import math
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
@@ -29,10 +30,7 @@ from ndload.images.headers import (
     with_bare_header,
 )
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Image = NDArray[np.uint8]
+Image = NDArray[np.uint8]
 
 Antialiased = Literal["bilinear", "bicubic"]
 Shrink = Callable[[int, int], float]

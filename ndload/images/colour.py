@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ndload.images.codec import opencv
-
-if TYPE_CHECKING:
-    from ndload.images.codec import Image
-    from ndload.images.geometry import Draw
+from ndload.images.codec import Image, opencv
+from ndload.images.geometry import Draw
 
 LUMA = np.array([0.299, 0.587, 0.114])  # The shares of red, green and blue in grey: ITU-R BT.601.
 

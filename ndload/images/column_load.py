@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._core.base.errors import FormatError
+from ndload._core.base.pool import Pool
 from ndload.arrays.array_sources import ObjectSource, as_source
 from ndload.arrays.field import Field, take_checked
 from ndload.arrays.naming import common_length
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import Descriptors
 from ndload.engine.load import Load, Step
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload._core.base.pool import Pool
-    from ndload.images.headers import Encoded
-    from ndload.images.pipeline import Pipeline
+from ndload.images.headers import Encoded
+from ndload.images.pipeline import Pipeline
 
 IMAGES_PER_READ = 64  # Photographs can be large, so a large batch is not read all at once.
 

@@ -5,20 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.images.pixels import write_crops
-from ndload.images.codec import Antialiased, resize, with_shorter_edge
+from ndload.images.codec import Antialiased, Image, resize, with_shorter_edge
 from ndload.images.headers import check_size
 
-if TYPE_CHECKING:
-    from ndload.images.codec import Image
-
-    # An image, the part's top and left, and whether to mirror. Beyond the image lies the border.
-    Crop = tuple[Image, int, int, bool]
+# An image, the part's top and left, and whether to mirror. Beyond the image lies the border.
+Crop = tuple[Image, int, int, bool]
 
 Range = tuple[float, float]
 Draw = Callable[[], float]  # Gives a uniform number in [0, 1).

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Never
+from typing import Never
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ndload._base.arguments import one_of
 from ndload.arrays.naming import joined, named
@@ -15,16 +16,11 @@ from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.windows import plan_reading
-from ndload.images.codec import Antialiased
+from ndload.images.codec import Antialiased, Image
 from ndload.images.colour import Jitter
 from ndload.images.column_load import ColumnLoad
 from ndload.images.geometry import AREAS, RATIOS, Geometry, checked_range
 from ndload.images.pipeline import ImageLayout, Pipeline
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-    from ndload.images.codec import Image
 
 Numbers = float | Sequence[float]
 

@@ -8,33 +8,29 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arguments import one_of, whole_number
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pool import Pool
 from ndload._core.images.pixels import write_crops
 from ndload.engine.desc import DataDesc
-from ndload.images.codec import decode
+from ndload.images.codec import Image, decode
+from ndload.images.colour import Jitter
+from ndload.images.geometry import Crop, Draw, Geometry
+from ndload.images.headers import Encoded
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.images.codec import Image
-    from ndload.images.colour import Jitter
-    from ndload.images.geometry import Crop, Draw, Geometry
-    from ndload.images.headers import Encoded
-
-    Transform = Callable[[Image], Image]
+Transform = Callable[[Image], Image]
 
 ImageLayout = Literal["NCHW", "NHWC"]
 
 GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
 
 
-@dataclass
+@dataclass(eq=False)
 class Pipeline:
     """Turns encoded images, wherever they are stored, into the array of a batch.
 
@@ -67,7 +63,10 @@ class Pipeline:
         self._planar = one_of("layout", self.layout, ImageLayout) == "NCHW"
         channels, height, width = self.geometry.data_shape
         self._shape = (channels, height, width) if self._planar else (height, width, channels)
-        self.thread_safe = self.before_crop is None and self.after_crop is None
+        transforms = [each for each in (self.before_crop, self.after_crop) if each is not None]
+        if not all(map(callable, transforms)):
+            raise TypeError(f"transform must be a function, not {transforms[0]!r:.80}")
+        self.thread_safe = not transforms
         shape = whole_number("batch_size", self.batch_size, 1), *self._shape
         self.desc, self.pool = DataDesc(self.name, shape, dtype, self.layout), Pool()
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ndload._base.arguments import whole_number
 from ndload._core.base.errors import FormatError
@@ -21,6 +22,7 @@ from ndload.engine.options import (
     refuse_unknown,
 )
 from ndload.engine.plans.count import plan_by_count
+from ndload.images.codec import Image
 from ndload.images.geometry import (
     AREAS,
     AT_RANDOM,
@@ -34,11 +36,6 @@ from ndload.images.pipeline import ImageLayout, Pipeline
 from ndload.images.record_load import RecordLoad
 from ndload.images.records import ImageRecords
 from ndload.text.chunks import Path
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-    from ndload.images.codec import Image
 
 # MXNet's keywords that tune its own machinery, and mean nothing here.
 IGNORED = "verbose", "prefetch_buffer", "shuffle_chunk_size", "shuffle_chunk_seed", "device_id"

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast_scalar
 from ndload._core.base.errors import FormatError
+from ndload._core.datasets.records import IRHeader
 from ndload.arrays.array_sources import check_index
 from ndload.datasets.recordio.lists import read_image_list
 from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
-
-    from ndload._core.datasets.records import IRHeader
-    from ndload.images.pipeline import Pipeline
-    from ndload.images.records import ImageRecords
-    from ndload.text.chunks import Path
+from ndload.images.pipeline import Pipeline
+from ndload.images.records import ImageRecords
+from ndload.text.chunks import Path
 
 
 @dataclass(eq=False)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
 from ndload._base.casts import cast
 from ndload._base.lazy import lazy
@@ -14,15 +15,10 @@ from ndload._core.base.errors import FormatError
 from ndload._core.datasets.records import IRHeader
 from ndload.datasets.recordio.faces import first_identity_key, image_positions
 from ndload.datasets.recordio.file import RecordFile
-from ndload.images.codec import decode
+from ndload.images.codec import Image, decode
 from ndload.text.chunks import Path
 
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
-
-    from ndload.images.codec import Image
-
-Samples = TypeVar("Samples", int, "NDArray[np.int64]")
+Samples = TypeVar("Samples", int, NDArray[np.int64])
 LABEL_SCAN_STEP = 1 << 16  # Headers that are in memory at a time.
 
 

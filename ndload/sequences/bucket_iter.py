@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from functools import partial, reduce
-from typing import TYPE_CHECKING, Any, Literal, Never
+from typing import Any, Literal, Never
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arguments import one_of
 from ndload._base.casts import cast_scalar
@@ -26,9 +27,6 @@ from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
 from ndload.sequences.on_demand import as_sequences
 from ndload.sequences.pad_load import BucketBatch, PadLoad, PlainField
 from ndload.sequences.padded import PaddedRows
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 PadTo = Literal["bucket", "longest"]
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Never
+from typing import Any, Literal, Never
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ndload._base.casts import cast_scalar
 from ndload._core.base.pool import Pool
@@ -18,14 +19,9 @@ from ndload.engine.desc import DataDesc
 from ndload.engine.options import LastBatch, NumParts, OnError
 from ndload.engine.plans.length import Buckets, TooLong
 from ndload.sequences.bucket_iter import BucketIter
-from ndload.sequences.on_demand import as_sequences
+from ndload.sequences.on_demand import Array, DType, as_sequences
 from ndload.sequences.pad_load import Zeros
 from ndload.sequences.padded import PaddedRows, holding
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-    from ndload.sequences.on_demand import Array, DType
 
 
 class BucketSentenceIter(BucketIter):

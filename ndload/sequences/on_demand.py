@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.lazy import lazy
 from ndload.arrays.conversion import Conversion
@@ -16,12 +15,9 @@ from ndload.datasets.dataset import Selection
 from ndload.datasets.tokens import TokenFiles
 from ndload.engine.plans.length import check_lengths
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Ints = NDArray[np.int64]
-    Array = NDArray[np.generic]
-    DType = np.dtype[np.generic]
+Ints = NDArray[np.int64]
+Array = NDArray[np.generic]
+DType = np.dtype[np.generic]
 
 # A source without lengths is measured this many rows at a time, which bounds the memory.
 MEASURE_ROWS = 256

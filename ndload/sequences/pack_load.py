@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.lazy import lazy
 from ndload._core.arrays.flatten import join_spans
@@ -20,13 +20,8 @@ from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.options import Options
 from ndload.engine.plans.base import checksum, order_seed
-from ndload.sequences.on_demand import Sequences
+from ndload.sequences.on_demand import Array, Ints, Sequences
 from ndload.sequences.packing import Packing, Pieces, TooLong
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.sequences.on_demand import Array, Ints
 
 #: The label that Hugging Face's data sets and PyTorch's losses take for none.
 NO_LABEL = -100

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Never
+from typing import Never
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast_scalar, is_safe
@@ -13,15 +14,10 @@ from ndload.engine.desc import DataDesc
 from ndload.engine.indexed import IndexedIter
 from ndload.engine.options import LastBatch, NumParts, OnError, check_options, refuse_unknown
 from ndload.engine.plans.count import plan_by_count
-from ndload.sequences.on_demand import Sequences, as_tokens
+from ndload.sequences.on_demand import DType, Sequences, as_tokens
 from ndload.sequences.pack_load import NO_LABEL, PackedBatch, PackLoad
 from ndload.sequences.packing import TooLong
 from ndload.sequences.padded import holding
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
-
-    from ndload.sequences.on_demand import DType
 
 MAX_LENGTH = 1 << 24
 

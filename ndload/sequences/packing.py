@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._base.arguments import one_of
 from ndload._core.engine.grouping import group_by_length
 from ndload._core.sequences.packing import best_fit, drawn_fit, shuffle_runs
 from ndload.engine.plans.length import histogram, too_long_error
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    Ints = NDArray[np.int64]
+Ints = NDArray[np.int64]
 
 TooLong = Literal["split", "truncate", "drop", "error"]
 # Lengths with fewer pieces than RARE are joined into classes of about CLASS_SIZE.

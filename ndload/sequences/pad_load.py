@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._core.base.pool import Pool
 from ndload.arrays.field import Field
@@ -15,12 +15,8 @@ from ndload.engine.batch import DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import Load, Step
 from ndload.engine.plans.length import LengthPlan
+from ndload.sequences.on_demand import Array, Ints
 from ndload.sequences.padded import PaddedRows
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.sequences.on_demand import Array, Ints
 
 # Below this size most of a batch's time goes to Python, for which threads would only compete.
 SMALL_BATCH_BYTES = 1 << 17

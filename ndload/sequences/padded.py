@@ -6,24 +6,19 @@ import math
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from numbers import Real
-from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ndload._core.base.pool import Pool
 from ndload._core.sequences.padding import can_widen, pad_rows
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.engine.desc import DataDesc
-from ndload.sequences.on_demand import Sequences
+from ndload.sequences.on_demand import Array, DType, Ints, Sequences
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-    from ndload.sequences.on_demand import Array, DType, Ints
-
-    PaddedStep = tuple[Ints, int, int]
-    Padded = tuple[list[Array], list[Ints], list[NDArray[np.bool_]]]
+PaddedStep = tuple[Ints, int, int]
+Padded = tuple[list[Array], list[Ints], list[NDArray[np.bool_]]]
 
 _TRAILING_LETTERS = {1: "C", 2: "HW", 3: "CHW"}
 

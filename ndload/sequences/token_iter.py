@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Never
+from typing import Never
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast_scalar
@@ -17,9 +18,6 @@ from ndload.engine.plans.windows import plan_reading
 from ndload.sequences.packed_iter import MAX_LENGTH
 from ndload.sequences.token_load import TokenLoad
 from ndload.sequences.token_rows import TokenRows
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike
 
 
 class TokenIter(IndexedIter[DataBatch]):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ndload._core.base.pool import Pool
@@ -13,12 +11,10 @@ from ndload.arrays.conversion import Conversion
 from ndload.engine.batch import DATA_NAME, LABEL_NAME, DataBatch
 from ndload.engine.desc import DataDesc, Descriptors
 from ndload.engine.load import RowLoad, Step
+from ndload.sequences.on_demand import Array, DType, Ints
 from ndload.sequences.pack_load import NO_LABEL, PackedBatch
 from ndload.sequences.padded import holding
 from ndload.sequences.token_rows import TokenRows
-
-if TYPE_CHECKING:
-    from ndload.sequences.on_demand import Array, DType, Ints
 
 
 class TokenLoad(RowLoad[DataBatch]):

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from ndload._base.threads import REQUESTS
@@ -15,11 +13,8 @@ from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
 from ndload.datasets.tokens import TokenFiles
 from ndload.engine.batch import DATA_NAME
-from ndload.sequences.on_demand import Sequences, as_tokens, in_token_files
-
-if TYPE_CHECKING:
-    from ndload.engine.blocks import Opener
-    from ndload.sequences.on_demand import Array, Ints
+from ndload.engine.blocks import Opener
+from ndload.sequences.on_demand import Array, Ints, Sequences, as_tokens, in_token_files
 
 
 class TokenRows(Source):

@@ -278,6 +278,7 @@ def test_a_bad_image_reaches_the_loop(write, picture, encode):
         ({"label_pad_value": -1, "label_dtype": "uint8"}, "label_pad_value is -1"),
         ({"label_pad_value": -1, "path_imglist": "a.lst"}, "not a list's"),
         ({"layout": "CHW"}, "layout"),
+        ({"transform": [abs]}, "transform must be a function"),
         ({"inter_method": 7}, "inter_method"),
         ({"min_random_area": 0.5}, "needs random_resized_crop"),
         ({"random_resized_crop": True, "max_aspect_ratio": 1.33}, "min_aspect_ratio"),

@@ -1,5 +1,6 @@
-from typing import Any
-
+import numpy as np
 from numpy.typing import NDArray
 
-def write_rows(rows: list[NDArray[Any]], data: NDArray[Any], label: NDArray[Any]) -> None: ...
+_Array = NDArray[np.generic]
+
+def write_rows(rows: list[_Array], data: _Array, label: _Array) -> None: ...

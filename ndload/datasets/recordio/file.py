@@ -107,7 +107,7 @@ class RecordFile:
             raise FormatError(f"{self.place(position)}: {error}") from None
 
     def unpack_many(self, positions: list[int]) -> Iterator[tuple[IRHeader, memoryview]]:
-        """Yield `unpack` of each position, reading a few records at a time."""
+        """Yield `unpack` of each position. Many records share a read, and a request to the disk."""
         before, offsets, done = blocks_read(), self.offsets[positions], 0
         if self._is_cold:
             self._request(positions)
