@@ -49,7 +49,9 @@ def pytest_runtest_makereport(item):
 def _skip_for_want_of_a_library(report, node):
     """Some optional libraries have no wheel for some Pythons. That is no failure, except in CI."""
     if report.failed and not os.environ.get("CI"):
-        found = re.search(r"No module named \W+(\w+)", report.longreprtext)
+        # The command and the docstrings' examples print their errors.
+        said = report.longreprtext + report.capstdout + report.capstderr
+        found = re.search(r"No module named \W+(\w+)", said)
         if found and importlib.util.find_spec(found[1]) is None:
             report.outcome, report.longrepr = "skipped", (str(node.path), 0, f"needs {found[1]}")
     return report

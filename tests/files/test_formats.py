@@ -94,7 +94,7 @@ def entry(first, last, dtype="U8", shape=None):
         (tensors({"a": entry(0, 4, shape=[-2, -2])}, 4), "cannot hold array 'a'"),
         (tensors({"a": {"dtype": "U8"}}, 0), "'data_offsets' is missing"),
         (tensors(b'{"a":1,"a":2}', 0), "twice"),
-        (tensors(b'{"a":' + b"[" * 100_000, 0), "recursion"),
+        (tensors(b'{"a":' + b"[" * 100_000, 0), "recursion|Stack overflow"),
     ],
     ids=range(7),
 )

@@ -201,7 +201,7 @@ def test_the_documented_layout_is_what_is_read_and_written(tmp_path):
         ({"num_nodes": [4, -1]}, r"num_nodes\[1\] is -1"),
         ({"num_nodes": [2**62, 2**62]}, "adds up to more than"),
         ({"num_nodes": [2**62, 2]}, "adds up to more than"),
-        ({"ndload_graph_set": np.full(10**5, ord("["), np.uint8)}, "recursion"),
+        ({"ndload_graph_set": np.full(10**5, ord("["), np.uint8)}, "recursion|Stack overflow"),
         ({"num_edges": [1, 1]}, r"shape \(2, 2\)"),
         ({"edge_index": [[2], [0]]}, "graph 1 has 2 nodes, but an edge at node 2"),
         ({"edge_index": [[0], [-1]]}, "an edge at node -1"),
