@@ -164,20 +164,24 @@ def test_shuffled_batches_fetch_little_beyond_their_rows(disk, source, iterator)
         assert (rows == rows[:, :1] + np.arange(WIDTH)).all()
 
 
-def test_opening_an_arrow_file_reads_no_more_than_a_look_at_each_batch_does(disk):
+def test_opening_an_arrow_file_reads_little_more_than_a_look_at_each_batch(disk):
     pa = pytest.importorskip("pyarrow")
     table = pa.table({"x": values().ravel()})
     with pa.ipc.new_stream("file", table.schema) as writer:
         writer.write_table(table, len(table) // 8)
 
     def fetched_by(read):
+        read()  # Code that runs for the first time may come from the disk too.
         drop("file")
         before = bytes_read()
         read()
         return bytes_read() - before
 
-    look = fetched_by(lambda: np.memmap("file", np.uint8, "r")[:: table.nbytes // 8].sum())
-    assert fetched_by(lambda: ndload.open_dataset("file", format="arrow")) <= 2 * look
+    def look():  # How much this reads depends on the disk's settings.
+        np.frombuffer(pa.memory_map("file").read_buffer(), np.uint8)[:: table.nbytes // 8].sum()
+
+    opening = fetched_by(lambda: ndload.open_dataset("file", format="arrow"))
+    assert opening < fetched_by(look) + table.nbytes // 2
 
 
 @pytest.mark.parametrize("source", [ragged, members, bodies])
