@@ -5,7 +5,7 @@ import os
 from ndload._base.remote import is_url
 from ndload.cli import output
 from ndload.datasets.opening import format_of, open_dataset
-from ndload.datasets.storage import File, files_in
+from ndload.datasets.storage import LOCAL
 from ndload.datasets.tar import SUFFIXES
 from ndload.datasets.tar_listing import INDEX_SUFFIX, read_index, write_index
 
@@ -42,9 +42,11 @@ def index(paths: list[str]) -> None:
     shards = []
     for path in paths:
         if os.path.isdir(path):
-            shards += [File.at(each) for each in files_in(path) if each.lower().endswith(SUFFIXES)]
+            shards += [
+                LOCAL.at(each) for each in LOCAL.files_in(path) if each.lower().endswith(SUFFIXES)
+            ]
         else:
-            shards.append(File.at(path))
+            shards.append(LOCAL.at(path))
     samples = 0
     with output.progress("indexing", sum(shard.size for shard in shards)) as bar:
         for shard in shards:

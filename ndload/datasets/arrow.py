@@ -10,16 +10,8 @@ from typing import Any
 from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
 from ndload.datasets.arrow_columns import Column, dataset_of
-from ndload.datasets.arrow_messages import FetchedTable, scan_messages
-from ndload.datasets.arrow_tables import (
-    FILE_MAGIC,
-    STREAM_MAGIC,
-    MappedTable,
-    Scan,
-    Table,
-    scan_files,
-    scan_mapped,
-)
+from ndload.datasets.arrow_messages import MARKER, FetchedTable, scan_messages
+from ndload.datasets.arrow_tables import FILE_MAGIC, MappedTable, Scan, Table, scan_files
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.parquet import DecodedColumn
 from ndload.datasets.request import Request
@@ -27,7 +19,7 @@ from ndload.datasets.spans import sampled_checksum
 from ndload.datasets.storage import Storage
 
 SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
-MAGICS = FILE_MAGIC, STREAM_MAGIC
+MAGICS = FILE_MAGIC, MARKER
 ARGUMENT = "fill"
 
 
@@ -36,13 +28,11 @@ def read(request: Request) -> Dataset:
     paths = [each for path in request.paths for each in _shards(path, request.storage)]
     files = request._replace(paths=paths).files(SUFFIXES)
     contents = sampled_checksum(files, request.storage)
+    scans = scan_files("arrow", files, scan_messages, request)
     if files[0].is_remote:
-        fetched = FetchedTable(
-            files, scan_files("arrow", files, scan_messages, request), request.cache
-        )
-        return dataset_of("arrow", fetched, DecodedColumn, request, contents)
-    table = MappedTable(files, scan_files("arrow", files, scan_mapped, request))
-    return dataset_of("arrow", table, Column, request, contents)
+        table = FetchedTable(files, scans, request.cache)
+        return dataset_of("arrow", table, DecodedColumn, request, contents)
+    return dataset_of("arrow", MappedTable(files, scans), Column, request, contents)
 
 
 def _shards(path: str, storage: Storage) -> list[str]:

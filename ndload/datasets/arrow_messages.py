@@ -1,4 +1,4 @@
-"""Remote Arrow files, whose record batches are found without fetching them.
+"""Finds the record batches of Arrow files without reading them, and reads remote ones.
 
 Arrow data is a series of messages: a marker, a length, a header in FlatBuffers' encoding, and a
 body. A file lists them in its footer, and a stream is hopped through from header to header. That is
@@ -16,7 +16,7 @@ import numpy as np
 
 from ndload._base.extras import require
 from ndload._core.base.errors import FormatError
-from ndload.datasets.arrow_tables import FILE_MAGIC, STREAM_END, Scan, reading
+from ndload.datasets.arrow_tables import FILE_MAGIC, Scan, reading
 from ndload.datasets.cache import Cache
 from ndload.datasets.parquet import DecodedTable
 from ndload.datasets.remote.columns import Layout
@@ -26,12 +26,15 @@ from ndload.engine.blocks import Blocks
 if TYPE_CHECKING:
     from ndload.datasets.remote.objects import RemoteFile
 
+MARKER = b"\xff\xff\xff\xff"
+STREAM_END = MARKER + bytes(4)
 # The numbers of fields, from the format's Message.fbs and File.fbs.
 KIND, CONTENT, BODY_LENGTH = 1, 2, 3  # of a message
 NUM_ROWS, COLUMNS = 0, 1  # of a record batch
 ID, IS_DELTA = 0, 2  # of a dictionary
 DICTIONARIES, BATCHES = 2, 3  # of a footer
 DICTIONARY_KIND = 2
+MOST_HEADER = 1 << 28  # A damaged length must not have a whole file read.
 
 
 class _Flat(NamedTuple):
@@ -61,7 +64,9 @@ class _Flat(NamedTuple):
 
 
 def _next_table(opened: BinaryIO, size: int) -> _Flat:
-    return _Flat(data := opened.read(size), int.from_bytes(data[:4], "little"))
+    return _Flat(
+        data := opened.read(min(max(size, 0), MOST_HEADER)), int.from_bytes(data[:4], "little")
+    )
 
 
 def _num_rows(message: _Flat) -> int:
@@ -83,15 +88,16 @@ def scan_messages(file: File) -> Scan:
 
 
 def _scan_file(file: File, opened: BinaryIO) -> Scan:
-    schema = require("pyarrow", "arrow").ipc.open_file(opened).schema  # This checks the footer.
-    end = opened.seek(file.size - len(FILE_MAGIC) - 4)
+    pa, end = require("pyarrow", "arrow"), opened.seek(max(file.size - len(FILE_MAGIC) - 4, 0))
     (size,) = struct.unpack("<I", opened.read(4))
-    shared, chunks = [opened.seek(end - size), file.size], []
-    footer = _next_table(opened, size)
+    shared, chunks = [opened.seek(end - size if size < end else end), file.size], []
+    footer = _next_table(opened, file.size)
+    # This checks the footer. Given a Python file, PyArrow would read it on a thread of its own.
+    schema = pa.ipc.open_file(pa.py_buffer(FILE_MAGIC + bytes(2) + footer.data)).schema
     for start, header, body in footer.structs(DICTIONARIES, "<QI4xQ"):
         shared += start, min(start + header + body, end)
     for start, header, body in footer.structs(BATCHES, "<QI4xQ"):
-        opened.seek(start + 8)
+        opened.seek(min(start + 8, end))
         rows = _num_rows(_next_table(opened, header - 8))
         chunks.append([rows, False, *shared, start, min(start + header + body, end)])
     return Scan(schema, chunks)
@@ -102,13 +108,17 @@ def _scan_stream(file: File, opened: BinaryIO) -> Scan:
     first = [0, start := opened.tell()]
     dictionaries: dict[int, list[int]] = {}
     while (prefix := opened.read(8)) != STREAM_END:
+        if not prefix.startswith(MARKER):
+            raise FormatError(f"{file.path} is damaged or cut short, or its writer was not closed")
         message = _next_table(opened, *struct.unpack("<4xI", prefix))
-        span = [start, start := opened.seek(message.number(BODY_LENGTH, "Q"), os.SEEK_CUR)]
-        if message.number(KIND, "B") == DICTIONARY_KIND:
-            key, extends = (message.table(CONTENT).number(*f) for f in [(ID, "q"), (IS_DELTA, "?")])
-            dictionaries[key] = dictionaries.get(key, []) + span if extends else span
-        else:
+        body_length = min(message.number(BODY_LENGTH, "Q"), file.size)
+        span = [start, start := opened.seek(body_length, os.SEEK_CUR)]
+        if message.number(KIND, "B") != DICTIONARY_KIND:
             chunks.append([_num_rows(message), True, *first, *chain(*dictionaries.values()), *span])
+        elif file.is_remote:  # PyArrow finds those of a mapped file by itself.
+            content = message.table(CONTENT)
+            key, extends = content.number(ID, "q"), content.number(IS_DELTA, "?")
+            dictionaries[key] = dictionaries.get(key, []) + span if extends else span
     if opened.tell() != file.size:
         raise FormatError(f"{file.path} goes on after the end of its Arrow stream")
     return Scan(schema, chunks)

@@ -21,8 +21,7 @@ from ndload.datasets.storage import File
 if TYPE_CHECKING:
     from ndload.datasets.request import Request
 
-FILE_MAGIC, STREAM_MAGIC = b"ARROW1", b"\xff\xff\xff\xff"
-STREAM_END = STREAM_MAGIC + bytes(4)
+FILE_MAGIC = b"ARROW1"
 LFS_POINTER = b"version https://git-lfs"  # A clone has these in place of its large files.
 MANY_FILES = 64  # Fewer are scanned in a moment, with no need for the cache.
 
@@ -82,30 +81,16 @@ def reading(place: File | str) -> Iterator[None]:
         raise FormatError(f"{place} is damaged or cut short: {error}") from None
 
 
-def map_batches(file: File) -> tuple[Any, list[Any]]:
-    """Return a file's schema and record batches. Unless they are compressed, they view the file."""
+def _map_batches(file: File) -> list[Any]:
+    """Return a file's record batches. Unless they are compressed, they view the file."""
     pa = require("pyarrow", "arrow")
     with reading(file), pa.memory_map(file.local_path()) as whole:
         # PyArrow asks the disk for each part that it takes from a map, which here is every batch.
         mapped = pa.BufferReader(whole.read_buffer())
-        if mapped.read_at(len(FILE_MAGIC), 0) == FILE_MAGIC:
-            reader = pa.ipc.open_file(mapped)
-            return reader.schema, [reader.get_batch(i) for i in range(reader.num_record_batches)]
-        mapped.seek(0)
-        reader = pa.ipc.open_stream(mapped)
-        batches = list(reader)
-        # PyArrow takes a stream that was cut between two batches for a whole one.
-        if mapped.read_at(len(STREAM_END), file.size - len(STREAM_END)) != STREAM_END:
-            raise FormatError(f"{file.path} is cut short, or its writer was not closed")
-        if mapped.tell() != file.size:
-            raise FormatError(f"{file.path} goes on after the end of its Arrow stream")
-        return reader.schema, batches
-
-
-def scan_mapped(file: File) -> Scan:
-    """Return the scan of a local Arrow file."""
-    schema, batches = map_batches(file)
-    return Scan(schema, [[len(batch)] for batch in batches])
+        if file.read(0, len(FILE_MAGIC)) != FILE_MAGIC:
+            return list(pa.ipc.open_stream(mapped))
+        reader = pa.ipc.open_file(mapped)
+        return [reader.get_batch(number) for number in range(reader.num_record_batches)]
 
 
 class MappedTable(Table):
@@ -118,7 +103,7 @@ class MappedTable(Table):
     def chunk(self, number: int, column: str) -> Any:
         file, place = self.place_of(number)
         if file not in self._batches:
-            self._batches[file] = map_batches(self.files[file])[1]
+            self._batches[file] = _map_batches(self.files[file])
         return self._batches[file][place].column(column)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -170,11 +155,9 @@ def _merged(schema: Any, origins: dict[str, File], other: Any, file: File) -> An
     """
     ours, theirs = _meanings(schema), _meanings(other)
     for name in ours | theirs:
-        if ours.get(name) == theirs.get(name):
-            continue
-        kinds = [each.field(name).type for each in (schema, other) if name in each.names]
-        shared = len(kinds) == 2
-        if shared and _gives_way(kinds[1], kinds[0]):
+        shared = name in ours and name in theirs
+        kinds = [each.field(name).type for each in (schema, other) if shared]
+        if ours.get(name) == theirs.get(name) or (shared and _gives_way(kinds[1], kinds[0])):
             continue
         if not (shared and _gives_way(kinds[0], kinds[1])):
             raise FormatError(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal, Protocol, cast
+from types import ModuleType
+from typing import TYPE_CHECKING, Literal
 
 from ndload._base.arguments import one_of, whole_number
 from ndload._base.remote import StorageOptions, is_url, local_path
@@ -22,17 +23,9 @@ FormatName = Literal["arrow", "parquet", "tar", "recordio", "folder", "tokens"]
 CACHE_LIMIT = 50 * 10**9
 
 
-class Format(Protocol):
-    """What the module of a format has."""
-
-    SUFFIXES: tuple[str, ...]  # of its files, in lower case
-    MAGICS: tuple[bytes, ...]  # what they may start with
-    ARGUMENT: str  # which of dtype, classes and fill it takes
-
-    def read(self, request: Request) -> Dataset: ...
-
-
-# Each format's module, which is imported on use. A folder has the first that any file in it has.
+# Each format's module. It has `read(request)`, its files' SUFFIXES in lower case, the MAGICS that
+# they may start with, and the ARGUMENT that it takes: dtype, classes or fill. A folder has the
+# first format that any file in it has.
 FORMATS: dict[FormatName, str] = {
     "arrow": "arrow",
     "parquet": "parquet",
@@ -43,8 +36,9 @@ FORMATS: dict[FormatName, str] = {
 }
 
 
-def _format(name: FormatName) -> Format:
-    return cast(Format, import_module(f"ndload.datasets.{FORMATS[name]}"))
+def _format(name: FormatName) -> ModuleType:
+    """Formats are imported on use, so that `import ndload` stays quick."""
+    return import_module(f"ndload.datasets.{FORMATS[name]}")
 
 
 def open_dataset(
@@ -91,15 +85,13 @@ def open_dataset(
         >>> it.peek()["data"].tolist()
         [[1, 2], [3, 0]]
     """
-    from ndload.datasets import arrow
-
     if isinstance(source, Dataset):
         if any(argument is not None for argument in (format, dtype, classes, fill)):
             raise ValueError("the data set is open already, so it takes no other arguments")
         return source
     if format is not None:
         one_of("format", format, FormatName)
-    in_memory = arrow.is_table(source)
+    in_memory = _format("arrow").is_table(source)
     limit = whole_number("cache_limit", CACHE_LIMIT if cache_limit is None else cache_limit, 1)
     request = Request([], Cache(cache_dir), dtype, classes, fill)
     if not in_memory:
@@ -113,7 +105,9 @@ def open_dataset(
     for name in ("dtype", "classes", "fill"):
         if getattr(request, name) is not None and name != _format(format).ARGUMENT:
             raise ValueError(f"{name} does not apply to the format {format!r}")
-    return arrow.read_table(source, request) if in_memory else _format(format).read(request)
+    module = _format(format)
+    data: Dataset = module.read_table(source, request) if in_memory else module.read(request)
+    return data
 
 
 def _located(

@@ -1,4 +1,4 @@
-"""Parquet files, whose columns are decoded a row group at a time."""
+"""Parquet files, whose columns are decoded a row group at a time, as remote Arrow's are."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from ndload.datasets.dataset import Dataset
 from ndload.datasets.remote.columns import Layout
 from ndload.datasets.request import Request
 from ndload.datasets.spans import sampled_checksum
-from ndload.datasets.storage import File
+from ndload.datasets.storage import LOCAL, File
 from ndload.engine.blocks import Blocks, Held, Opener, together
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ class DecodedTable(Table):
                     writer.write_batch(pa.record_batch([array], schema=schema))
                     shown.update()
 
-        copy = File.at(self.cache.entry(f"parquet copy 1 of {column}", self.files, write))
+        copy = LOCAL.at(self.cache.entry(f"parquet copy 1 of {column}", self.files, write))
         return MappedTable([copy], [Scan(schema, np.diff(self.bounds)[:, None].tolist())])
 
 

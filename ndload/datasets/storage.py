@@ -29,14 +29,6 @@ class File(NamedTuple):
     path: str
     stamp: Stamp
 
-    @classmethod
-    def at(cls, path: str) -> File:
-        """Return the file that is at `path` now."""
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
-            raise FormatError(f"{path} is not a regular file")
-        return cls(os.path.abspath(path), stamp_of(status))
-
     @property
     def is_remote(self) -> bool:
         """Whether it is an object in a store, of which a column should have blocks fetched."""
@@ -51,9 +43,6 @@ class File(NamedTuple):
         """Raise if the file is no longer this version."""
         if stamp_of(self.path) != self.stamp:
             raise FormatError(f"{self.path} has changed since it was opened; open it again")
-
-    def require_room(self, nbytes: int, reason: str) -> None:
-        """Raise if the file is remote, and the cache cannot keep `nbytes` of its data set."""
 
     def local_path(self) -> str:
         """Return a path for a library to open, or raise if the file is no longer this version."""
@@ -80,7 +69,10 @@ class Storage:
 
     def at(self, path: str) -> File:
         """Return the file at `path`."""
-        return File.at(path)
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # Opening a pipe would wait for ever.
+            raise FormatError(f"{path} is not a regular file")
+        return File(os.path.abspath(path), stamp_of(status))
 
     def is_file(self, path: str) -> bool:
         """Whether there is a file at `path`."""
@@ -114,7 +106,6 @@ class Storage:
 
 
 LOCAL = Storage()
-files_in = LOCAL.files_in
 
 
 def expand(source: object) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
@@ -13,6 +14,7 @@ import numpy as np
 
 from ndload._base.bars import progress
 from ndload._core.base.errors import FormatError
+from ndload.arrays.nested import offsets_of
 from ndload.datasets.cache import Cache
 from ndload.datasets.spans import Arrays, cached_arrays
 from ndload.datasets.storage import File, Storage
@@ -76,27 +78,29 @@ def _listing(storage: Storage, shard: File) -> tuple[Listing, bool]:
 
 
 def _build(shards: Sequence[File], storage: Storage, verb: str) -> Arrays:
-    samples, compressed, crcs = [], [], []
-    names: dict[str, None] = {}
+    texts, key_lengths, by_shard, compressed, crcs = [], [], [], [], []
+    names: set[str] = set()
     with progress(verb, sum(shard.size for shard in shards)) as bar:
         listings = storage.map(partial(_listing, storage), shards)
         for shard, (listing, is_compressed) in zip(shards, listings, strict=True):
-            samples.append(_Samples(shard, listing.members, names))
+            keys, own = _samples(shard, listing.members, names)
+            texts.append(b"".join(keys))
+            key_lengths.append(np.array(list(map(len, keys)), np.int64))
+            by_shard.append(own)
             compressed.append(is_compressed)
             crcs.append(np.array(listing.crcs if shard.is_remote else [], np.int64).reshape(-1, 2))
             bar.update(shard.size)
-    key_lengths = np.concatenate([[0], *(each.key_lengths for each in samples)])
-    bounds = np.cumsum([0, *(len(each.key_lengths) for each in samples)], dtype=np.int64)
+    bounds, key_text = offsets_of(np.array(list(map(len, key_lengths)))), b"".join(texts)
     arrays = {
         "bounds": bounds,
         "compressed": np.array(compressed),
         "crcs": np.concatenate(crcs),
         "crc_stops": np.cumsum(list(map(len, crcs))),
-        "key_text": np.frombuffer(b"".join(each.key_text for each in samples), np.uint8),
-        "key_offsets": np.cumsum(key_lengths, dtype=np.int64),
+        "key_text": np.frombuffer(key_text, np.uint8),
+        "key_offsets": offsets_of(np.concatenate(key_lengths)),
+        "checksum": np.array([zlib.crc32(key_text)], np.int64),
     }
-    arrays["checksum"] = np.array([zlib.crc32(arrays["key_text"].data)], np.int64)
-    fields = {name: np.hstack([each.pop(name) for each in samples]) for name in sorted(names)}
+    fields = {name: np.hstack([own[name] for own in by_shard]) for name in sorted(names)}
     _add_any_image(fields)
     facts = []
     for number, (name, field) in enumerate(fields.items()):
@@ -107,34 +111,29 @@ def _build(shards: Sequence[File], storage: Storage, verb: str) -> Arrays:
     return arrays | {"fields": np.frombuffer(json.dumps(facts).encode(), np.uint8)}
 
 
-class _Samples:
-    """A shard's samples, in the order of their first members. Their fields are added to `names`."""
+def _samples(
+    shard: File, members: list[Member], names: set[str]
+) -> tuple[list[bytes], dict[str, Ints]]:
+    """Return a shard's keys in order, and any field's offsets, sizes and numbers as three rows.
 
-    def __init__(self, shard: File, members: list[Member], names: dict[str, None]) -> None:
-        rows: dict[str, int] = {}
-        fields: dict[str, dict[int, tuple[int, int, int]]] = {}
-        for key, name, offset, size, number in members:
-            row, field = rows.setdefault(key, len(rows)), fields.setdefault(name, {})
-            if row in field:
-                raise FormatError(f"{shard.path} has several members named {f'{key}.{name}'!r}")
-            field[row], names[name] = (offset, size, number), None
-            if len(names) > MAX_FIELDS:
-                raise FormatError(
-                    f"{shard.path} takes the number of fields above {MAX_FIELDS}. A field is all "
-                    f"that follows the first dot of a file's name, as in {f'{key}.{name}'!r}"
-                )
-        keys = [key.encode(errors="surrogateescape") for key in rows]
-        self.key_text, self.key_lengths = b"".join(keys), np.array(list(map(len, keys)), np.int64)
-        self._fields = {name: self._absent() for name in fields}
-        for name, field in fields.items():
-            self._fields[name][:, list(field)] = np.transpose(list(field.values()))
-
-    def pop(self, name: str) -> Ints:
-        """Hand over a field's offsets, sizes and numbers, as the three rows of one array."""
-        return self._fields.pop(name) if name in self._fields else self._absent()
-
-    def _absent(self) -> Ints:
-        return np.full((3, len(self.key_lengths)), ABSENT, np.int64)
+    The fields that it has are added to `names`.
+    """
+    rows = {key: row for row, key in enumerate(dict.fromkeys(member.key for member in members))}
+    fields = defaultdict[str, "Ints"](partial(np.full, (3, len(rows)), ABSENT, np.int64))
+    found = defaultdict[str, dict[int, Sequence[int]]](dict)
+    for key, name, *place in members:
+        if rows[key] in found[name]:
+            raise FormatError(f"{shard.path} has several members named {f'{key}.{name}'!r}")
+        found[name][rows[key]] = place
+        names.add(name)
+        if len(names) > MAX_FIELDS:
+            raise FormatError(
+                f"{shard.path} takes the number of fields above {MAX_FIELDS}. A field is all "
+                f"that follows the first dot of a file's name, as in {f'{key}.{name}'!r}"
+            )
+    for name, places in found.items():
+        fields[name][:, list(places)] = np.transpose(list(places.values()))
+    return [key.encode(errors="surrogateescape") for key in rows], fields
 
 
 def _add_any_image(fields: dict[str, Ints]) -> None:

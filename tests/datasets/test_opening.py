@@ -8,7 +8,7 @@ import ndload
 from ndload import FormatError, open_dataset
 from ndload.datasets import arrow_tables, parquet
 from ndload.datasets.cache import Cache
-from ndload.datasets.storage import File
+from ndload.datasets.storage import LOCAL
 
 pa = pytest.importorskip("pyarrow")
 pq = pytest.importorskip("pyarrow.parquet")
@@ -105,7 +105,7 @@ def test_the_cache_is_private_and_keeps_only_whole_current_entries(tmp_path):
                 file.write(path.read_bytes())
             also()
 
-        with open(cache.entry("copy", [File.at(str(path))], copy), "rb") as file:
+        with open(cache.entry("copy", [LOCAL.at(str(path))], copy), "rb") as file:
             return file.read()
 
     path.write_bytes(b"1")

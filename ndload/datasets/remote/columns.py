@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 from collections.abc import Sequence
 from itertools import pairwise
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 
 from ndload._base.lazy import lazy
+from ndload._base.remote import FetchError
 from ndload.arrays.nested import offsets_of
 from ndload.datasets.remote.objects import Piece, RemoteFile
 from ndload.datasets.storage import File
@@ -50,7 +52,13 @@ class Layout:
 
     def require_room(self, reason: str = "rows are read from all over the remote data set") -> None:
         """Raise unless the cache can keep all the blocks."""
-        self.files[0].require_room(self._nbytes, reason)
+        if self._nbytes and self._nbytes > (limit := self.files[0].fetcher.cache.limit):
+            raise FetchError(
+                errno.ENOSPC,
+                f"{reason}, so the cache must keep all {self._nbytes} bytes, but cache_limit="
+                f"{limit}. Raise that, or copy the files to a disk. NDArrayIter and ImageIter need "
+                "less, if the files' row groups or compressed shards are small",
+            )
 
     def refuse_thrashing(self, rows: Ints, counts: Ints | int = 1) -> None:
         """Raise if the cache cannot keep all, and block after block is fetched for a few rows.

@@ -89,15 +89,6 @@ class RemoteFile(File):
     def open(self) -> BinaryIO:
         return cast(BinaryIO, _Reader(self))
 
-    def require_room(self, nbytes: int, reason: str) -> None:
-        if nbytes > (limit := self.fetcher.cache.limit):
-            raise FetchError(
-                errno.ENOSPC,
-                f"{reason}, so the cache must keep all {nbytes} bytes, but cache_limit={limit}. "
-                "Raise that, or copy the files to a disk. NDArrayIter and ImageIter need less, if "
-                "the files' row groups or compressed shards are small",
-            )
-
     def add_piece(self, start: int, stop: int) -> None:
         """Have reads that start between two bytes go through the cache."""
         number = bisect_right(self.pieces, piece := Piece(start, stop))

@@ -15,7 +15,7 @@ from pyarrow import compute, csv, parquet
 from ndload.datasets.arrow_tables import reading
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.opening import format_of, open_dataset
-from ndload.datasets.storage import expand, files_in
+from ndload.datasets.storage import LOCAL, expand
 from ndload.graph.tables.text import Column, Piece, TextOptions, positions_of, read_text
 from ndload.text.chunks import show
 
@@ -39,7 +39,9 @@ def read_pieces(table: object, chosen: Sequence[Column], options: TextOptions) -
     files = []
     for path in paths:  # A folder of Parquet files may hold others too.
         is_folder = os.path.isdir(path)
-        files += [f for f in files_in(path) if format_of(f) == format] if is_folder else [path]
+        files += (
+            [f for f in LOCAL.files_in(path) if format_of(f) == format] if is_folder else [path]
+        )
     for done, file in enumerate(files):
         pieces = (
             _from_parquet(file, chosen) if format_of(file) else read_text(file, chosen, options)

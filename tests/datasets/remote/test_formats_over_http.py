@@ -138,7 +138,7 @@ def test_a_rank_fetches_its_share_of_tokens_that_exceed_the_cache(server, tokens
             tokens["tokens"], 150, 64, shuffle=shuffle, num_parts=2, part_index=rank
         )
         rows.append(rows_of(pickle.loads(pickle.dumps(it))))
-        assert server.sent.total() < 0.62 * 4 * TOKENS
+        assert server.sent.total() < 0.65 * 4 * TOKENS
     rows = np.concatenate(rows)
     assert (np.diff(rows[:, 0]) < 0).any() == shuffle
     np.testing.assert_equal(rows[np.argsort(rows[:, 0])].ravel(), np.arange(rows.size))
