@@ -75,7 +75,9 @@ def arrow(path):
     with pa.ipc.new_file(path, table.schema) as writer:
         writer.write_table(table)
     drop(path)
-    return ndload.open_dataset(path, format="arrow")["x"]
+    column = ndload.open_dataset(path, format="arrow")["x"]
+    column.take([0])  # The first read maps the file, and Linux reads around its header.
+    return column
 
 
 def tokens(path):

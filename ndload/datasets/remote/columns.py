@@ -42,6 +42,9 @@ class Layout:
     def _piece(self, block: int) -> Piece:
         return Piece(int(self._starts[block]), int(self._stops[block]))
 
+    def _name(self, block: int) -> str:
+        return self.files[block].name_of(self._piece(block))
+
     @lazy
     def _ranks(self) -> Ints | None:
         return None if self.blocks.rows is None else np.argsort(self.blocks.rows)
@@ -69,12 +72,13 @@ class Layout:
             return
         ranks, bounds = rows if self._ranks is None else self._ranks[rows], self.blocks.bounds
         blocks, which = np.unique(np.searchsorted(bounds, ranks, "right") - 1, return_inverse=True)
-        wanted = np.bincount(which, np.broadcast_to(counts, len(rows)))
+        wanted, held = np.bincount(which, np.broadcast_to(counts, len(rows))), fetcher.held
         for block, count in zip(blocks.tolist(), wanted.tolist(), strict=True):
-            if (name := self.files[block].name_of(self._piece(block))) not in fetcher.held:
-                if not os.path.exists(fetcher.cache.path(name)):
-                    self._waste += int(bounds[block + 1] - bounds[block])
-                self._waste = max(self._waste - MOST_WASTE * count, 0)
+            # A run that an iterator has planned may end in the block after those that it holds.
+            before, name = (self._name(max(each, 0)) for each in (block - 1, block))
+            if not (before in held or name in held or os.path.exists(fetcher.cache.path(name))):
+                self._waste += int(bounds[block + 1] - bounds[block])
+            self._waste = max(self._waste - MOST_WASTE * count, 0)
         if self._waste * len(self.files) > FREE_BLOCKS * bounds[-1]:
             self._waste = 0
             self.require_room()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import pickle
+import struct
 
 import numpy as np
 import pyarrow as pa
@@ -153,6 +154,24 @@ def test_only_the_selected_token_files_are_fetched(server, tokens):
     assert server.sent.total() < 1.1 * 4 * len(expected)
     with pytest.raises(OSError, match=f"another order.*cache_limit={LIMIT}"):
         ndload.TokenIter(tokens.select([4, 0])["tokens"], 100, 64)
+
+
+def test_a_split_of_documents_may_exceed_the_cache(server, folder):
+    count, length = TOKENS // 40, 40
+    np.arange(TOKENS, dtype="i4").tofile(folder / "a.bin")
+    header, numbers = (
+        struct.pack("<9sQBQQ", b"MMIDIDX", 1, 4, count, count + 1),
+        np.arange(count + 1),
+    )
+    tables = np.full(count, length, "i4"), numbers[:-1] * 4 * length, numbers
+    (folder / "a.idx").write_bytes(header + b"".join(map(np.ndarray.tobytes, tables)))
+    ours, local = (
+        ndload.open_dataset(f"{at}/a.bin", cache_limit=LIMIT) for at in (server.url, folder)
+    )
+    its = [ndload.TokenIter(data.split(0.1)[0]["tokens"], 100, 64) for data in (ours, local)]
+    server.sent.clear()
+    np.testing.assert_equal(*(np.unique(rows_of(it), axis=0) for it in its))
+    assert server.sent.total() < 1.25 * 4 * TOKENS
 
 
 def test_megatrons_files_read_as_their_local_copy(server, folder, golden, monkeypatch):

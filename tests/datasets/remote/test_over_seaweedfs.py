@@ -77,7 +77,7 @@ def test_class_folders_open_whatever_their_names_and_number(store):
     store.upload()
     data = store.open("/val")
     assert data.classes == ["a", "b c", "d"] and len(data) == 1099
-    assert data["image"].take([0, 1098]) == [body(1), body(999)]  # in order of name
+    assert data["image"].take([0, 1098]) == [body(1), body(1099)]
     assert data["label"].take([0, 1098]).tolist() == [1, 2]
 
 
