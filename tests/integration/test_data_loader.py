@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import sys
+import threading
 
 import numpy as np
 import pytest
@@ -329,15 +330,18 @@ def test_a_copy_has_workers_and_a_position_of_its_own(duplicate):
 def test_loops_that_are_left_early_leak_no_worker_or_handle():
     def handles():
         gc.collect()
+        for thread in threading.enumerate():  # Each closes its queue's pipe as it ends.
+            if thread.name == "QueueFeederThread" and thread not in earlier:
+                thread.join()
         return len(os.listdir("/proc/self/fd"))
 
-    loader = DataLoader(Noisy(), 4, num_workers=2)
+    loader, earlier = DataLoader(Noisy(), 4, num_workers=2), threading.enumerate()
     next(iter(loader))
     before = handles()
-    for _ in range(8):
+    for _ in range(3):
         next(iter(loader))
         assert not multiprocessing.active_children()
-    assert handles() <= before + 6  # The last queues' threads may not have closed their pipes yet.
+    assert handles() <= before
 
 
 class Stream(data.IterableDataset):
