@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import islice
 from operator import itemgetter
-from typing import Any, NamedTuple, Never
+from typing import Any, Never
 
 import torch
 from accelerate import Accelerator
 from accelerate.data_loader import DataLoaderStateMixin
-from accelerate.utils import gather_object
+from accelerate.utils import gather_object, recursively_apply
 
 from ndload.engine.batch import Functions, apply
 from ndload.engine.epochs import EpochIter
@@ -23,6 +23,8 @@ from ndload.engine.wrappers.foreign import with_epochs
 from ndload.hf.inputs import Inputs, causal_lm, count_targets
 from ndload.hf.rows import Rows, gather_real, with_rows
 from ndload.torch import Loader
+
+Taken = tuple[Any, Rows, bool]  # a batch, its rows, and whether it is the last of its epoch
 
 
 def prepare(accelerator: Accelerator, it: DataIter) -> PreparedLoader:
@@ -49,12 +51,6 @@ def prepare(accelerator: Accelerator, it: DataIter) -> PreparedLoader:
     return loader
 
 
-class _Taken(NamedTuple):
-    batch: Any
-    rows: Rows
-    is_last: bool  # of its epoch
-
-
 class _Place(DataLoaderStateMixin):  # type: ignore[misc]
     """Tells Accelerate which loop is running, and what its present batch is like."""
 
@@ -62,10 +58,6 @@ class _Place(DataLoaderStateMixin):  # type: ignore[misc]
 
     def __init__(self, accelerator: Accelerator) -> None:
         self.gradient_state = accelerator.gradient_state
-
-    def show(self, taken: _Taken) -> Any:
-        self.rows, self.end_of_dataloader = taken.rows, taken.is_last
-        return taken.batch
 
 
 class PreparedLoader(MapIter[Any]):
@@ -80,7 +72,10 @@ class PreparedLoader(MapIter[Any]):
         if not isinstance(it, DataIter):
             raise TypeError(f"expected one of ndload's iterators or loaders, not {it!r:.80}")
         it = with_epochs(it)
-        _check_parts(it, _data_ranks(accelerator))
+        config = accelerator.parallelism_config  # Ranks that split one model share a batch.
+        _check_parts(
+            it, accelerator.num_processes // (config.non_data_parallel_size if config else 1)
+        )
         super().__init__(Loader(with_rows(it), device=accelerator.device), (itemgetter(0),))
         self._given, self._accelerator = it, accelerator
         self._rows = Rows(0, 0)  # of the batch that was taken last
@@ -117,25 +112,26 @@ class PreparedLoader(MapIter[Any]):
         """
         return self._serve(weighted=True)
 
-    def _weigh(self, batches: Iterator[_Taken]) -> Iterator[_Taken]:
+    def _weigh(self, batches: Iterator[Taken]) -> Iterator[Taken]:
         accelerator = self._accelerator
         size = accelerator.gradient_accumulation_steps
-        while step := list(islice(batches, size)):
-            inputs = [causal_lm(taken.batch) for taken in step]
-            total = accelerator.reduce(sum(map(count_targets, inputs)), "sum").clamp(min=1)
-            share = {"num_items_in_batch": total / (size * accelerator.num_processes)}
-            for taken, own in zip(step, inputs, strict=True):
-                yield taken._replace(batch=own | share)
+        while step := [(causal_lm(each), rows, last) for each, rows, last in islice(batches, size)]:
+            own = sum(count_targets(inputs) for inputs, *_ in step)
+            total = accelerator.reduce(own, "sum").clamp(min=1)
+            for inputs, rows, is_last in step:
+                inputs["num_items_in_batch"] = total / (size * accelerator.num_processes)
+                yield inputs, rows, is_last
 
     def _serve(self, weighted: bool) -> Iterator[Any]:
-        accelerator, place = self._accelerator, _Place(self._accelerator)
+        place = _Place(self._accelerator)
         place.begin()
         try:
-            batches = (_Taken(each, self._rows, not self.remaining) for each in super().__iter__())
+            batches = ((each, self._rows, not self.remaining) for each in super().__iter__())
             self._note_step()
-            for taken in self._weigh(batches) if weighted else batches:
-                yield place.show(taken)
-                if accelerator.sync_gradients:
+            for batch, rows, is_last in self._weigh(batches) if weighted else batches:
+                place.rows, place.end_of_dataloader = rows, is_last
+                yield batch
+                if self._accelerator.sync_gradients:
                     self._note_step()
         finally:
             self._before_step = None
@@ -173,7 +169,7 @@ def _gather_for_metrics(
     if not isinstance(place, _Place):
         return theirs(input_data, use_gather_object)
     if not use_gather_object and _is_tensors(input_data):
-        return gather_real(accelerator, place.rows, input_data)
+        return recursively_apply(gather_real, input_data, accelerator, place.rows)
     return gather_object(place.rows.without_filler(input_data))
 
 
@@ -183,12 +179,6 @@ def _is_tensors(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return len(value) > 0 and all(map(_is_tensors, value))
     return isinstance(value, torch.Tensor)
-
-
-def _data_ranks(accelerator: Accelerator) -> int:
-    """Return how many different batches a step has. Ranks that split one model share a batch."""
-    config = accelerator.parallelism_config
-    return int(accelerator.num_processes // (config.non_data_parallel_size if config else 1))
 
 
 def _check_parts(it: EpochIter[Any], ranks: int) -> None:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import torch
 from accelerate import Accelerator
-from accelerate.utils import recursively_apply
 
 from ndload.engine.batch import DataBatch, Functions, apply
 from ndload.engine.epochs import EpochIter
@@ -63,17 +62,12 @@ def _counted(source: EpochIter[Any], functions: Functions, batch: Any) -> tuple[
     return apply(functions, batch), rows
 
 
-def gather_real(accelerator: Accelerator, rows: Rows, values: Any) -> Any:
-    """Return each tensor in `values` joined with those of the other ranks, without filler."""
+def gather_real(tensor: torch.Tensor, accelerator: Accelerator, rows: Rows) -> torch.Tensor:
+    """Return a tensor joined with those of the other ranks, without filler.
 
-    def gather(tensor: torch.Tensor) -> torch.Tensor:
-        return _join(accelerator, rows.without_filler(torch.atleast_1d(tensor)))
-
-    return recursively_apply(gather, values, error_on_other_type=True)
-
-
-def _join(accelerator: Accelerator, tensor: torch.Tensor) -> torch.Tensor:
-    """Accelerate gathers only tensors of one shape, so pad to the largest and cut rows again."""
+    Accelerate gathers only tensors of one shape, so this pads to the largest and cuts rows again.
+    """
+    tensor = rows.without_filler(torch.atleast_1d(tensor))
     if accelerator.num_processes == 1:
         return tensor
     shapes = accelerator.gather(torch.tensor([tensor.shape], device=tensor.device))

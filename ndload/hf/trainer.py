@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import transformers
@@ -84,18 +84,6 @@ class _Epochs(transformers.TrainerCallback):  # type: ignore[misc]
             state.stateful_callbacks[STATE_KEY] = self.loader.state_dict()
 
 
-class _Run(NamedTuple):
-    """What `Trainer.set_initial_training_values` returns."""
-
-    num_epochs: int
-    steps_per_epoch: int
-    num_examples: int
-    num_samples: float
-    samples_per_step: int
-    batches_per_epoch: int
-    max_steps: int
-
-
 class Trainer(transformers.Trainer):  # type: ignore[misc]
     """transformers' `Trainer`, which also takes ndload's iterators and loaders as data sets.
 
@@ -131,7 +119,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
     def get_train_dataloader(self) -> Any:
         """Return the batches of `train_dataset`."""
-        return self._batches(self.train_dataset, super().get_train_dataloader)
+        return self._batches(self.train_dataset, super().get_train_dataloader, trains=True)
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
         """Skip the batches that were done, unless the iterator's own state has seen to that."""
@@ -156,13 +144,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             num_epochs = math.ceil(args.num_train_epochs)
         samples_per_step = examples * accumulated / len(loader)
         endless = max(max_steps, done) + 1
-        return _Run(
+        return (
             num_epochs if done < max_steps else 0,
-            endless,
+            endless,  # the steps in an epoch
             examples,
             samples_per_step * max_steps,
             round(samples_per_step),
-            endless * accumulated,
+            endless * accumulated,  # the batches in an epoch
             max_steps,
         )
 
@@ -218,18 +206,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         it = self.eval_dataset if eval_dataset is None else eval_dataset
         if isinstance(it, str):
             it = self.eval_dataset[it]
-        return self._batches(self._apart(it), partial(super().get_eval_dataloader, eval_dataset))
+        return self._batches(it, partial(super().get_eval_dataloader, eval_dataset))
 
     def get_test_dataloader(self, test_dataset: Any) -> Any:
         """Return the batches of `test_dataset`."""
-        theirs = partial(super().get_test_dataloader, test_dataset)
-        return self._batches(self._apart(test_dataset), theirs)
-
-    def _apart(self, it: Any) -> Any:
-        """Return `it`, or a copy if evaluating on it would move the training iterator."""
-        training = self.train_dataset
-        are_ours = isinstance(it, EpochIter) and isinstance(training, EpochIter)
-        return copy.copy(it) if are_ours and it._progress is training._progress else it
+        return self._batches(test_dataset, partial(super().get_test_dataloader, test_dataset))
 
     def evaluation_loop(
         self,
@@ -274,9 +255,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             return int(dataloader.loader.num_samples)
         return int(super().num_examples(dataloader))
 
-    def _batches(self, it: Any, theirs: Callable[[], Any]) -> Any:
+    def _batches(self, it: Any, theirs: Callable[[], Any], trains: bool = False) -> Any:
         if not isinstance(it, DataIter):
             return theirs()
+        training = getattr(self.train_dataset, "_progress", None)
+        if not trains and isinstance(it, EpochIter) and it._progress is training:
+            it = copy.copy(it)  # Evaluating must not move the training iterator.
         loader = PreparedLoader(self.accelerator, it)
         self.gather_function = partial(  # It was looked up before the loader replaced it.
             self.accelerator.gather_for_metrics, use_gather_object=self.args.eval_use_gather_object

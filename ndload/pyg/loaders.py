@@ -33,7 +33,7 @@ from ndload.graph.names import PLAIN, UNTYPED, find_type
 from ndload.graph.node_load import NodeLoad
 from ndload.pyg import graphs
 from ndload.pyg.loads import Links, Nodes, PygBatch, PygLoad
-from ndload.torch.seeds import SeededIter, TorchSeed
+from ndload.torch.seeds import SeededIter, draw_seed
 from ndload.torch.trainers import TrainerIter
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class _Loader(TrainerIter, MapIter[Any]):
             SubgraphType(subgraph_type).value if directed else "induced",
         )
         plan = plan_by_count(load.sampler.num_samples, load.sampler.batch_size, options)
-        inner = _Iter(plan, load, None if has_seed else TorchSeed(generator))
+        inner = _Iter(plan, load, has_seed, generator)
         inner.transform, inner.pins = transform, pin_memory and torch.cuda.is_available()
         super().__init__(inner, (inner.finish,))
 
@@ -145,7 +145,7 @@ class _Loader(TrainerIter, MapIter[Any]):
         """Return a fresh sample around the inputs that `index` numbers."""
         numbers = as_ids(graphs.on_host(index), "index").astype(np.int64)
         check_range(numbers, "index", self._inner.num_samples)
-        batch: Any = self._inner.load(numbers, TorchSeed(None).draw())
+        batch: Any = self._inner.load(numbers, draw_seed())
         return self._inner.finish(batch)
 
     def __repr__(self) -> str:

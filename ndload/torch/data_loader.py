@@ -24,8 +24,8 @@ from ndload.engine.plans.count import plan_by_count
 from ndload.engine.plans.length import Buckets, LengthPlan, TooLong
 from ndload.engine.skipping import Skipper
 from ndload.torch.datasets import DatasetLoad, Fetch
-from ndload.torch.samplers import EpochWatch, Order, SamplerPlan, order_of, unknown_sampler
-from ndload.torch.seeds import SeededIter, TorchSeed
+from ndload.torch.samplers import EpochWatch, SamplerPlan, order_of, unknown_sampler
+from ndload.torch.seeds import SeededIter
 from ndload.torch.trainers import Sampler, TrainerIter
 from ndload.torch.workers import WorkerRunner
 
@@ -162,9 +162,9 @@ class DataLoader(TrainerIter, SeededIter[Any]):
         elif batch_sampler is not None:
             raise unknown_sampler(batch_sampler)
 
-        order = Order(lengths is not None if shuffle is None else bool(shuffle))
+        shuffle, chooser = lengths is not None if shuffle is None else bool(shuffle), None
         if sampler is not None:
-            order = order_of(sampler, len(dataset))
+            shuffle, chooser = order_of(sampler, len(dataset))
             generator = getattr(sampler, "generator", None) or generator
         self._watch = None
         if type(sampler) is DistributedSampler:
@@ -175,23 +175,23 @@ class DataLoader(TrainerIter, SeededIter[Any]):
             seed = sampler.seed if seed is None else seed
         handle = from_drop_last(drop_last, last_batch_handle)
         options = check_options(
-            order.shuffle, seed or 0, handle, num_parts, part_index, num_threads, on_error
+            shuffle, seed or 0, handle, num_parts, part_index, num_threads, on_error
         )
 
         plan: Plan
-        if order.chooser is not None and (lengths is not None or handle == "roll_over"):
+        if chooser is not None and (lengths is not None or handle == "roll_over"):
             raise ValueError("lengths and 'roll_over' go by all samples; use a Subset, not sampler")
         if lengths is not None and fetch != "one":
             sizes = len(dataset), batch_size, max_tokens
             plan = LengthPlan(*sizes, options, lengths, buckets, too_long=too_long)
         elif lengths is not None or max_tokens is not None or buckets is not None:
             raise ValueError("to batch by length, pass lengths with batch_size, max_tokens or both")
-        elif order.chooser is not None:
-            plan = SamplerPlan(order.chooser, batch_size or 1, options)
+        elif chooser is not None:
+            plan = SamplerPlan(chooser, batch_size or 1, options)
         else:
             plan = plan_by_count(len(dataset), batch_size or 1, options)
         load = self._kind_of_load(dataset, theirs.collate_fn, fetch)
-        super().__init__(plan, load, TorchSeed(generator) if seed is None else None)
+        super().__init__(plan, load, seed is not None, generator)
         self.batch_size, self.drop_last = batch_size, handle == "discard"
         vars(self).update({name: getattr(theirs, name) for name in workers})
         self._size, self._last_step = len(dataset), Step(np.empty(0, np.int64), 0)

@@ -102,13 +102,14 @@ class Hooks:
         if not _settle_counts(loop):
             return
         self._resume = Resume(True, learned.states)
-        _load_counts(trainer, loop)
+        loop["state_dict"] = as_left["state_dict"] = {}  # We load the loaders' states.
+        trainer.fit_loop.load_state_dict(loop)
         trainer.fit_loop.setup_data()
         try:
             _restore(self._loaders(trainer), self._resume)
         except ValueError:  # This fit is on other data, which begins an epoch of its own.
             self._resume = Resume(False, [])
-            _load_counts(trainer, as_left)
+            trainer.fit_loop.load_state_dict(as_left)
 
     def on_train_start(self, trainer: Trainer, module: object) -> None:
         loaders, resume, self._resume = self._loaders(trainer), self._resume, None
@@ -202,10 +203,6 @@ def _learned_so_far(trainer: Trainer, loaders: list[Any]) -> Learned | None:
     states = [getattr(each, "_before_last", None) or each.state_dict() for each in loaders]
     batches = trainer.fit_loop.epoch_loop.batch_progress.total.ready
     return Learned(trainer.global_step, batches, loaders, states)
-
-
-def _load_counts(trainer: Trainer, loop: dict[str, Any]) -> None:
-    trainer.fit_loop.load_state_dict(loop | {"state_dict": {}})  # We load the loaders' states.
 
 
 def _take_back_batches(loop: dict[str, Any], learned: Learned) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -27,26 +27,21 @@ RANDOM = RandomSampler, SubsetRandomSampler, WeightedRandomSampler
 FIXED = SequentialSampler, list, tuple, range, np.ndarray, torch.Tensor
 
 
-class Order(NamedTuple):
-    """What a sampler stands for."""
+def order_of(sampler: Any, num_samples: int) -> tuple[bool, Any]:
+    """Return whether a sampler shuffles, and the sampler unless it just gives each sample once.
 
-    shuffle: bool
-    chooser: Any = None  # the sampler, unless it just gives each sample once
-
-
-def order_of(sampler: Any, num_samples: int) -> Order:
-    """Return the meaning of a sampler, or raise. A subclass might mean anything."""
+    A subclass might mean anything, so it raises.
+    """
     kind = type(sampler)
     if kind is DistributedSampler and len(sampler.dataset) == num_samples:
-        return Order(sampler.shuffle)
-    if kind is SequentialSampler and len(sampler) == num_samples:
-        return Order(False)
-    is_permutation = kind is RandomSampler and not sampler.replacement
-    if is_permutation and len(sampler) == len(sampler.data_source) == num_samples:
-        return Order(True)
-    if kind in RANDOM + FIXED:
-        return Order(kind in RANDOM, sampler)
-    raise unknown_sampler(sampler)
+        return sampler.shuffle, None
+    if kind not in RANDOM + FIXED:
+        raise unknown_sampler(sampler)
+    is_permutation = kind is SequentialSampler or (
+        kind is RandomSampler and not sampler.replacement
+    )
+    is_whole = is_permutation and len(sampler) == len(sampler.data_source) == num_samples
+    return kind in RANDOM, None if is_whole else sampler
 
 
 def unknown_sampler(sampler: Any) -> TypeError:

@@ -143,8 +143,10 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
             if name[0] != "_":
                 is_array = type(item) is np.ndarray
                 attributes[name] = change(item) if is_array else replace(item, change, later)
+            elif name == "_edge_ids" and callable(item):
+                attributes[name] = lambda find=item: replace(find(), later or change)
             elif name == "_edge_ids":
-                attributes[name] = _edge_ids(item, change, later)
+                attributes[name] = replace(item, change)
         # Our kinds of batch only declare attributes, but a user's may have methods.
         is_ours = isinstance(value, DataBatch) and kind.__module__.startswith("ndload.")
         result = object.__new__(TensorBatch if is_ours else kind)
@@ -178,9 +180,3 @@ def replace(value: Any, change: Change, later: Change | None = None) -> Any:
             object.__setattr__(result, field.name, item)  # It may be frozen.
         return result
     return change(value)
-
-
-def _edge_ids(ids: Any, change: Change, later: Change | None) -> Any:
-    if callable(ids):
-        return lambda: replace(ids(), later or change)
-    return replace(ids, change)
