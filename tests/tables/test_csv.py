@@ -87,6 +87,15 @@ def test_columns_and_labels(read, write):
     assert read(PLAIN, label_csv=labels, label_column="y") == (ROWS, [7, 8, 9])
 
 
+def test_classes_that_begin_alike(read):
+    classes = ["cats", "é", "c", "cat", "Cat", "z"]
+    table = "".join(f"1.5,{name}\n" for name in classes)
+    assert read(table, label_column=1, classes=classes)[1] == [0, 1, 2, 3, 4, 5]
+    for other in "ca", "catsup", "zz":
+        with pytest.raises(FormatError, match="not one of the classes"):
+            read(f"{table}1.5,{other}\n", label_column=1, classes=classes)
+
+
 def test_options(read, write):
     assert read("1,5;2\n3;4,25\n", decimal=",")[0] == [[1.5, 2], [3, 4.25]]
     assert read("1,5\n2\n", decimal=",")[0] == [[1.5], [2]]
