@@ -279,7 +279,7 @@ class BaseGraph(Generic[Sample]):
             [0, 1]
         """
         seeds = self._seeds(nodes)
-        limits = self._seed_limits(times, seeds)
+        limits = None if times is None and self._clock is None else self._seed_limits(times, seeds)
         rules = self._hop_rules(fanouts, replace, disjoint, strategy)
         return self._sample(seeds, rules, as_seed(rng), limits)
 
@@ -333,7 +333,7 @@ class BaseGraph(Generic[Sample]):
         return last_visible(times, self._clock, count, before=before)
 
     def _seed_limits(self, times: SeedTimes, seeds: dict[str, Ids]) -> Ids | None:
-        if times is None or not isinstance(times, Mapping):
+        if not isinstance(times, Mapping):
             return self._last_visible(times, sum(map(len, seeds.values())))
         if times.keys() != seeds.keys():
             raise ValueError(f"there are times for {list(times)}, but seeds of {list(seeds)}")

@@ -51,6 +51,8 @@ def fanout_table(fanouts: object, relations: Collection[Relation]) -> tuple[int,
     """Return the number of hops, and the fanouts as `HopRules` holds them."""
     if PLAIN in relations or not isinstance(fanouts, Mapping):
         counts = _as_fanouts(fanouts)
+        if len(relations) == 1:
+            return len(counts), counts
         return len(counts), [count for count in counts for _ in relations]
     given = by_relation(fanouts, "fanouts", relations)
     if missing := [relation for relation in relations if relation not in given]:
