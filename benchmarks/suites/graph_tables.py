@@ -65,4 +65,4 @@ def cases():
         Contender("pandas and PyG", "ndload", with_pyg, package="torch_geometric"),
     ]
     for name in "CSV", "Parquet":
-        yield Case(f"Ratings, {name}", contenders, ratings(name.lower()), rounds=3)
+        yield Case(f"Ratings, {name}", contenders, ratings(name.lower()), rounds=9)

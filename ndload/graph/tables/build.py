@@ -34,8 +34,8 @@ from ndload.graph.times import as_times, common_clock
 from ndload.text.chunks import Path, check_path
 from ndload.text.spill import default_memory_limit
 
-# Edges, as "src", "dst", "row" and perhaps "weights" and "times". "row" is an edge's row in its
-# table, or ~row for a reverse that was added.
+# Edges, as "src", "dst" and perhaps "weights" and "times". Unless they are just a table's rows,
+# "row" has each one's, or ~row for a reverse that was added.
 Columns = dict[str, NDArray[Any]]
 Spools = dict[str, Spool]
 Kept = Mapping[str, NDArray[Any] | Spool]
@@ -151,17 +151,20 @@ class TableBuilder(ExitStack):
         (source, _, target), count = relation, len(kept["src"])
         for start in range(0, count, step):
             columns = {name: values[start : start + step] for name, values in kept.items()}
-            columns["src"] = src = self._nodes[source].take(columns["src"])
-            columns["dst"] = dst = self._nodes[target].take(columns["dst"])
-            columns["row"] = np.arange(start, start + len(src), dtype=narrowest(count))
+            columns["src"] = src = self._nodes[source][columns["src"]]
+            columns["dst"] = dst = self._nodes[target][columns["dst"]]
+            if self.path or self.undirected or self.drop_duplicates or self.drop_self_loops:
+                columns["row"] = np.arange(start, start + len(src), dtype=narrowest(count))
             if self.drop_self_loops and source == target:
                 columns = _select(columns, src != dst)
             yield _with_reverses(columns) if self.undirected else columns
 
     def _edges(self, columns: Columns, shape: tuple[int, int], *, may_list_rows: bool) -> Edges:
-        src, dst, rows = columns["src"], columns["dst"], columns["row"]
+        src, dst = columns["src"], columns["dst"]
         values = columns.get("weights"), columns.get("times")
         edges = Edges.from_lists(src, dst, shape, *values, may_list_rows=may_list_rows)
+        if (rows := columns.get("row")) is None:
+            return edges
         edges.edge_ids = ids = rows if edges.edge_ids is None else reorder(rows, edges.edge_ids)
         if self.undirected or self.drop_duplicates:
             edges.drop_repeats(ids, shape[0], all_kinds=self.drop_duplicates)
