@@ -69,11 +69,10 @@ def decode(data: Encoded, channels: int = 3, shrink: Shrink | None = None) -> Im
             factor = next((each for each in (8, 4, 2) if each <= allowed), 1)  # The fast ones.
         image = _decode_jpeg(data, header, "GRAY" if channels == 1 else "RGB", factor)
         if image is not None:
-            return image if orientation == 1 else _upright(image, orientation)
+            return image if orientation == 1 else np.atleast_3d(_upright(image, orientation))
     cv2 = opencv()
     mode = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR_RGB
-    image = _imdecode(data, mode, kind)
-    return image[:, :, None] if channels == 1 else image
+    return np.atleast_3d(_imdecode(data, mode, header))
 
 
 def _decode_jpeg(data: Encoded, header: ImageHeader, colours: str, factor: int = 1) -> Image | None:
@@ -111,9 +110,9 @@ def _refuse_damage(error: Exception) -> None:
 
 def _upright(image: Image, orientation: int) -> Image:
     if orientation in TRANSPOSED:
-        image = np.atleast_3d(opencv().transpose(image))
+        image = opencv().transpose(image)
     if orientation in FLIPS:
-        image = np.atleast_3d(opencv().flip(image, FLIPS[orientation]))
+        image = opencv().flip(image, FLIPS[orientation])
     return image
 
 
@@ -134,14 +133,18 @@ def with_shorter_edge(height: int, width: int, edge: int) -> tuple[int, int]:
     return height * edge // shorter, width * edge // shorter
 
 
-def _imdecode(data: Encoded, flags: int, kind: str) -> Image:
+def _imdecode(data: Encoded, flags: int, header: ImageHeader) -> Image:
     cv2 = opencv()
+    # OpenCV 4.11, the last for NumPy 1, does not turn WebP images upright.
+    if header.kind == "WEBP" and not flags & cv2.IMREAD_IGNORE_ORIENTATION:
+        stored = _imdecode(data, flags | cv2.IMREAD_IGNORE_ORIENTATION, header)
+        return _upright(stored, header.orientation)
     try:
         image: Image | None = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:
         image = None
     if image is None:
-        raise FormatError(f"the {kind} image is damaged or cut short, or of a rare kind")
+        raise FormatError(f"the {header.kind} image is damaged or cut short, or of a rare kind")
     return image
 
 
@@ -219,4 +222,4 @@ def unpack_img(s: bytes, iscolor: int = -1) -> tuple[IRHeader, Image]:
     bgr = _decode_jpeg(body, stored, "BGR") if kind == "JPEG" else None
     if bgr is not None and channels == 3 and (iscolor == -1 or iscolor == orientation == 1):
         return header, bgr.copy()  # Aligned, as frameworks expect.
-    return header, _imdecode(body, iscolor, kind)
+    return header, _imdecode(body, iscolor, stored)

@@ -24,6 +24,7 @@ SCAN, EXIF = 0xDA, 0xE1
 FRAMES_AND_SCAN, FRAMES_AND_EXIF = FRAMES + bytes([SCAN]), FRAMES + bytes([EXIF])
 TABLES = bytes([0xDB, 0xC4, 0xCC, 0xDD])  # Quantisation, two kinds of coding, and restarts.
 FRAME = struct.Struct(">xHHB")  # The bits of a sample, the height, the width and the channels.
+EXIF_START = b"Exif\0\0"
 ORIENTATION_TAG = 0x0112
 
 
@@ -33,9 +34,8 @@ class ImageHeader(NamedTuple):
     kind: str
     height: int
     width: int
-    # These two are read for JPEG only.
-    orientation: int = 1  # As EXIF numbers it, where 1 is upright.
-    channels: int = 3
+    orientation: int = 1  # Of JPEG and WebP, as EXIF numbers it: 1 is upright.
+    channels: int = 3  # Of JPEG.
 
 
 def read_header(data: Encoded) -> ImageHeader:
@@ -51,7 +51,8 @@ def read_header(data: Encoded) -> ImageHeader:
     pillow = require("PIL.Image", "images")
     try:
         with pillow.open(io.BytesIO(data), formats=PILLOW_FORMATS) as image:
-            return ImageHeader(image.format, image.height, image.width)
+            orientation = _orientation(image.info.get("exif", b"").removeprefix(EXIF_START))
+            return ImageHeader(image.format, image.height, image.width, orientation or 1)
     except pillow.DecompressionBombError:
         raise FormatError(f"the image is above the limit of {MAX_PIXELS} pixels") from None
     except (OSError, ValueError):
@@ -108,7 +109,7 @@ def _jpeg_header(jpeg: Encoded) -> ImageHeader | None:
         if marker != EXIF:
             height, width, channels = FRAME.unpack_from(content)
             return ImageHeader("JPEG", height, width, orientation or 1, channels)
-        if content[:6] == b"Exif\0\0":
+        if content[:6] == EXIF_START:
             orientation = orientation or _orientation(content[6:])
     return None
 
