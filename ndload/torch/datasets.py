@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -19,7 +19,6 @@ from ndload.torch.tensors import replace
 if TYPE_CHECKING:
     from ndload.engine.plans.base import Ints
 
-_SMALL_BITS = np.random.PCG64(0)
 #: What `collate_fn` gets: a list of samples, one sample, or `dataset[list_of_numbers]`.
 Fetch = Literal["list", "one", "whole"]
 
@@ -106,12 +105,8 @@ def _is_tensors(dataset: Dataset) -> bool:
 def _seeded_generators(seed: int, spare: np.random.MT19937) -> Iterator[None]:
     """Seed the global generators of Python, NumPy and PyTorch, and put them back afterwards."""
     python, pytorch, bits = random.getstate(), torch.get_rng_state(), get_bit_generator()
-    # NumPy draws normals in pairs, and a swap drops the unused one, which only its state shows.
-    # That takes 25 microseconds to copy, unless it has a smaller generator for the moment.
-    with suppress(AttributeError):
-        np.random.mtrand._rand._bit_generator = _SMALL_BITS
     numpy = np.random.get_state(legacy=False)
-    set_bit_generator(spare)
+    set_bit_generator(spare)  # Swapping is a hundred times quicker than `set_state`.
     try:
         random.seed(seed)
         np.random.seed(seed ^ 0xFFFFFFFF)  # From one seed, it would draw the same bits as PyTorch.
@@ -121,5 +116,5 @@ def _seeded_generators(seed: int, spare: np.random.MT19937) -> Iterator[None]:
         random.setstate(python)
         torch.default_generator.set_state(pytorch)
         set_bit_generator(bits)
-        if numpy["has_gauss"]:
-            np.random.set_state({**numpy, **bits.state})
+        if numpy["has_gauss"]:  # Normals are drawn in pairs, and a swap drops the unused one.
+            np.random.set_state(numpy)
