@@ -33,7 +33,7 @@ KIND, CONTENT, BODY_LENGTH = 1, 2, 3  # of a message
 NUM_ROWS, COLUMNS = 0, 1  # of a record batch
 ID, IS_DELTA = 0, 2  # of a dictionary
 DICTIONARIES, BATCHES = 2, 3  # of a footer
-DICTIONARY_KIND = 2
+DICTIONARY_KIND, BATCH_KIND = 2, 3
 MOST_HEADER = 1 << 28  # A damaged length must not have a whole file read.
 
 
@@ -70,6 +70,8 @@ def _next_table(opened: BinaryIO, size: int) -> _Flat:
 
 
 def _num_rows(message: _Flat) -> int:
+    if message.number(KIND, "B") != BATCH_KIND:  # It would pass for a batch of no rows.
+        raise struct.error("a record batch is not where it should be")
     batch = message.table(CONTENT)
     rows = batch.number(NUM_ROWS, "Q")
     if any(length != rows for length, _ in batch.structs(COLUMNS, "<QQ")[:1]):
@@ -97,8 +99,10 @@ def _scan_file(file: File, opened: BinaryIO) -> Scan:
     for start, header, body in footer.structs(DICTIONARIES, "<QI4xQ"):
         shared += start, min(start + header + body, end)
     for start, header, body in footer.structs(BATCHES, "<QI4xQ"):
-        opened.seek(min(start + 8, end))
-        rows = _num_rows(_next_table(opened, header - 8))
+        opened.seek(min(start, end))
+        prefix = 8 if opened.read(4) == MARKER else 4  # Before Arrow 0.15 there was no marker.
+        opened.seek(min(start + prefix, end))
+        rows = _num_rows(_next_table(opened, header - prefix))
         chunks.append([rows, False, *shared, start, min(start + header + body, end)])
     return Scan(schema, chunks)
 
