@@ -293,7 +293,8 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         if not progress.taken or self._in_set_epoch:
             return
         if restored := self._looked_at():
-            self.load_state_dict(restored.state)
+            # A subclass may wrap states in its own, and this is the one that it passed on to us.
+            EpochIter.load_state_dict(self, restored.state)
             progress.restored = restored._replace(looks=restored.looks + 1)
         else:
             self._begin_next_epoch()

@@ -115,6 +115,25 @@ def test_a_look_after_a_resume_loses_nothing(make, taken, before_the_loop):
     assert (numbers(twin), numbers(twin)) == (epoch(3)[taken:], epoch(4))
 
 
+class WithItsOwnState(Numbers):
+    def state_dict(self):
+        return {"position": super().state_dict()}
+
+    def load_state_dict(self, state):
+        super().load_state_dict(state["position"])
+
+
+@pytest.mark.parametrize("look", [lambda it: next(iter(it)), lambda it: it.set_epoch(0)])
+@pytest.mark.parametrize("outer", [lambda it: it, lambda it: it.map(copy.copy), PrefetchingIter])
+def test_a_subclass_that_wraps_the_state_goes_back_to_it(outer, look):
+    make = partial(WithItsOwnState, 22, 4, shuffle=True)
+    it = make()
+    next(it)
+    for twin in outer(resumed(make, it)), resumed(lambda: outer(make()), it):
+        look(twin)
+        assert numbers(twin) == epoch(0)[1:]
+
+
 def test_a_look_on_one_rank_after_a_resume_keeps_the_ranks_together(make):
     makers = [partial(make, num_parts=2, part_index=rank) for rank in range(2)]
     before = [maker() for maker in makers]

@@ -158,7 +158,15 @@ class MapIter(Wrapper[Batch]):
         self._inner._go_to(epoch)
 
     def _save(self) -> State:
-        return self._inner.state_dict()
+        return self._inner._save()
 
     def _restore(self, state: Mapping[str, Any]) -> None:
+        self._inner._restore(state)
+
+    # A subclass may wrap states in its own. What both share as restored must be the bare one.
+
+    def state_dict(self) -> State:
+        return self._inner.state_dict()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self._inner.load_state_dict(state)

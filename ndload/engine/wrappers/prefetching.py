@@ -70,10 +70,11 @@ class PrefetchingIter(Wrapper[Batch]):
         self._progress = copy.copy(inners[0]._progress)
         self._world = machine.world()
         self._take_position()
-        if len(inners) > 1 and self._progress.restored:  # That state is of the first alone.
+        # What was restored is of the first alone, and lacks what a subclass adds to a state.
+        if self._progress.restored and self._resumable and not self._progress.taken:
+            self.load_state_dict(self._save())
+        elif len(inners) > 1:
             self._progress.restored = None
-            if self._resumable and not self._progress.taken:
-                self.load_state_dict(self._save())
 
     @property
     def _inners(self) -> list[EpochIter[Any]]:
