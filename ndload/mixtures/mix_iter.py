@@ -99,6 +99,20 @@ class MixIter(IndexedIter[DataBatch]):
         #: The sources' names, in the order in which `batch.source` numbers them.
         self.names = list(sources)
 
+    def set_epoch(self, epoch: int) -> None:
+        """Go to the start of an epoch, or to the restored position if it is the restored epoch.
+
+        If this epoch is under way, the next begins with the next row. But on several ranks, its
+        first batch alone may have been one rank's look, so it counts as not taken.
+
+        Args:
+            epoch: The epoch's number, from 0.
+        """
+        was_look = self._in_lockstep and self._steps_done == self._step_in_leg == 1
+        if was_look and epoch == self.epoch + 1:
+            self._pass_over(-1)
+        super().set_epoch(epoch)
+
     def summary(self) -> str:
         """Return a table of each source's size and share, and its passes so far and per epoch."""
         plan = self._plan

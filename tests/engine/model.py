@@ -66,11 +66,17 @@ class Mixed(Base):
     """Where a mixture's epoch begins depends on where the last one was left."""
 
     def seek(self, epoch):
+        self._move_on(epoch, lambda it: it._go_to(epoch))
+
+    def next_epoch(self):
+        self._move_on(self.epoch + 1, lambda it: it._roll_on())
+
+    def _move_on(self, epoch, move):
         state = self.pending[0].state_before if self.pending else self.last_state
 
         def start(it):
             it.load_state_dict(state)
-            it._go_to(epoch)
+            move(it)
 
         self.epoch = epoch
         self._plan(start)

@@ -100,8 +100,8 @@ def test_sources_carry_on_through_any_changes(seed):
             if state is not None:
                 it.load_state_dict(state)
         for number in range(rng.randint(0, 30)):
-            # Under way, and not so soon after the resume that it would count as a look.
-            leaves = rng.random() < 0.1 and number > 1 and len(ranks[0]) > ranks[0].remaining
+            # Not so soon after the resume, or in the epoch, that it would count as a look.
+            leaves = rng.random() < 0.1 and min(number, len(ranks[0]) - ranks[0].remaining) > 1
             step = [None if leaves else next(it, None) for it in ranks]
             if step[0] is None:
                 assert step == [None] * parts
@@ -215,6 +215,17 @@ def test_no_source_passes_over_samples_after_a_break(move_on, wrap):
     batches = [batch for epoch in range(10) for batch in islice(move_on(it, epoch), 3)]
     assert rows_of(it, batches) == rows_of(whole, whole)
     assert it.epoch == 9
+
+
+@pytest.mark.parametrize("first_epoch", [0, 1])
+@pytest.mark.parametrize("wrap", [lambda it: it, ndload.PrefetchingIter])
+def test_set_epoch_brings_back_a_rank_that_looked_at_a_batch(wrap, first_epoch):
+    ranks = [wrap(mix_of({"d": 1}, num_parts=2, part_index=rank)) for rank in range(2)]
+    next(iter(ranks[0]))
+    for it in ranks:
+        it.set_epoch(first_epoch)
+    assert ranks[0].state_dict() == ranks[1].state_dict()
+    assert sorted(real(ranks[0]) + real(ranks[1])) == list(range(SIZES["d"]))
 
 
 def test_resized_epochs_of_a_mixture_run_on_through_a_resume():
