@@ -86,6 +86,11 @@ def scan(shard: File) -> list[Member]:
         for info in archive:
             if info.issparse() or info.size < 0:
                 raise FormatError(f"{shard.path}: {info.name!r} is sparse or damaged")
+            if info.issym() and SAMPLE_NAME.fullmatch(info.name):
+                raise FormatError(
+                    f"{shard.path}: {info.name!r} is a symbolic link, and so has no data. Pack "
+                    "the shard again with tar's --dereference"
+                )
             end = info.offset_data
             if info.isreg():
                 regular[info.name] = info

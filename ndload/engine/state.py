@@ -1,4 +1,4 @@
-"""Where an iterator is, and the saved form of that. docs/iterators.md describes the JSON."""
+"""Where an iterator is, and the saved form of that. docs/formats.md describes the JSON."""
 
 from __future__ import annotations
 

@@ -235,7 +235,9 @@ def _guess_columns(path: str, names: list[str], edges: list[Row]) -> list[int]:
         return ends or nodes
     if indexed and (numbered or names[0] != "index"):
         return [1, 2]
-    if indexed or (numbered and (names or edges[0].delimiter != BLANKS)):
+    # A few lines such as "0 1 5" and "1 2 3" are a weighted path that somebody typed.
+    is_typed = not names and edges[0].delimiter == BLANKS and len(edges) < 10
+    if indexed or (numbered and not is_typed):
         raise FormatError(
             f"{path}, line {edges[0].line}: the first column counts the rows or is named 'index', "
             "so it may be a data frame's index or the sources. Pass columns=(1, 2) or "

@@ -224,3 +224,15 @@ def test_a_state_is_refused_for_other_samples_in_shards_of_the_same_size():
     assert os.path.getsize("a.tar") == size
     with pytest.raises(ValueError, match="1 files, 2 rows"):
         iterator().load_state_dict(state)
+
+
+def test_a_sample_that_is_a_symbolic_link_is_refused():
+    Path("a.bin").write_bytes(b"1")
+    Path("b.bin").symlink_to("a.bin")
+    for shard, dereference in ("links.tar", False), ("files.tar", True):
+        with tarfile.open(shard, "w", dereference=dereference) as archive:
+            archive.add("a.bin")
+            archive.add("b.bin")
+    with pytest.raises(FormatError, match=r"links\.tar: 'b\.bin' is a symbolic link"):
+        open_dataset("links.tar")
+    assert everything(open_dataset("files.tar")["bin"]) == [b"1", b"1"]

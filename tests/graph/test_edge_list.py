@@ -154,9 +154,11 @@ def test_a_first_edge_from_0_to_1(read, content):
 
 
 @pytest.mark.parametrize("edges", [EDGES, [("ann", "bob"), ("bob", "cy")]])
+@pytest.mark.parametrize("delimiter", ", ")
 @pytest.mark.parametrize("heading", ["", "row,left,right\n"])
-def test_a_column_that_may_be_an_index_needs_a_choice(read, edges, heading):
+def test_a_column_that_may_be_an_index_needs_a_choice(read, edges, heading, delimiter):
     content = heading + "".join(f"{i},{a},{b}\n" for i, (a, b) in enumerate(edges))
+    content = content.replace(",", delimiter)
     with pytest.raises(FormatError, match=r"first column counts the rows.*columns=\(1, 2\)"):
         read(content)
     assert read(content, columns=(1, 2)) == edges
