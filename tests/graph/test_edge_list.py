@@ -153,7 +153,7 @@ def test_a_first_edge_from_0_to_1(read, content):
     assert read(content)[0] == (0, 1)
 
 
-@pytest.mark.parametrize("edges", [EDGES, [("ann", "bob"), ("bob", "cy")]])
+@pytest.mark.parametrize("edges", [EDGES * 5, [("ann", "bob"), ("bob", "cy")] * 5])
 @pytest.mark.parametrize("delimiter", ", ")
 @pytest.mark.parametrize("heading", ["", "row,left,right\n"])
 def test_a_column_that_may_be_an_index_needs_a_choice(read, edges, heading, delimiter):
