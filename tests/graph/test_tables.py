@@ -333,3 +333,10 @@ def test_chunks_of_integers_beside_chunks_of_words(read, tmp_path, monkeypatch):
     assert pairs(graph) == edges
     found = graph.read_features(tmp_path / "t.csv", "a", "b", fill="")
     assert found[graph.find_nodes([a for a, _ in edges])].tolist() == [b for _, b in edges]
+
+
+@pytest.mark.parametrize("header", ["", "a,b\n"])
+def test_ids_that_start_with_several_marks_are_not_comments(read, header):
+    text = f"## Pieces of words\n{header}##ing,play\n###\nplay,##ed\n%% a note\n%%time,play\n"
+    graph = read(text, 0, 1, header=bool(header))
+    assert sorted(pairs(graph)) == [("##ing", "play"), ("%%time", "play"), ("play", "##ed")]

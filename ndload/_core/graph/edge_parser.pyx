@@ -124,6 +124,14 @@ cdef inline bint _store(Field field, text_t start, bint words, int64_t *out) noe
     return field.stop > field.start
 
 
+cdef inline bint _is_table_comment(text_t row) noexcept nogil:
+    """A blank follows the marks of a comment, unlike those of an id such as #tag or ##ing."""
+    cdef text_t p = row
+    while p[0] in b"#%":
+        p += 1
+    return p > row and p[0] in b" \t\r\n"
+
+
 def split_table(chunk, unsigned char delimiter, bytes header not None,
                 const int64_t[::1] slots not None):
     """Split rows that have a field for each of `slots`, and keep those whose slot is not -1.
@@ -146,8 +154,7 @@ def split_table(chunk, unsigned char delimiter, bytes header not None,
     with nogil:
         while p < end and count < num_lines:
             row, p, column = p, skip_blanks(p, delimiter), 0
-            # Unlike a hashtag, the mark of a comment is not followed by a word.
-            if _is_empty(p, delimiter) or (row[0] in b"#%" and row[1] in b" \t#%\r\n") or (
+            if _is_empty(p, delimiter) or _is_table_comment(row) or (
                 row[0] == name[0] and end - row > header_size
                 and memcmp(row, name, header_size) == 0 and _is_empty(row + header_size, 0)
             ):

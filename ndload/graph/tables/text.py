@@ -26,8 +26,8 @@ from ndload.text.rows import (
 
 Column = str | int  # A name, or a position from 0.
 
-# Unlike a hashtag, the mark of a comment is not followed by a word.
-COMMENT = r"[#%](?:[ \t#%][^\r\n]*)?(?=[\r\n])"
+# A blank follows the marks of a comment, unlike those of an id such as #tag or ##ing.
+COMMENT = r"[#%]+[ \t\r\n]"
 MOVIELENS = re.compile(rb"\d+::\d+::")  # How its files of ratings begin.
 
 
