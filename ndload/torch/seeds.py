@@ -33,9 +33,8 @@ class SeededIter(IndexedIter[Batch]):
         self, plan: Plan, load: Load[Batch], has_seed: bool, generator: torch.Generator | None
     ) -> None:
         if not has_seed:
-            drawn = draw_seed(
-                generator
-            )  # On every rank, so that generators that were alike stay so.
+            # Every rank draws, so that generators that were alike stay so.
+            drawn = draw_seed(generator)
             plan = _with_seed(plan, drawn if plan.options.num_parts == 1 else SEED_OF_RANKS)
         super().__init__(plan=plan, load=load)
         self._has_seed, self._generator = has_seed, generator
