@@ -9,6 +9,7 @@ from __future__ import annotations
 import inspect
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from importlib import import_module
 from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -105,11 +106,12 @@ class Hooks:
         loop["state_dict"] = as_left["state_dict"] = {}  # We load the loaders' states.
         trainer.fit_loop.load_state_dict(loop)
         trainer.fit_loop.setup_data()
-        try:
-            _restore(self._loaders(trainer), self._resume)
-        except ValueError:  # This fit is on other data, which begins an epoch of its own.
-            self._resume = Resume(False, [])
-            trainer.fit_loop.load_state_dict(as_left)
+        if _can_go_back(loaders := self._loaders(trainer)):
+            with suppress(ValueError):
+                _restore(loaders, self._resume)
+                return
+        self._resume = Resume(False, [])  # This fit is on other data, which begins a new epoch.
+        trainer.fit_loop.load_state_dict(as_left)
 
     def on_train_start(self, trainer: Trainer, module: object) -> None:
         loaders, resume, self._resume = self._loaders(trainer), self._resume, None
@@ -194,12 +196,18 @@ def _is_our_state(state: Any) -> bool:
     return keys >= {"version", "epoch", "legs"} or keys >= {"version", "epoch", "wrapper"}
 
 
+def _can_go_back(loaders: list[Any]) -> bool:
+    """Whether all loaders are ours, and can be put back where they once were."""
+    return all(
+        (ours := _ours(each)) and ours._resumable and hasattr(each, "state_dict")
+        for each in loaders
+    )
+
+
 def _learned_so_far(trainer: Trainer, loaders: list[Any]) -> Learned | None:
-    """Return where the loaders are, if all are ours and can go back there."""
-    for loader in loaders:
-        ours = _ours(loader)
-        if not (ours and ours._resumable and hasattr(loader, "state_dict")):
-            return None
+    """Return where the loaders are, if they can go back there."""
+    if not _can_go_back(loaders):
+        return None
     states = [getattr(each, "_before_last", None) or each.state_dict() for each in loaders]
     batches = trainer.fit_loop.epoch_loop.batch_progress.total.ready
     return Learned(trainer.global_step, batches, loaders, states)

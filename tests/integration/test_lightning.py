@@ -280,11 +280,18 @@ def test_another_fit_after_an_error_repeats_only_the_failed_step(tmp_path):
     assert model.seen == fit(arrays()).seen
 
 
-def test_another_fit_on_other_data_begins_an_epoch(tmp_path):
+OTHER_DATA = {
+    "ours": lambda: DataLoader(X[:8], 4),
+    "no state": lambda: Loader(torch.utils.data.DataLoader(X[:8], 4)),
+}
+
+
+@pytest.mark.parametrize("kind", OTHER_DATA)
+def test_another_fit_on_other_data_begins_an_epoch(tmp_path, kind):
     model, trainer = Model(), plain_trainer(tmp_path, max_steps=2, enable_checkpointing=False)
     trainer.fit(model, arrays())
     trainer.fit_loop.epoch_loop.max_steps = 6
-    trainer.fit(model, DataLoader(X[:8], 4))
+    trainer.fit(model, OTHER_DATA[kind]())
     assert model.seen[2:] == [(e, list(range(at, at + 4))) for e in (1, 2) for at in (0, 4)]
 
 
