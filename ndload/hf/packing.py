@@ -15,6 +15,8 @@ from transformers import GenerationMixin, PreTrainedModel
 
 # Layers of these kinds carry a state along a row, whatever the positions.
 RECURRENT_LAYERS = ("linear_attention", "conv", "mamba", "hybrid")
+# These models take positions only for their embeddings, and not for their attention masks.
+EMBED_POSITIONS_ONLY = ("big_bird", "megatron-bert", "openai-gpt", "reformer", "rembert", "xlm")
 _guarded: set[type] = set()
 
 
@@ -35,8 +37,7 @@ def _checked(method: Callable[..., Any], takes_positions: bool) -> Callable[...,
         if "cu_seq_lens_q" in kwargs and "shift_labels" in kwargs:
             config = getattr(model.config, "text_config", model.config)
             layers = getattr(config, "layer_types", None) or ()
-            # The first GPT takes positions only for their embeddings.
-            goes_by_positions = takes_positions and config.model_type != "openai-gpt"
+            goes_by_positions = takes_positions and config.model_type not in EMBED_POSITIONS_ONLY
             if not goes_by_positions or any(layer in RECURRENT_LAYERS for layer in layers):
                 raise ValueError(
                     f"a {type(model).__name__} does not keep sequences apart by position_ids, so "

@@ -58,7 +58,7 @@ def test_filler_has_no_loss_and_no_gradient(model):
     assert loss == 0 and not any(each.grad.any() for each in model.parameters())
 
 
-@pytest.mark.parametrize("kind", ["bloom", "mamba", "lfm2", "openai-gpt"])
+@pytest.mark.parametrize("kind", ["bloom", "mamba", "lfm2", "openai-gpt", "megatron-bert", "xlm"])
 def test_a_model_that_would_mix_packed_sequences_raises(kind):
     model = language_model(kind, "eager")
     inputs = causal_lm(next(ndload.PackedIter(TOKENS, 24, 8)))
