@@ -192,7 +192,7 @@ class SampledLoad(Load[Batch]):
         """Return a batch of the subgraph around `seeds`, and its features."""
         subgraph, shape = self.graph._sample(seeds, self.rules, step.seed, limits, hidden), None
         if self.padding is not None:
-            if not self.padding.holds(subgraph):  # This takes each edge as often, and fits.
+            if not self.padding.holds(subgraph):  # A uniform sample always fits.
                 uniform = self.rules._replace(strategy="uniform")
                 subgraph = self.graph._sample(seeds, uniform, step.seed, limits, hidden)
             shape = self.padding.pad(subgraph)
