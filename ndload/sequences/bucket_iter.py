@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from functools import partial, reduce
 from typing import Any, Literal, Never
 
@@ -175,8 +175,13 @@ def _named(fields: object, default_name: str) -> dict[str, object]:
     named = dict(fields) if isinstance(fields, Mapping) else {default_name: fields}
     for name, each in named.items():
         stored = isinstance(each, list | str | bytes | Source) or hasattr(each, "shape")
-        if isinstance(each, Iterable) and not stored and not is_arrow(each):
-            named[name] = list(each)  # A generator, or a Hugging Face column, is read once.
+        if stored or is_arrow(each):
+            continue
+        if isinstance(each, Iterable):  # A generator, or a Hugging Face column, is read once.
+            named[name] = list(each)
+        elif isinstance(each, Sized) and hasattr(each, "__getitem__"):
+            # A map-style data set may never raise IndexError.
+            named[name] = [each[number] for number in range(len(each))]
     return named
 
 

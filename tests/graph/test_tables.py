@@ -1,6 +1,7 @@
 """Graphs from tables, against pandas and `from_edges`."""
 
 import gzip
+import os
 import pickle
 import subprocess
 import sys
@@ -282,6 +283,7 @@ def test_a_failed_build_leaves_the_old_file(tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.skipif("NDLOAD_SANITIZED" in os.environ, reason="AddressSanitizer needs more memory")
 def test_building_to_a_file_keeps_to_the_limit(tmp_path):
     ends = np.random.default_rng(0).integers(20_000, size=(2, 6_000_000), dtype=np.int32)
     pq.write_table(pa.table(list(ends), ["a", "b"]), tmp_path / "large.parquet")
