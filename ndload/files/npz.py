@@ -118,9 +118,6 @@ class NpzFile(Container):
 
     def block(self, member: zipfile.ZipInfo) -> npy.NpyBlock:
         """Read a member's header. The offset of a compressed block counts from its member."""
-        if member.compress_type not in _MAX_RATIOS:
-            found = f"method {member.compress_type}"
-            raise self.error(member, f"expected stored or deflated data, found {found}")
         first = self.head(member, _FIRST_READ)
         start = 0
         if member.compress_type == zipfile.ZIP_STORED:
@@ -146,6 +143,9 @@ class NpzFile(Container):
     @contextmanager
     def open(self, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
         """Yield a member as a file, which checks the CRC when it is read to its end."""
+        if member.compress_type not in _MAX_RATIOS:
+            found = f"method {member.compress_type}"
+            raise self.error(member, f"expected stored or deflated data, found {found}")
         try:
             with self.archive.open(member) as file:
                 yield file

@@ -226,3 +226,12 @@ def test_a_file_that_shrinks_while_it_is_read():
 
     with pytest.raises(FormatError, match="cut short"):
         ndload.load(Shrinking(ndload.save_tobuffer(np.ones(10**6))))
+
+
+def test_a_sparse_arrays_format_may_not_claim_another_compression(tmp_path):
+    scipy.sparse.save_npz(tmp_path / "a.npz", scipy.sparse.eye(2, format="csr"))
+    content = bytearray((tmp_path / "a.npz").read_bytes())
+    # In the directory, a member's method stands 36 bytes before its name.
+    content[content.rindex(b"format.npy") - 36] = zipfile.ZIP_BZIP2
+    with pytest.raises(ndload.FormatError, match=r"'format\.npy'.*found method 12"):
+        ndload.load_frombuffer(content)
