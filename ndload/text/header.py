@@ -163,10 +163,10 @@ def _may_be_numbered(row: Row, below: list[Row], content: Content) -> bool:
     if content.id_names is not None:
         if row.line > 1 or not 1 < len(fields) == len(second) or not _counts_from(0, fields):
             return False
-        # Published graphs have blanks or tabs between their ids, and many start with the edge 0 1
-        # and go on from node 2 at most.
-        goes_on = second != fields and not {"0", "1", "2"}.isdisjoint(second)
-        return not (goes_on and len(fields) == 2 and row.delimiter in " \t")
+        # Many graphs start with the edge 0 1, and go on from node 2 at most: published ones,
+        # which have blanks between their ids, and small ones with any delimiter.
+        goes_on = second != fields and not {"0", "1", "2"}.isdisjoint(second[:2])
+        return not (goes_on and (row.delimiter in " \t" or len(second[0] + second[1]) == 2))
     if fields == ["0"] and content.is_counted:  # Many a file of labels starts so.
         rest = [other.fields[0] for other in below if other.fields[0]]
         return len(rest) > 1 and not any(field.lstrip("-").isdigit() for field in rest)

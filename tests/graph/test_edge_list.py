@@ -121,19 +121,9 @@ def test_a_first_row_that_may_be_a_header_needs_a_choice(read, first):
     assert read(content, header=False) == [first, *edges]
 
 
-@pytest.mark.parametrize(
-    "content",
-    [
-        "0,1\n0,633\n",
-        "0,1\n1,2\n2,0\n",
-        "0;1\n0;7\n",
-        "0\t1\n10\t7\n",
-        "0 1\n0 1\n",
-        "0\t1\t2\n0\t5\t3\n",
-    ],
-)
+@pytest.mark.parametrize("content", ["0,1\n0,633\n", "0;1\n10;7\n", "0\t1\n10\t7\n", "0 1\n0 1\n"])
 def test_numbered_columns_need_a_choice(read, content):
-    with pytest.raises(FormatError, match=r"line 1: '0, 1.*header=False or header=True"):
+    with pytest.raises(FormatError, match=r"line 1: '0, 1' .*header=False or header=True"):
         read(content)
     assert [(0, 1), *read(content, header=True)] == read(content, header=False)
 
@@ -145,6 +135,7 @@ def test_numbered_columns_need_a_choice(read, content):
         "0\t1\n2\t3\n",
         "# made\n0,1\n5,6\n",
         "a,b\n0,1\n5,6\n",
+        "0,1\n1,2\n2,0\n",
         "0,1,.5\n1,2,.5\n",
         "0,1",
     ],
