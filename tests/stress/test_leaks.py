@@ -87,7 +87,7 @@ def test_iterators_that_are_made_and_dropped(repeats):
 
     def cycle(number):
         it = next(makers)()
-        match number % 3:
+        match number // len(ITERATORS) % 3:
             case 0:
                 next(it)  # It is dropped with its threads running, and never closed.
             case 1:
