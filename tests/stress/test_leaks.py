@@ -87,7 +87,7 @@ def test_iterators_that_are_made_and_dropped(repeats):
 
     def cycle(number):
         it = next(makers)()
-        match number // len(ITERATORS) % 3:
+        match number % 3:
             case 0:
                 next(it)  # It is dropped with its threads running, and never closed.
             case 1:
@@ -95,7 +95,7 @@ def test_iterators_that_are_made_and_dropped(repeats):
             case 2:
                 next(pickle.loads(pickle.dumps(it)))
 
-    assert_flat(cycle, repeats(330, 10_000 * len(ITERATORS)))
+    assert_flat(cycle, repeats(15, 10_000) * len(ITERATORS))
 
 
 def test_files_that_are_opened_and_dropped(repeats):
