@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from ndload.datasets.remote.objects import RemoteFile
 
 MARKER = b"\xff\xff\xff\xff"
-STREAM_END = MARKER + bytes(4)
 # The numbers of fields, from the format's Message.fbs and File.fbs.
 KIND, CONTENT, BODY_LENGTH = 1, 2, 3  # of a message
 NUM_ROWS, COLUMNS = 0, 1  # of a record batch
@@ -64,9 +63,17 @@ class _Flat(NamedTuple):
 
 
 def _next_table(opened: BinaryIO, size: int) -> _Flat:
-    return _Flat(
-        data := opened.read(min(max(size, 0), MOST_HEADER)), int.from_bytes(data[:4], "little")
-    )
+    data = opened.read(min(size, MOST_HEADER))
+    return _Flat(data, int.from_bytes(data[:4], "little"))
+
+
+def _header_size(opened: BinaryIO) -> int:
+    """Read what comes before a message's header. A size of 0 ends a stream."""
+    if (size := opened.read(4)) == MARKER:  # Before Arrow 0.15 there was no marker.
+        size = opened.read(4)
+    if len(size) < 4:
+        raise struct.error("it has no end mark; perhaps its writer was not closed")
+    return int.from_bytes(size, "little")
 
 
 def _num_rows(message: _Flat) -> int:
@@ -100,9 +107,7 @@ def _scan_file(file: File, opened: BinaryIO) -> Scan:
         shared += start, min(start + header + body, end)
     for start, header, body in footer.structs(BATCHES, "<QI4xQ"):
         opened.seek(min(start, end))
-        prefix = 8 if opened.read(4) == MARKER else 4  # Before Arrow 0.15 there was no marker.
-        opened.seek(min(start + prefix, end))
-        rows = _num_rows(_next_table(opened, header - prefix))
+        rows = _num_rows(_next_table(opened, min(_header_size(opened), header)))
         chunks.append([rows, False, *shared, start, min(start + header + body, end)])
     return Scan(schema, chunks)
 
@@ -111,10 +116,8 @@ def _scan_stream(file: File, opened: BinaryIO) -> Scan:
     schema, chunks = require("pyarrow", "arrow").ipc.open_stream(opened).schema, []
     first = [0, start := opened.tell()]
     dictionaries: dict[int, list[int]] = {}
-    while (prefix := opened.read(8)) != STREAM_END:
-        if not prefix.startswith(MARKER):
-            raise FormatError(f"{file.path} is damaged or cut short, or its writer was not closed")
-        message = _next_table(opened, *struct.unpack("<4xI", prefix))
+    while size := _header_size(opened):
+        message = _next_table(opened, size)
         body_length = min(message.number(BODY_LENGTH, "Q"), file.size)
         span = [start, start := opened.seek(body_length, os.SEEK_CUR)]
         if message.number(KIND, "B") != DICTIONARY_KIND:

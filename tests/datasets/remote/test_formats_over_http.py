@@ -49,9 +49,10 @@ def test_arrow_dictionaries_are_read_as_their_values(server, folder, kind, compr
         assert everything(data[name]) == [word for each in arrays for word in each.to_pylist()]
 
 
-def test_an_arrow_file_from_before_version_0_15_has_all_its_rows(server, folder):
+@pytest.mark.parametrize("new", [pa.ipc.new_stream, pa.ipc.new_file])
+def test_an_arrow_file_from_before_version_0_15_has_all_its_rows(server, folder, new):
     table, options = pa.table({"x": range(7)}), pa.ipc.IpcWriteOptions(use_legacy_format=True)
-    with pa.ipc.new_file(folder / "a.arrow", table.schema, options=options) as writer:
+    with new(folder / "a.arrow", table.schema, options=options) as writer:
         writer.write_table(table, 4)
     for at in server.url, folder:
         assert everything(ndload.open_dataset(f"{at}/a.arrow")["x"]) == list(range(7))
