@@ -43,6 +43,11 @@ def public_name(location: object) -> str:
     return _SECRETS.sub("", location) if is_url(location) else str(location)
 
 
+def fixed_folder(pattern: str) -> str:
+    """Return a pattern up to and with the last slash before its wildcards."""
+    return pattern[: re.split(r"[*[]", pattern)[0].rfind("/") + 1]
+
+
 def local_path(location: Result) -> Result | str:
     """Return the path of a file:// URL, and anything else as it is."""
     if isinstance(location, str) and location.startswith("file://"):
@@ -124,20 +129,22 @@ class Remote:
         """Return the names in this folder, and whether each is a folder."""
         system, path = self._locate_origin()
         found = {each["name"]: each["type"] == "directory" for each in system.ls(path, detail=True)}
-        spell = unquote if self._is_http else str
-        return {spell(name.rstrip("/").rpartition("/")[2]): found[name] for name in found}
+        return {self.decoded(name.rstrip("/").rpartition("/")[2]): found[name] for name in found}
 
     def glob(self) -> dict[str, dict[str, object]]:
-        """Return the URL of each object that this pattern matches, and its listed version."""
+        """Return each match's path below `fixed_folder`, as its URL spells it, and its version."""
         system, path = self._locate_origin()
         system.invalidate_cache()
-        found = system.glob(path, detail=True).items()
-        prefix = "" if self._is_http else f"{self._protocol}://"
-        return {
-            unquote(name) if self._is_http else prefix + name: _version_in(info)
-            for name, info in found
-            if info["type"] == "file" and not name.endswith("/")
-        }
+        found, depth = {}, fixed_folder(path).count("/")
+        for link, info in system.glob(path, detail=True).items():
+            name = public_name(link) if self._is_http else link  # A store's names may hold ? and #.
+            if info["type"] == "file" and not name.endswith("/"):
+                found[name.split("/", depth)[-1]] = _version_in(info)
+        return found
+
+    def decoded(self, name: str) -> str:
+        """Return a listed name as it is stored. A link spells a space as %20."""
+        return unquote(name) if self._is_http else name
 
     @contextmanager
     def open(self, whole: bool) -> Iterator[BinaryIO]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import errno
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from ndload._base.remote import Remote, is_url, public_name
+from ndload._base.remote import Remote, fixed_folder, is_url, public_name
 from ndload._base.threads import map_requests
 from ndload.datasets.remote.objects import Fetcher, RemoteFile
 from ndload.datasets.storage import (
@@ -41,6 +40,7 @@ class Store(Storage):
             self._urls += without_braces(url)
         self._files: dict[str, File] = {}
         self._folders: dict[str, list[str]] = {}
+        self._spelt: dict[str, str] = {}  # listed names, as their URLs spell them
         self.paths = [path for paths in map_requests(self._find, self._urls) for path in paths]
 
     def at(self, path: str) -> File:
@@ -85,13 +85,14 @@ class Store(Storage):
                 f"{pattern} cannot be listed with a query or a ?; use braces or a list"
             )
         remote = Remote(url, self._fetcher.options)
-        fixed = re.split(r"/[^/]*[*[]", pattern, maxsplit=1)[0]  # What a wildcard hides is below.
-        found = ((public_name(url), each) for url, each in remote.call(remote.glob).items())
-        versions = {path: each for path, each in found if not has_part(path[len(fixed) :], HIDDEN)}
-        for path, version in versions.items():
-            if version["etag"]:  # Otherwise the listing says too little, and each one is asked.
-                self._add(path, self._url_of(path), version)
-        return in_order(file.path for file in map_requests(self.at, versions))
+        folder, paths = fixed_folder(pattern), []
+        for spelt, version in remote.call(remote.glob).items():
+            if not has_part(name := remote.decoded(spelt), HIDDEN):
+                paths.append(path := folder + name)
+                self._spelt[path] = folder + spelt
+                if version["etag"]:  # Otherwise the listing says too little, and each one is asked.
+                    self._add(path, self._url_of(path), version)
+        return in_order({file.path for file in map_requests(self.at, paths)})
 
     def _add(self, path: str, url: str, version: dict[str, object]) -> None:
         if version["size"] is None:
@@ -102,6 +103,7 @@ class Store(Storage):
 
     def _url_of(self, path: str) -> str:
         """Give a name the login and the query of the first URL, if it is on the same host."""
+        path = self._spelt.get(path, path)
         first, _, query = self._urls[0].partition("?")
         origin = "/".join(first.split("/")[:3]) + "/"
         if not path.startswith(shown := public_name(origin)):

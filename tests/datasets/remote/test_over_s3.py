@@ -117,3 +117,15 @@ def test_a_store_that_is_down_is_named():
         closed.bind(("127.0.0.1", 0))  # So that nothing else has the port.
         options = options_for(closed.getsockname()[1])
         ndload.open_dataset("s3://bucket/0.tar", storage_options=options)
+
+
+def test_listed_names_may_hold_the_signs_that_urls_reserve(s3, server, folder):
+    names = ["C#/1", "C#/a b", "a%2Fb/is it?", "a%2Fb/no #2", "é/50%25"]
+    for number, name in enumerate(names):
+        (folder / "my set" / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "my set" / f"{name}.jpg").write_bytes(body(number))
+    s3.upload()
+    for data in s3.open("/my set"), ndload.open_dataset(f"{server.url}/my%20set/"):
+        assert data.classes == ["C#", "a%2Fb", "é"]
+        assert data["label"].take(range(5)).tolist() == [0, 0, 1, 1, 2]
+        assert data["image"].take(range(5)) == list(map(body, range(5)))
