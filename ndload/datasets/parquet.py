@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import io
+import os
+import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import lru_cache, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any, cast
@@ -36,6 +37,7 @@ SUFFIXES = (".parquet", ".parq", ".pq")
 MAGICS, ARGUMENT = (b"PAR1",), "fill"
 # A column keeps this much of the row groups that were read with no plan holding them.
 LOOSE_BYTES = 64 << 20
+MANY_COLUMNS = 64  # A file with fewer opens in a moment.
 # The bytes of a decoded value, by its type in the file. Those not listed take at most 4.
 WIDTHS = {"INT64": 8, "INT96": 8, "DOUBLE": 8, "BOOLEAN": 1}
 
@@ -135,17 +137,31 @@ class ParquetTable(DecodedTable):
         for file in cast("list[RemoteFile]", files):
             if file.is_remote and file.pieces:  # The footer is kept too.
                 file.add_piece(file.pieces[-1].stop, file.size)
+        self._last = threading.local()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _last=threading.local())
+
+    def _reader(self, file: File) -> Any:
+        """Opening takes time for each column of a file, so a thread keeps its last wide one."""
+        source, key = file.open() if file.is_remote else file.local_path(), (file, os.getpid())
+        if getattr(self._last, "key", None) == key:
+            return self._last.reader
+        # Reading ahead would stray into other columns' pieces, and keep what it has read.
+        reader = require("pyarrow.parquet", "arrow").ParquetFile(
+            source, metadata=_footer(file), page_checksum_verification=True, pre_buffer=False
+        )
+        if reader.metadata.num_columns >= MANY_COLUMNS:
+            self._last.key, self._last.reader = key, reader
+        return reader
 
     def chunk(self, number: int, column: str) -> Any:
         file, (_, group) = self.homes[number], self.place_of(number)
-        options = {"metadata": _footer(file), "page_checksum_verification": True}
-        if file.is_remote:  # Reading ahead would stray into other columns.
-            options["pre_buffer"] = False
-        with (
-            file.open() if file.is_remote else nullcontext(file.local_path()) as source,
-            require("pyarrow.parquet", "arrow").ParquetFile(source, **options) as reader,
-        ):
-            chunks = reader.read_row_group(group, [column], use_threads=False).column(column)
+        reader = self._reader(file)
+        chunks = reader.read_row_group(group, [column], use_threads=False).column(column)
         return chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
 
 

@@ -176,3 +176,19 @@ def test_the_types_in_an_empty_file_do_not_count(tmp_path):
         part.to_parquet(tmp_path / f"{number}.parquet")
     rows = next(ndload.NDArrayIter(open_dataset(tmp_path)["ids"], None, 3))["data"]
     assert [row.tolist() for row in rows] == [[1], [2, 3], [2, 3]]
+
+
+def write_wide(path, rows, group_rows):
+    values = np.arange(rows * 80, dtype=np.float32).reshape(rows, 80)
+    pq.write_table(pa.table({f"f{i}": values[:, i] for i in range(80)}), path, group_rows)
+    return values
+
+
+def test_a_wide_file_is_not_opened_again_for_each_column(tmp_path, monkeypatch):
+    values = np.vstack([write_wide(tmp_path / f"{rows}.parquet", rows, 5) for rows in (10, 20)])
+    data, opened, open_file = open_dataset(tmp_path), [], pq.ParquetFile
+    monkeypatch.setattr(pq, "ParquetFile", lambda *a, **k: opened.append(a) or open_file(*a, **k))
+    for rows in np.split(np.arange(30), 6):
+        assert np.array_equal([data[name].take(rows) for name in data.columns], values[rows].T)
+    assert len(opened) == 2
+    assert np.array_equal(pickle.loads(pickle.dumps(data))["f7"].take(range(30)), values[:, 7])
