@@ -35,8 +35,9 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".parquet", ".parq", ".pq")
 MAGICS, ARGUMENT = (b"PAR1",), "fill"
-# A column keeps this much of the row groups that were read with no plan holding them.
-LOOSE_BYTES = 64 << 20
+# A column keeps this much of the row groups that were read with no plan holding them, and all
+# columns of a table together keep so many times that.
+LOOSE_BYTES, LOOSE_COLUMNS = 64 << 20, 16
 MANY_COLUMNS = 64  # A file with fewer opens in a moment.
 # The bytes of a decoded value, by its type in the file. Those not listed take at most 4.
 WIDTHS = {"INT64": 8, "INT96": 8, "DOUBLE": 8, "BOOLEAN": 1}
@@ -101,6 +102,15 @@ class DecodedTable(Table):
         self.homes = [file for file, scan in zip(files, scans, strict=True) for _ in scan.chunks]
         self.blocks: dict[str, Blocks] = {}
         self.layouts: dict[str, Layout] = {}
+        self._claims: dict[str, int] = {}
+
+    def loose_room(self, column: str) -> int:
+        """Return how many bytes a column may keep decoded. Those that ask first get room."""
+        if column not in self._claims:
+            wanted = min(int(self.blocks[column].nbytes.sum()), LOOSE_BYTES)
+            fits = sum(self._claims.values()) + wanted <= LOOSE_COLUMNS * LOOSE_BYTES
+            self._claims[column] = wanted if fits else 0
+        return LOOSE_BYTES if self._claims[column] else 0
 
     def mapped_copy(self, column: str) -> MappedTable:
         """Return a column with the same chunks from an Arrow file in the cache."""
@@ -198,7 +208,7 @@ class DecodedColumn(Column):
         if self.form.kind != "ragged":
             return None
         # Finding them decodes everything, and a plan by length will then read all over.
-        if self._total_bytes > LOOSE_BYTES:
+        if self._total_bytes > self.table.loose_room(self.name):
             self._copy = self._copy or self.table.mapped_copy(self.name)
         return self.measure()
 
@@ -218,18 +228,18 @@ class DecodedColumn(Column):
             group, nbytes = self._row_group(number), int(self._nbytes[number])
             self._loose_bytes += nbytes
             loose = [*self._loose, (nbytes, group)]  # Other threads go on with the old list.
-            if self._loose_bytes > LOOSE_BYTES:
-                excess = sum(size for size, _ in loose) - LOOSE_BYTES
+            if self._loose_bytes > (room := self.table.loose_room(self.name)):
+                excess = sum(size for size, _ in loose) - room
                 while excess > 0 and len(loose) > 1:
                     excess -= loose.pop(0)[0]
             self._loose = loose
         return group()
 
     def take_many(self, indices: Sequence[NDArray[np.int64]]) -> list[Any]:
-        if self._copy is None and self._total_bytes > LOOSE_BYTES:
+        if self._copy is None and self._total_bytes > (room := self.table.loose_room(self.name)):
             # A run of rows needs its own size, and the rest of a row group at either end.
             wanted = self._total_bytes * sum(map(len, indices)) // max(len(self), 1)
-            needed = LOOSE_BYTES + 2 * (wanted + int(self._nbytes.max()))
+            needed = room + 2 * (wanted + int(self._nbytes.max()))
             # A second pass over the column has cost what a copy does.
             limit = min(self._loose_bytes + needed, 2 * self._total_bytes)
             try:

@@ -192,3 +192,11 @@ def test_a_wide_file_is_not_opened_again_for_each_column(tmp_path, monkeypatch):
         assert np.array_equal([data[name].take(rows) for name in data.columns], values[rows].T)
     assert len(opened) == 2
     assert np.array_equal(pickle.loads(pickle.dumps(data))["f7"].take(range(30)), values[:, 7])
+
+
+def test_many_small_columns_are_not_all_kept_in_memory(tmp_path, decoded):
+    values = write_wide(tmp_path / "a.parquet", 400, 50)
+    data, index = open_dataset(tmp_path, cache_dir=tmp_path / "cache"), np.arange(399, 0, -50)
+    assert np.array_equal([data[name].take(index) for name in data.columns], values[index].T)
+    in_memory = 80 - len(list(tmp_path.glob("cache/*/*-*")))
+    assert 0 < in_memory * values[:, 0].nbytes <= parquet.LOOSE_COLUMNS * parquet.LOOSE_BYTES
