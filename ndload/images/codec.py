@@ -6,6 +6,7 @@ grey. OpenCV does the rest. Both release the GIL.
 
 from __future__ import annotations
 
+import io
 import math
 import re
 from collections.abc import Callable
@@ -54,8 +55,10 @@ def _simplejpeg() -> Any:
     return require("simplejpeg", "images")
 
 
-def decode(data: Encoded, channels: int = 3, shrink: Shrink | None = None) -> Image:
-    """Return an image as upright HWC uint8, in RGB or grey.
+def decode(
+    data: Encoded, channels: int = 3, shrink: Shrink | None = None, *, as_pillow: bool = False
+) -> Image:
+    """Return an image as upright HWC uint8, in RGB or grey, with OpenCV's colours or Pillow's.
 
     `shrink(height, width)` says by how much a JPEG of that size may be made smaller. Raises
     FormatError if `data` is not a whole image of at most MAX_PIXELS.
@@ -71,8 +74,23 @@ def decode(data: Encoded, channels: int = 3, shrink: Shrink | None = None) -> Im
         if image is not None:
             return image if orientation == 1 else np.atleast_3d(_upright(image, orientation))
     cv2 = opencv()
-    mode = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR_RGB
-    return np.atleast_3d(_imdecode(data, mode, header))
+    if as_pillow and kind == "TIFF" and header.channels == 4:  # OpenCV would multiply by alpha.
+        image = _decode_by_pillow(data, "L" if channels == 1 else "RGB")
+    elif as_pillow and kind == "PNG" and channels == 1:  # libpng's grey depends on a stored gamma.
+        image = _imdecode(data, cv2.IMREAD_ANYCOLOR, header)
+        image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) if image.ndim == 3 else image
+    else:
+        mode = cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR_RGB
+        image = _imdecode(data, mode, header)
+    return np.atleast_3d(image)
+
+
+def _decode_by_pillow(data: Encoded, mode: str) -> Image:
+    try:
+        with require("PIL.Image", "images").open(io.BytesIO(data), formats=["TIFF"]) as image:
+            return np.array(image.convert(mode))
+    except (OSError, ValueError) as error:
+        raise FormatError(f"the TIFF image is damaged or cut short ({error})") from None
 
 
 def _decode_jpeg(data: Encoded, header: ImageHeader, colours: str, factor: int = 1) -> Image | None:

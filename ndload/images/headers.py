@@ -35,7 +35,7 @@ class ImageHeader(NamedTuple):
     height: int
     width: int
     orientation: int = 1  # Of JPEG and WebP, as EXIF numbers it: 1 is upright.
-    channels: int = 3  # Of JPEG.
+    channels: int = 3  # Of all but PNG.
 
 
 def read_header(data: Encoded) -> ImageHeader:
@@ -52,7 +52,8 @@ def read_header(data: Encoded) -> ImageHeader:
     try:
         with pillow.open(io.BytesIO(data), formats=PILLOW_FORMATS) as image:
             orientation = _orientation(image.info.get("exif", b"").removeprefix(EXIF_START))
-            return ImageHeader(image.format, image.height, image.width, orientation or 1)
+            channels = len(image.getbands())
+            return ImageHeader(image.format, image.height, image.width, orientation or 1, channels)
     except pillow.DecompressionBombError:
         raise FormatError(f"the image is above the limit of {MAX_PIXELS} pixels") from None
     except (OSError, ValueError):

@@ -76,6 +76,7 @@ class Pipeline:
         """Return the array of `count` images. `place(row)` names one of them in an error."""
         geometry, channels = self.geometry, self.geometry.channels
         shrink = geometry.spare_scale if self.shrink_on_load else None
+        as_pillow = isinstance(geometry.method, str)  # MXNet's methods are numbers.
         before_crop, after_crop = _seeded(self.before_crop, seed), _seeded(self.after_crop, seed)
         draw = random.Random(seed).random  # Python promises these numbers in every version.
         batch = self.pool.empty((count, *self._shape), self.dtype)
@@ -85,7 +86,7 @@ class Pipeline:
         group_bytes = 0
         for row, encoded in enumerate(images):
             try:
-                image = decode(encoded, channels, shrink)
+                image = decode(encoded, channels, shrink, as_pillow=as_pillow)
                 image = geometry.rescale(image, draw)
                 if before_crop is not None:
                     image = _transformed(image, before_crop)

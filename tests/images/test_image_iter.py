@@ -10,7 +10,7 @@ from ndload.images import colour
 from ndload.testing import check_iterator
 
 pytest.importorskip("simplejpeg")
-from PIL import Image, ImageEnhance, ImageOps
+from PIL import Image, ImageEnhance, ImageOps, PngImagePlugin
 
 PIXELS = {"dtype": "uint8", "layout": "NHWC"}
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -184,3 +184,16 @@ def test_bad_settings_are_named(options, message):
 def test_paths_and_pixels_are_not_encoded_images(column):
     with pytest.raises(ndload.FormatError, match=r"sample 0 is .*, not the bytes of an image"):
         next(ndload.ImageIter(column))
+
+
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_neither_alpha_nor_a_stored_gamma_changes_the_colours(mode):
+    colours, gamma, exif = noise(6, 9), PngImagePlugin.PngInfo(), Image.Exif()
+    gamma.add(b"sRGB", b"\0")
+    exif[0x0112] = 6  # On its side.
+    pixels = np.dstack([colours, noise(6, 9, 1)[..., 0]])
+    expected = np.rot90(np.atleast_3d(Image.fromarray(colours).convert(mode)), -1)
+    for image in encoded(pixels, pnginfo=gamma, exif=exif), encoded(pixels, "TIFF", exif=exif):
+        assert gap(only_image(image, (len(mode), 9, 6), **PIXELS), expected).max() <= 1
+        with pytest.raises(ndload.FormatError, match="sample 0"):
+            only_image(image[:-40], (len(mode), 9, 6))
