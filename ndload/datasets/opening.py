@@ -98,8 +98,11 @@ def open_dataset(
         request = _located(source, request, limit, storage_options)
     format = "arrow" if in_memory else format or format_of(request.paths[0], request.storage)
     if format is None:
+        first, storage = request.paths[0], request.storage
+        if storage.is_folder(first) and not any(storage.files_below(first)):
+            raise FormatError(f"{first} is not a data set: there are no files below it")
         raise FormatError(
-            f"{request.paths[0]} is not a data set in any of the formats {list(FORMATS)}. If it "
+            f"{first} is not a data set in any of the formats {list(FORMATS)}. If it "
             "is, pass format. CSVIter reads text tables, and ndload.load reads arrays"
         )
     for name in ("dtype", "classes", "fill"):

@@ -43,7 +43,10 @@ class Request(NamedTuple):
 def _one_split(folder: str, suffixes: tuple[str, ...], storage: Storage) -> list[str]:
     paths = [path for path in storage.files_in(folder) if path.lower().endswith(suffixes)]
     if not paths:
-        raise FormatError(f"{folder} has no files that end in {' or '.join(suffixes)}")
+        raise FormatError(
+            f"{folder} has no files that end in {' or '.join(suffixes)}. Name others by a "
+            f"pattern, such as {os.path.join(folder, '*')!r}"
+        )
     if "_delta_log" in storage.subfolders(folder):
         raise ValueError(
             f"{folder} is a Delta table, whose files include rows that were deleted or replaced. "

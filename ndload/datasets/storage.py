@@ -20,6 +20,7 @@ from ndload._core.base.errors import FormatError
 MAX_PATHS = 1 << 20  # that one brace pattern may stand for
 SEPARATOR = re.compile(f"[/{re.escape(os.sep)}]")
 HIDDEN = (".", "__MACOSX")  # The second is debris of archives from macOS.
+WORK_FILES = "_SUCCESS", "_metadata", "_common_metadata"  # The second would pass for all rows.
 _BRACES = re.compile(r"\{(\d+\.\.\d+|[^{}]*,[^{}]*)\}")
 
 
@@ -151,8 +152,8 @@ def _matches(pattern: str) -> list[str]:
 
 
 def is_data(match: str) -> bool:
-    """Whether a pattern's match is not one that Spark or `ndload index` left beside the data."""
-    return os.path.basename(match) != "_SUCCESS" and not match.endswith(".ndindex")
+    """Whether a pattern's match is not one that Spark, Dask or `ndload index` left by the data."""
+    return os.path.basename(match) not in WORK_FILES and not match.endswith(".ndindex")
 
 
 def without_braces(pattern: str) -> list[str]:

@@ -173,3 +173,20 @@ def test_a_state_is_refused_for_the_same_rows_in_another_order(tmp_path):
     iterator(np.arange(5000)).load_state_dict(state)
     with pytest.raises(ValueError, match="saved with files="):
         iterator(np.arange(5000)[::-1]).load_state_dict(state)
+
+
+def test_a_pattern_passes_over_the_summaries_of_parquet_files(tmp_path):
+    table, footers = pa.table({"x": [1, 2]}), []
+    pq.write_to_dataset(table, tmp_path, metadata_collector=footers)
+    pq.write_metadata(table.schema, tmp_path / "_common_metadata")
+    pq.write_metadata(table.schema, tmp_path / "_metadata", footers)
+    assert len(open_dataset(tmp_path / "*")) == len(pq.read_table(tmp_path))
+
+
+def test_a_folder_with_no_file_of_a_known_name_says_what_to_do(tmp_path):
+    with pytest.raises(FormatError, match="no files below it"):
+        open_dataset(tmp_path)
+    write(tmp_path / "000000_0", 1)
+    with pytest.raises(FormatError, match=r"by a pattern, such as .*\*"):
+        open_dataset(tmp_path, format="parquet")
+    assert values(open_dataset(tmp_path / "*")) == [1]
