@@ -98,12 +98,20 @@ def _dtype_of(kind: Any) -> np.dtype[Any] | None:
     return None
 
 
-def as_chunk(array: Any, form: Form, fill: Any) -> Chunk:
-    """Return a view of an Arrow array, or a copy where its encoding or `fill` needs one."""
+def unwrapped(array: Any, form: Form) -> Any:
+    """Check an array, and return the values behind an extension, a dictionary or an Image."""
     pa = require("pyarrow", "arrow")
     # The gather checks offsets itself, and a full check of text would read all of it.
     array.validate(full=array.type not in (pa.string(), pa.large_string()))
     array = _decoded(array)
+    if form.kind == "bytes" and pa.types.is_struct(array.type):
+        return array.flatten()[array.type.get_field_index("bytes")]
+    return array
+
+
+def as_chunk(array: Any, form: Form, fill: Any) -> Chunk:
+    """Return a view of an Arrow array, or a copy where its encoding or `fill` needs one."""
+    pa, array = require("pyarrow", "arrow"), unwrapped(array, form)
     if form.kind in ("text", "bytes"):
         return _bytes_chunk(array, fill)
     nulls, offsets = _nulls(array), None
@@ -151,8 +159,6 @@ def _any_in_row(mask: NDArray[np.bool_]) -> NDArray[np.bool_]:
 
 def _bytes_chunk(array: Any, fill: Any) -> Chunk:
     pa = require("pyarrow", "arrow")
-    if pa.types.is_struct(array.type):
-        array = array.flatten()[array.type.get_field_index("bytes")]
     if array.type not in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
         array = array.cast(pa.large_binary())
     if array.null_count and fill is not None:

@@ -20,6 +20,7 @@ from ndload._core.base.pool import Pool
 from ndload._core.datasets.chunks import Chunk
 from ndload.datasets.arrow_columns import Column, dataset_of
 from ndload.datasets.arrow_tables import MappedTable, Scan, Table, reading, scan_files
+from ndload.datasets.arrow_values import form_of, unwrapped
 from ndload.datasets.cache import Cache
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.remote.columns import Layout
@@ -117,14 +118,19 @@ class DecodedTable(Table):
         pa = require("pyarrow", "arrow")
         if column in self.layouts:
             self.layouts[column].require_room(f"the column {column!r} is read from all over")
-        schema = pa.schema([self.schema.field(column)])
+        # Files may encode text and bytes in ways that cannot be cast to one another.
+        form = form_of(self.schema, column)
+        plain = {"text": pa.large_string(), "bytes": pa.large_binary()}.get(form.kind)
+        schema = pa.schema({column: self.schema.field(column).type if plain is None else plain})
 
         def write(path: str) -> None:
             bar = progress("copying a column", len(self.bounds) - 1, " blocks")
             with pa.ipc.new_stream(path, schema) as writer, bar as shown:
                 for number, first_row in enumerate(self.bounds[:-1]):
                     with reading(f"{self.where(first_row, column)} or one after it"):
-                        array = self.chunk(number, column).cast(schema.types[0])
+                        array = self.chunk(number, column)
+                        array = array if plain is None else unwrapped(array, form)
+                        array = array.cast(schema.types[0])
                     writer.write_batch(pa.record_batch([array], schema=schema))
                     shown.update()
 

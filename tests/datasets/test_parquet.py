@@ -200,3 +200,17 @@ def test_many_small_columns_are_not_all_kept_in_memory(tmp_path, decoded):
     assert np.array_equal([data[name].take(index) for name in data.columns], values[index].T)
     in_memory = 80 - len(list(tmp_path.glob("cache/*/*-*")))
     assert 0 < in_memory * values[:, 0].nbytes <= parquet.LOOSE_COLUMNS * parquet.LOOSE_BYTES
+
+
+def test_a_copy_is_made_of_files_that_encode_a_column_differently(tmp_path, decoded):
+    words = [f"word {i}" for i in range(3000)]
+    for name, index, path, some in ("a", "int8", None, words[:9]), ("b", "int16", "x", words[9:]):
+        categories = pa.DictionaryArray.from_arrays(pa.array(range(len(some)), index), some)
+        images = [{"bytes": word.encode(), "path": path} for word in some]
+        table = pa.table({"word": categories, "image": images})
+        pq.write_table(table, tmp_path / f"{name}.parquet", 200)
+    data = open_dataset(tmp_path, cache_dir=tmp_path / "cache")
+    for _ in range(3):
+        assert data["word"].take(range(3000)) == words
+        assert data["image"].take(range(3000)) == [word.encode() for word in words]
+    assert len(list(tmp_path.glob("cache/*/*-*"))) == 2
