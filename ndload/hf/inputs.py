@@ -19,8 +19,8 @@ def causal_lm(batch: DataBatch) -> Inputs:
     """Return the arguments with which a causal language model learns from a batch.
 
     The loss of `model(**causal_lm(batch))` is the mean over the batch's targets, as if each
-    sequence were run alone, or zero if there are none. A model that would let the sequences of a
-    packed row see each other, such as Mamba or BLOOM, raises ValueError when it is called.
+    sequence were run alone, or zero if there are none. A model whose loss would be another raises
+    ValueError when it is called: Mamba, BLOOM or RoBERTa on packed rows, and BART on any.
 
     Args:
         batch: Tokens and their next tokens, as arrays or tensors, from a `PackedIter`, a
@@ -41,6 +41,7 @@ def causal_lm(batch: DataBatch) -> Inputs:
         >>> inputs["input_ids"].tolist(), inputs["labels"].tolist()
         ([[7, 8, 9, 0]], [[-100, -100, 9, -100]])
     """
+    guard_models()
     batch = to_tensors(batch)
     tokens, following = _tokens_and_labels(batch)
     is_target = (following >= 0) & (following != getattr(batch, "ignore_label", NO_LABEL))
@@ -48,7 +49,6 @@ def causal_lm(batch: DataBatch) -> Inputs:
     # With a cache, a model would let a row's segments attend to each other.
     inputs: Inputs = {"use_cache": False}
     if getattr(batch, "position_ids", None) is not None:
-        guard_models()
         inputs["position_ids"] = batch.position_ids
         # FlashAttention goes by these, and finds them for itself only in a batch of one row.
         inputs["cu_seq_lens_q"] = inputs["cu_seq_lens_k"] = batch.cu_seqlens

@@ -1,4 +1,4 @@
-"""Has language models refuse packed rows whose sequences they would not keep apart.
+"""Has language models refuse the batches of `causal_lm` that they would get a wrong loss from.
 
 `model(**causal_lm(batch))` shows us no model, and transformers ignores arguments that a model has
 no use for. So the check is put in front of the models' own methods.
@@ -13,10 +13,22 @@ from typing import Any
 
 from transformers import GenerationMixin, PreTrainedModel
 
-# Layers of these kinds carry a state along a row, whatever the positions.
-RECURRENT_LAYERS = ("linear_attention", "conv", "mamba", "hybrid")
-# These models take positions only for their embeddings, and not for their attention masks.
-EMBED_POSITIONS_ONLY = ("big_bird", "megatron-bert", "openai-gpt", "reformer", "rembert", "xlm")
+# Other kinds of layer carry a state along a row, or pool its tokens, whatever the positions.
+PACKABLE_LAYERS = frozenset(
+    ("full_attention", "sliding_attention", "chunked_attention", "indexed_attention", "mlp", "moe")
+)
+# These types of model take positions only for their embeddings, and not for their attention masks.
+EMBED_POSITIONS_ONLY = ("big_bird", "megatron-bert", "openai-gpt", "reformer", "rembert")
+# These count positions from one past the padding token.
+LATE_POSITIONS = (
+    *("camembert", "data2vec-text", "roberta", "roberta-prelayernorm"),
+    *("xlm-roberta", "xlm-roberta-xl", "xmod"),
+)
+# These compare each token's logits with the label in its own place, as encoder-decoders do.
+UNSHIFTED = (
+    *("bart", "bigbird_pegasus", "blenderbot", "blenderbot-small", "cpmant", "marian", "mbart"),
+    *("mvp", "pegasus", "plbart", "prophetnet", "trocr", "whisper", "xlm", "xlnet"),
+)
 _guarded: set[type] = set()
 
 
@@ -34,16 +46,28 @@ def guard_models() -> None:
 def _checked(method: Callable[..., Any], takes_positions: bool) -> Callable[..., Any]:
     @functools.wraps(method)
     def checked(model: PreTrainedModel, *args: Any, **kwargs: Any) -> Any:
-        if "cu_seq_lens_q" in kwargs and "shift_labels" in kwargs:
-            config = getattr(model.config, "text_config", model.config)
-            layers = getattr(config, "layer_types", None) or ()
-            goes_by_positions = takes_positions and config.model_type not in EMBED_POSITIONS_ONLY
-            if not goes_by_positions or any(layer in RECURRENT_LAYERS for layer in layers):
-                raise ValueError(
-                    f"a {type(model).__name__} does not keep sequences apart by position_ids, so "
-                    "those in a packed row would see each other. Use BucketSentenceIter, which "
-                    "gives each a row, or TokenIter without eos"
-                )
+        if "shift_labels" in kwargs:
+            _check(model, takes_positions, "cu_seq_lens_q" in kwargs)
         return method(model, *args, **kwargs)
 
     return checked
+
+
+def _check(model: PreTrainedModel, takes_positions: bool, is_packed: bool) -> None:
+    config = getattr(model.config, "text_config", model.config)
+    if config.model_type in UNSHIFTED or getattr(config, "is_encoder_decoder", False):
+        raise ValueError(
+            f"a {type(model).__name__} does not shift its labels, so with causal_lm it would learn "
+            "to repeat its input. Give it fields by name, as in "
+            "BucketIter({'input_ids': inputs}, {'labels': targets}, batch_size)"
+        )
+    if is_packed and (
+        not takes_positions
+        or config.model_type in EMBED_POSITIONS_ONLY + LATE_POSITIONS
+        or any(layer not in PACKABLE_LAYERS for layer in getattr(config, "layer_types", None) or ())
+    ):
+        raise ValueError(
+            f"a {type(model).__name__} does not keep sequences apart by position_ids that count "
+            "from 0, so those in a packed row would see each other or be out of place. Use "
+            "BucketSentenceIter, which gives each a row, or TokenIter without eos"
+        )

@@ -13,6 +13,11 @@ def language_model(kind="llama", attention="sdpa"):
     own = {"gpt2": dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)}
     own["lfm2"] = {"intermediate_size": 16, "num_key_value_heads": 2, "full_attn_idxs": [1]}
     own["llama"] = {"intermediate_size": 16}
+    own["qwen2"] = own["llama"] | {"num_key_value_heads": 2}
+    own["mistral"] = own["qwen2"] | {"sliding_window": 4}
+    own["opt"] = {"ffn_dim": 16, "dropout": 0.0, "init_std": 0.3}
+    own["roberta"] = own["megatron-bert"] = {"is_decoder": True}
+    own["bart"] = {"decoder_layers": 1, "decoder_ffn_dim": 16}
     config = transformers.AutoConfig.for_model(kind, **sizes, **own.get(kind, {}))
     torch.manual_seed(0)
     return transformers.AutoModelForCausalLM.from_config(config, attn_implementation=attention)

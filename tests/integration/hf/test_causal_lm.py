@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+import transformers
 
 import ndload
 from ndload.hf import causal_lm
@@ -58,14 +59,29 @@ def test_filler_has_no_loss_and_no_gradient(model):
     assert loss == 0 and not any(each.grad.any() for each in model.parameters())
 
 
-@pytest.mark.parametrize("kind", ["bloom", "mamba", "lfm2", "openai-gpt", "megatron-bert", "xlm"])
+@pytest.mark.parametrize("kind", ["opt", "mistral", "qwen2"])
+def test_offsets_and_sliding_windows_go_by_each_sequence(kind):
+    model = language_model(kind)
+    assert_loss(model, next(ndload.PackedIter(TOKENS, 24, 8)), loss_singly(model, TOKENS))
+
+
+@pytest.mark.parametrize(
+    "kind", ["bloom", "mamba", "lfm2", "openai-gpt", "megatron-bert", "roberta"]
+)
 def test_a_model_that_would_mix_packed_sequences_raises(kind):
-    model = language_model(kind, "eager")
+    model = language_model(kind, "eager").eval()
     inputs = causal_lm(next(ndload.PackedIter(TOKENS, 24, 8)))
     for call in model, model.forward:
         with pytest.raises(ValueError, match="Use BucketSentenceIter"):
             call(**inputs)
-    assert model(**causal_lm(next(ndload.BucketSentenceIter(TOKENS, 4, 1)))).loss > 0
+    assert_loss(model, next(ndload.BucketSentenceIter(TOKENS, 12, 1)), loss_singly(model, TOKENS))
+
+
+def test_a_model_that_does_not_shift_labels_raises():
+    t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(d_model=8, num_layers=1))
+    for model in language_model("bart"), language_model("xlm", "eager"), t5:
+        with pytest.raises(ValueError, match="does not shift its labels"):
+            model(**causal_lm(next(ndload.BucketSentenceIter(TOKENS, 4, 1))))
 
 
 def test_a_compiled_model_takes_packed_rows():
