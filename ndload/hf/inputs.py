@@ -79,7 +79,10 @@ def _tokens_and_labels(batch: DataBatch) -> tuple[torch.Tensor, torch.Tensor]:
         raise TypeError(f"causal_lm takes a batch of tokens and labels, not {batch!r:.200}")
     tokens, label = batch.data[0], batch.label[0]
     if tokens.ndim != 2 or tokens.shape != label.shape:
-        raise TypeError(f"causal_lm needs a label for each token, unlike {batch!r:.200}")
+        raise TypeError(
+            f"causal_lm needs a label for each token, unlike {batch!r:.200}. For other tasks, name "
+            "the fields as the model does, as in BucketIter({'input_ids': x}, {'labels': y}, 32)"
+        )
     return _by_rows(batch, tokens).long(), _by_rows(batch, label).long()
 
 
@@ -93,7 +96,9 @@ def by_name(batch: DataBatch) -> Inputs:
     inputs = {desc.name: batch[desc.name] for desc in batch.provide_data + batch.provide_label}
     masks = getattr(batch, "masks", {})
     if "input_ids" in masks:
-        inputs["attention_mask"] = masks["input_ids"].long()
+        inputs["input_ids"] = inputs["input_ids"].long()
+        # A tokenizer may have padded the sequences already, as its own mask then says.
+        inputs["attention_mask"] = masks["input_ids"].long() * inputs.get("attention_mask", 1)
     if "labels" in inputs and not inputs["labels"].is_floating_point():
         inputs["labels"] = inputs["labels"].long()
         if "labels" in masks:

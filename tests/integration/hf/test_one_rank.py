@@ -140,14 +140,19 @@ def test_a_checkpoint_without_a_position_is_refused(tmp_path):
     assert sorted(again.model.seen) == list(range(COUNT))
 
 
-def test_padded_fields_reach_a_classifier_by_name(tmp_path):
+@pytest.mark.parametrize("padded_already", [False, True])
+def test_padded_fields_reach_a_classifier_by_name(tmp_path, padded_already):
     tokens, _ = conversations(10)
     labels = np.arange(10, dtype=np.int32) % 2
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8}
     config = transformers.BertConfig(num_hidden_layers=1, initializer_range=1.0, **sizes)
     model = transformers.BertForSequenceClassification(config).eval()
     singly = torch.cat([model(torch.tensor(each)[None]).logits for each in tokens])
-    it = ndload.BucketIter({"input_ids": tokens}, {"labels": labels}, 4, buckets=1)
+    fields = {"input_ids": [each.astype(np.uint16) for each in tokens]}
+    if padded_already:
+        fields = {"input_ids": [np.pad(each, (0, 3)) for each in tokens]}
+        fields["attention_mask"] = [np.sign(each) for each in fields["input_ids"]]
+    it = ndload.BucketIter(fields, {"labels": labels}, 4, buckets=2)
     loss = ndload.hf.Trainer(model, arguments(tmp_path)).evaluate(it)["eval_loss"]
     expected = torch.nn.functional.cross_entropy(singly, torch.tensor(labels).long())
     assert loss == pytest.approx(expected.item(), rel=1e-4)
