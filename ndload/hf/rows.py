@@ -18,10 +18,11 @@ from ndload.torch.tensors import replace, send
 
 
 class Rows(NamedTuple):
-    """How many rows a batch has."""
+    """How many rows a batch has, and whose they are."""
 
     total: int
     real: int  # Filler follows these.
+    samples: Any = None  # their numbers, if the batch says
 
     def without_filler(self, value: Any) -> Any:
         """Return the real rows of something with a row for each sample, or else all of it."""
@@ -47,18 +48,18 @@ def with_rows(it: EpochIter[Any]) -> EpochIter[tuple[Any, Rows]]:
 
 def _counted(source: EpochIter[Any], functions: Functions, batch: Any) -> tuple[Any, Rows]:
     if isinstance(source, DataLoader):
-        valid = source.valid
+        valid, samples = source.valid, source.index
     elif isinstance(batch, DataBatch):
-        valid = batch.valid
+        valid, samples = batch.valid, batch.index
     elif isinstance(source, ForeignIter):
-        valid = torch.ones(1)  # Other libraries' batches have no filler, so any size will do.
+        valid, samples = torch.ones(1), None  # Its batches have no filler, so any size will do.
     else:
         raise TypeError(
             f"a {type(source).__name__} whose batches are {type(batch).__name__}s does not show "
             "which rows are filler. Apply map() after any other wrapper. In place of a "
             "BucketSampler, use ndload.torch.DataLoader(dataset, lengths=...)"
         )
-    rows = Rows(len(valid), int(valid.sum()))
+    rows = Rows(len(valid), int(valid.sum()), samples)
     return apply(functions, batch), rows
 
 

@@ -15,8 +15,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
+from accelerate.utils import recursively_apply
 from torch.nn.parallel import DistributedDataParallel
 from transformers import TrainerControl, TrainerState
 from transformers.trainer_utils import get_last_checkpoint
@@ -26,6 +28,7 @@ from ndload.engine.epochs import EpochIter
 from ndload.engine.protocol import DataIter
 from ndload.hf.inputs import Inputs, by_name, causal_lm, count_targets
 from ndload.hf.prepared import PreparedLoader
+from ndload.hf.rows import gather_real
 
 # Where the iterator's state is kept, among the callbacks' states in a checkpoint's JSON file.
 STATE_KEY = "ndload"
@@ -220,12 +223,16 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:
-        """Evaluate on the first epoch. The loss is the mean over all samples, or all targets."""
+        """Evaluate on the first epoch. The loss is the mean over all samples, or all targets.
+
+        Predictions and labels are returned in the samples' order, whatever that of the batches.
+        """
         arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
         if not isinstance(dataloader, _Batches):
             return super().evaluation_loop(*arguments)
         dataloader.loader.hard_reset()
         self._evaluated = dataloader.loader
+        self._predicted: list[int] = []  # the sample of each prediction, over all ranks
         self._loss_sums = sums = torch.zeros(2, device=self.args.device)
         try:
             output = super().evaluation_loop(*arguments)
@@ -234,19 +241,27 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         loss, weight = self.accelerator.reduce(sums, "sum").tolist()
         if weight:
             output.metrics[f"{metric_key_prefix}_loss"] = loss / weight
-        return output
+        order = np.argsort(self._predicted, kind="stable")
+        predictions, labels = recursively_apply(
+            lambda rows: rows[order],
+            (output.predictions, output.label_ids),
+            test_type=lambda each: isinstance(each, np.ndarray) and len(each) == len(order),
+        )
+        return output._replace(predictions=predictions, label_ids=labels)
 
     def prediction_step(
         self, model: torch.nn.Module, inputs: Inputs, *args: Any, **kwargs: Any
     ) -> Any:
         """Return a batch's loss, logits and labels."""
         loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
-        if self._loss_sums is not None and loss is not None:
-            weight = self._evaluated._rows.real
-            if "shift_labels" in inputs:
-                weight = int(count_targets(inputs))
-            if weight:
-                self._loss_sums += weight * torch.stack([loss, torch.ones_like(loss)]).float()
+        if self._loss_sums is None:
+            return loss, logits, labels
+        rows = self._evaluated._rows
+        if logits is not None and isinstance(rows.samples, torch.Tensor):
+            self._predicted += gather_real(rows.samples, self.accelerator, rows).tolist()
+        weight = int(count_targets(inputs)) if "shift_labels" in inputs else rows.real
+        if weight and loss is not None:
+            self._loss_sums += weight * torch.stack([loss, torch.ones_like(loss)]).float()
         return loss, logits, labels
 
     def num_examples(self, dataloader: Any) -> int:

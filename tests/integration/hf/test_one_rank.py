@@ -153,7 +153,11 @@ def test_padded_fields_reach_a_classifier_by_name(tmp_path, padded_already):
         fields = {"input_ids": [np.pad(each, (0, 3)) for each in tokens]}
         fields["attention_mask"] = [np.sign(each) for each in fields["input_ids"]]
     it = ndload.BucketIter(fields, {"labels": labels}, 4, buckets=2)
-    loss = ndload.hf.Trainer(model, arguments(tmp_path)).evaluate(it)["eval_loss"]
+    trainer = ndload.hf.Trainer(model, arguments(tmp_path))
+    predictions, their_labels, _ = trainer.predict(it)
+    assert predictions == pytest.approx(singly.detach().numpy(), abs=1e-4)
+    assert their_labels.tolist() == labels.tolist()
+    loss = trainer.evaluate(it)["eval_loss"]
     expected = torch.nn.functional.cross_entropy(singly, torch.tensor(labels).long())
     assert loss == pytest.approx(expected.item(), rel=1e-4)
 

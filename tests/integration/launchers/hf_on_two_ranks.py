@@ -84,6 +84,7 @@ def metrics_have_each_sample_once(folder):
 
         model = models.Regression().eval()
         alone = model(*(torch.tensor(*each.values()) for each in models.numbered(11)))
+        it = ndload.NDArrayIter(*models.numbered(11), batch_size, shuffle=True, **options)
         result = ndload.hf.Trainer(model, models.arguments(folder)).predict(it)
         assert result.label_ids.tolist() == list(range(11))
         assert result.predictions == pytest.approx(alone["logits"].tolist())
