@@ -15,6 +15,7 @@ from operator import length_hint
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ndload.sequences.bucket_sampler import BucketSampler
+from ndload.torch.seeds import SeededIter
 from ndload.torch.trainers import HOOKED, Sampler, TrainerIter
 
 if TYPE_CHECKING:
@@ -265,8 +266,18 @@ def _restore(loaders: list[Any], resume: Resume) -> None:
         )
     for loader, state in zip(stateful, resume.states, strict=False):
         # Another library's loader, restored at its end, would give the new epoch no batches.
-        if resume.in_mid_epoch or _ours(loader):
+        if not (resume.in_mid_epoch or _ours(loader)):
+            continue
+        try:
             loader.load_state_dict(state)
+        except ValueError as error:
+            # Between epochs PyTorch's loader may have other data, and so may its stand-ins.
+            if resume.in_mid_epoch or not isinstance(_ours(loader), SeededIter):
+                error.add_note(
+                    "To train on other data, resume from the end of an epoch with "
+                    "ndload.torch.DataLoader, or take only the weights with load_from_checkpoint"
+                )
+                raise
 
 
 def _go_on_in_mid_epoch(trainer: Trainer, given: list[Any]) -> None:

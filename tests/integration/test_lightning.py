@@ -456,6 +456,14 @@ def test_a_checkpoint_that_was_saved_without_the_callback_resumes(tmp_path):
         assert fit(arrays(), resume=tmp_path / "old.ckpt", model=Scheduling).seen == whole[step:]
 
 
+def test_a_data_loader_may_have_other_samples_only_between_epochs(tmp_path):
+    fit(DataLoader(X[:10], 5), folder=tmp_path, every=1, max_epochs=1)
+    resumed = fit(DataLoader(X, 5), resume=tmp_path / "step=2.ckpt")
+    assert resumed.seen == fit(torch.utils.data.DataLoader(X, 5)).seen[5:]
+    with pytest.raises(ValueError, match="load_from_checkpoint"):
+        fit(DataLoader(X, 5), resume=tmp_path / "step=1.ckpt")
+
+
 def test_a_checkpoint_of_other_loaders_is_refused(tmp_path):
     fit(arrays(), folder=tmp_path, every=2)
     with pytest.raises(ValueError, match="states of 1 training loaders, but 2"):
