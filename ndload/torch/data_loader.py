@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sized
 from multiprocessing.context import BaseContext
-from types import GenericAlias
+from types import GenericAlias, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -26,16 +26,24 @@ from ndload.engine.skipping import Skipper
 from ndload.torch.datasets import DatasetLoad, Fetch
 from ndload.torch.samplers import EpochWatch, SamplerPlan, order_of, unknown_sampler
 from ndload.torch.seeds import SeededIter
-from ndload.torch.trainers import Sampler, TrainerIter
+from ndload.torch.trainers import HOOKED, Sampler, TrainerIter
 from ndload.torch.workers import WorkerRunner
 
 
 class _SizedSampler(Sampler):
     """Scripts divide a loss by `len(loader.sampler)`. It rounds up, as PyTorch's does."""
 
+    loader: DataLoader
+
+    def set_epoch(self, epoch: int) -> None:
+        """As in PyTorch, a loop that is running goes on, and the next one has this epoch."""
+        if self.loader._progress.loop is None or HOOKED:  # Lightning keeps loops that it has left.
+            super().set_epoch(epoch)
+        else:
+            self.loader._watch.sampler.epoch = whole_number("epoch", epoch)
+
     def __len__(self) -> int:
         loader = self.loader
-        assert isinstance(loader, DataLoader)
         loader._follow_ranks()
         return math.ceil(loader.num_samples / loader._plan.options.num_parts)
 
@@ -166,7 +174,7 @@ class DataLoader(TrainerIter, SeededIter[Any]):
         if sampler is not None:
             shuffle, chooser = order_of(sampler, len(dataset))
             generator = getattr(sampler, "generator", None) or generator
-        self._watch = None
+        self._watch = EpochWatch(SimpleNamespace(epoch=None))
         if type(sampler) is DistributedSampler:
             if num_parts not in (None, "auto") or part_index is not None:
                 raise ValueError("a DistributedSampler sets num_parts and part_index; pass only it")
@@ -263,7 +271,7 @@ class DataLoader(TrainerIter, SeededIter[Any]):
         self._follow_sampler()
 
     def _follow_sampler(self) -> None:
-        if self._watch and (epoch := self._watch.news()) is not None:
+        if (epoch := self._watch.news()) is not None:
             self.set_epoch(int(epoch))
 
     def _seek(self, epoch: int) -> None:
@@ -276,8 +284,7 @@ class DataLoader(TrainerIter, SeededIter[Any]):
 
     def _forget_sampler(self) -> None:
         """Let a call on the loader overrule an earlier one on its sampler."""
-        if self._watch:
-            self._watch.news()
+        self._watch.news()
 
     def close(self) -> None:
         super().close()

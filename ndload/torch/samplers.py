@@ -69,7 +69,9 @@ class SamplerPlan(CountPlan):
         sampler = copy.copy(self.sampler)
         if (seed := order_seed(self.options, epoch, 0)) is not None:
             sampler.generator = torch.Generator().manual_seed(seed)
-        drawn = np.array(list(sampler))
+        if isinstance(getattr(sampler, "indices", None), torch.Tensor):
+            sampler.indices = sampler.indices.tolist()  # A tensor for each takes 20 times as long.
+        drawn = np.array(sampler.tolist() if isinstance(sampler, torch.Tensor) else list(sampler))
         if drawn.shape != (self.num_samples,):
             raise ValueError(
                 f"the sampler must give {self.num_samples} sample numbers in every epoch, "
@@ -104,17 +106,17 @@ class _Drawn(Schedule):
 class EpochWatch:
     """Notices each `set_epoch` on a `DistributedSampler`, even one that repeats the number."""
 
-    def __init__(self, sampler: DistributedSampler) -> None:
-        self._sampler = sampler
+    def __init__(self, sampler: Any) -> None:
+        self.sampler = sampler
         self._seen: int | None = None
 
     def news(self) -> int | None:
         """Return the epoch that the sampler was given since the last call, if any."""
-        if self._sampler.epoch is self._seen:
+        if self.sampler.epoch is self._seen:
             return None
-        if not isinstance(self._sampler.epoch, _Seen):  # Another loader may have marked it.
-            self._sampler.epoch = _Seen(self._sampler.epoch)
-        self._seen = self._sampler.epoch
+        if not isinstance(self.sampler.epoch, _Seen):  # Another loader may have marked it.
+            self.sampler.epoch = _Seen(self.sampler.epoch)
+        self._seen = self.sampler.epoch
         return self._seen
 
 

@@ -191,6 +191,21 @@ def test_a_distributed_sampler_shards_and_sets_the_epoch():
         assert sorted(first + second) == list(range(23))
 
 
+@pytest.mark.parametrize("distributed", [False, True])
+def test_the_samplers_set_epoch_leaves_a_running_loop_as_it_is(distributed):
+    def make():
+        sampler = data.DistributedSampler(range(23), 1, 0) if distributed else None
+        return DataLoader(Noisy(), 4, not distributed, sampler, seed=0)
+
+    loader, plain, seen = make(), make(), []
+    for _, batch in zip(range(9), loader, strict=False):
+        loader.sampler.set_epoch(7)
+        seen.append(batch)
+    assert rows(seen) == rows(plain)
+    plain.set_epoch(7)
+    assert rows(loader) == rows(plain)
+
+
 def test_a_script_that_sets_its_samplers_epoch_resumes():
     def make():
         sampler = data.DistributedSampler(range(23), 2, 1)
@@ -211,6 +226,7 @@ def test_a_script_that_sets_its_samplers_epoch_resumes():
         (data.RandomSampler(range(23)), range(23)),
         (data.RandomSampler(range(23), replacement=True, num_samples=40), range(23)),
         (data.SubsetRandomSampler(range(5, 17)), range(5, 17)),
+        (data.SubsetRandomSampler(torch.arange(5, 17)), range(5, 17)),
         (data.WeightedRandomSampler([0, 1, 0, 3] + [0] * 19, 30), {1, 3}),
     ],
 )
