@@ -12,6 +12,7 @@ import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ from ndload.engine.protocol import DataIter
 from ndload.hf.inputs import Inputs, by_name, causal_lm, count_targets
 from ndload.hf.prepared import PreparedLoader
 from ndload.hf.rows import gather_real
+from ndload.sequences.pack_load import NO_LABEL
 
 # Where the iterator's state is kept, among the callbacks' states in a checkpoint's JSON file.
 STATE_KEY = "ndload"
@@ -36,6 +38,13 @@ STATE_KEY = "ndload"
 
 class _Filler(dict[str, Any]):
     """The inputs of a rank that has no sample in this step, and runs only to stay in step."""
+
+
+def _as_counted(inputs: Any) -> Any:
+    """Return inputs for `Trainer` to count the targets of. Filler has none."""
+    if isinstance(inputs, _Filler) and isinstance(inputs.get("labels"), torch.Tensor):
+        return inputs | {"labels": torch.full_like(inputs["labels"], NO_LABEL, dtype=torch.long)}
+    return inputs
 
 
 class _Batches:
@@ -157,10 +166,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             max_steps,
         )
 
-    def get_batch_samples(self, *args: Any, **kwargs: Any) -> Any:
+    def get_batch_samples(
+        self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device
+    ) -> Any:
         """Return a step's batches and the number of their targets, which a loss is divided by."""
         self._check_replicas()
-        batches, count = super().get_batch_samples(*args, **kwargs)
+        batches = list(islice(epoch_iterator, num_batches))
+        _, count = super().get_batch_samples(map(_as_counted, batches), num_batches, device)
         if count is not None:
             count = torch.where(count > 0, count, 1)
         return batches, count
@@ -184,7 +196,11 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if not isinstance(inputs, _Filler):
             return super().training_step(model, inputs, *args, **kwargs)
         compute_loss = self.compute_loss
-        self.__dict__["compute_loss"] = lambda *args, **kwargs: compute_loss(*args, **kwargs) * 0
+
+        def no_loss(*args: Any, **kwargs: Any) -> Any:
+            return compute_loss(*args, **kwargs).nan_to_num() * 0  # A mean over no labels is NaN.
+
+        self.__dict__["compute_loss"] = no_loss
         try:
             return super().training_step(model, inputs, *args, **kwargs)
         finally:

@@ -9,6 +9,7 @@ CHECKS = [
     "training_after_an_evaluation_is_refused",
     "metrics_have_each_sample_once",
     "a_rank_with_only_filler_adds_no_gradient",
+    "filler_has_no_targets_and_no_loss",
     "sharding_twice_or_never_is_refused",
 ]
 

@@ -29,9 +29,9 @@ def packed():
     return it
 
 
-def assert_took_one_step_on_all_targets(model):
+def assert_took_one_step_on_all_targets(model, tokens=TOKENS, masks=MASKS):
     alone = models.language_model()
-    models.loss_singly(alone, TOKENS, MASKS).backward()
+    models.loss_singly(alone, tokens, masks).backward()
     for ours, theirs in zip(model.parameters(), alone.parameters(), strict=True):
         torch.testing.assert_close(ours, theirs - 0.1 * theirs.grad)
 
@@ -106,6 +106,23 @@ def a_rank_with_only_filler_adds_no_gradient(folder):
     torch.testing.assert_close(
         model.linear.bias, alone.linear.bias - 0.1 * alone.linear.bias.grad / 2
     )
+
+
+def filler_has_no_targets_and_no_loss(folder):
+    arguments = models.arguments(
+        folder, gradient_accumulation_steps=4, num_train_epochs=1, logging_nan_inf_filter=False
+    )
+    tokens = [each for each in TOKENS if len(each) > 1][:3]
+    rows = [{"input_ids": each, "labels": each} for each in tokens]
+    model, it = models.language_model(), ndload.torch.DataLoader(rows, num_parts="auto")
+    ndload.hf.Trainer(model, arguments, train_dataset=it).train()
+    assert_took_one_step_on_all_targets(model, tokens, None)
+
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8}
+    config = transformers.BertConfig(num_hidden_layers=1, num_labels=models.WORDS, **sizes)
+    model = transformers.BertForTokenClassification(config)
+    it = ndload.BucketIter({"input_ids": tokens}, {"labels": tokens}, 1, num_parts="auto")
+    assert ndload.hf.Trainer(model, arguments, train_dataset=it).train().training_loss > 0
 
 
 def sharding_twice_or_never_is_refused(folder):
