@@ -144,6 +144,9 @@ class Negatives:
         if not sizes.all():
             raise _no_negatives(src[sizes.argmin()])
         doubtful = np.flatnonzero(sizes <= (0 if self._links is None else self._links.bound))
+        if kept is None:  # Links never go, so of the times with the same candidates, try the last.
+            doubtful = doubtful[np.argsort(limits[doubtful])]
+            doubtful = doubtful[np.diff(sizes[doubtful], append=0) != 0]
         for start in range(0, len(doubtful), MAX_ROUND):
             part = doubtful[start : start + MAX_ROUND]
             self.draw(None if kept is None else kept[part], limits[part], 0)
@@ -154,7 +157,9 @@ class Negatives:
         waiting, tries, failures = linked.nonzero()[0], 1, 0
         while len(waiting):
             seed, first = derive(seed, 0), waiting[0]
-            if failures and failures >= min(self._count_pairs(kept, limits)[first], MAX_LISTED):
+            cost = min(self._count_pairs(kept, limits[[first]])[0], MAX_LISTED) if failures else 1
+            if failures >= cost:
+                failures -= cost  # What is left pays for the next list.
                 alike = limits[waiting] == limits[first]
                 if kept is not None:
                     alike &= kept[waiting] == kept[first]
@@ -168,7 +173,7 @@ class Negatives:
                 )
                 done = places[~failed]  # A place's last success stays, which is as good as any.
                 src[done], dst[done] = sources[~failed], targets[~failed]
-            failures = 0 if len(done) else failures + len(waiting) * tries
+                failures = 0 if len(done) else failures + len(places)
             linked[done] = False
             waiting = waiting[linked[waiting]]
         return src, dst

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from ndload import Graph, HeteroGraph, LinkIter
+from ndload.graph.negatives import MAX_ROUND, Links
 from tests.graph.sampling_oracle import assert_follows
 from tests.graph.test_link import RATES, as_pairs, pairs_of
 
@@ -118,3 +119,33 @@ def test_given_negatives_follow_their_pairs():
 def test_bad_negatives(options, message):
     with pytest.raises((ValueError, IndexError), match=message):
         LinkIter(ratings([0], [0], 3), [0], [0], [], 1, **options)
+
+
+@pytest.fixture
+def looked_up(monkeypatch):
+    """The number of pairs in each look-up."""
+    counts, contain = [], Links.contain
+
+    def counting(self, src, dst, limits):
+        counts.append(len(src))
+        return contain(self, src, dst, limits)
+
+    monkeypatch.setattr(Links, "contain", counting)
+    return counts
+
+
+def test_sources_that_have_met_every_target_share_their_failures(looked_up):
+    users, films = np.divmod(np.arange(1001), 10)  # Only user 100 has films left.
+    graph = ratings(users, films, 10, edge_times={RATES: np.zeros(1001, int)})
+    batch = next(LinkIter(graph, users[:1000:10], [0] * 100, [], 100, times=np.arange(100)))
+    assert set(pairs_of(batch)[1]) <= {(100, film) for film in range(1, 10)}
+    assert sum(looked_up) < 2 * MAX_ROUND
+
+
+def test_a_graph_that_fills_up_is_refused_at_once(looked_up):
+    users, films = np.random.default_rng(0).integers(20, size=(2, 20_000))
+    times = np.arange(20_000)
+    graph = ratings(users, films, 20, edge_times={RATES: times})
+    with pytest.raises(ValueError, match="no negatives"):
+        LinkIter(graph, users, films, [], 100, times=times)
+    assert sum(looked_up) < 10_000
