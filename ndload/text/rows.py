@@ -87,6 +87,7 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
         return candidates[0]
     # The best has the largest share of numbers, and then the most rows of one width.
     scores: dict[str, tuple[float, int]] = {}
+    even: list[str] = []  # Those that give all rows one width, which blanks may do by chance.
     for candidate in candidates:
         try:
             every = list(split("", lines, candidate))
@@ -102,7 +103,13 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
         if candidate == BLANKS and scores and not all(map(is_number, last[-1][:2])):
             continue
         fields = [field for row in last for field in [*filter(None, row)][:32]]
+        if "\t" in even and "\t" in "".join(fields):  # It splits a list in one column.
+            continue
         width = usual_width(rows)
         regular = sum(len(row.fields) == width for row in rows)
         scores[candidate] = (sum(map(is_number, fields)) / len(fields), regular)
-    return max(scores, key=scores.__getitem__, default=",")
+        if regular == len(every) and candidate != BLANKS:
+            even.append(candidate)
+    # Beside an even one, any that the header lacks is a decimal comma, or is within lists.
+    rivals = [each for each in scores if not even or each in lines[0][1]]
+    return max(rivals or scores, key=scores.__getitem__, default=",")

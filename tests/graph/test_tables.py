@@ -342,3 +342,47 @@ def test_ids_that_start_with_several_marks_are_not_comments(read, header):
     text = f"## Pieces of words\n{header}##ing,play\n###\nplay,##ed\n%% a note\n%%time,play\n"
     graph = read(text, 0, 1, header=bool(header))
     assert sorted(pairs(graph)) == [("##ing", "play"), ("%%time", "play"), ("play", "##ed")]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "third", "header"),
+    [
+        (";", "12,50", True),
+        (",", "11;12;13", True),
+        ("\t", "11|12|13", True),
+        ("\t", "0.5,-1.5,2.0,3.0", True),
+        ("\t", "0.5,-1.5,2.0,3.0", False),
+    ],
+)
+def test_a_mark_between_the_numbers_of_one_column_is_no_delimiter(
+    tmp_path, delimiter, third, header
+):
+    edges, path = [("ann", "bob"), ("bob", "cy"), ("cy", "ann")], tmp_path / "edges.csv"
+    frame = pd.DataFrame(edges, columns=["source", "target"]).assign(more=third)
+    frame.to_csv(path, sep=delimiter, header=header, index=False)
+    assert pairs(Graph.from_table(path, 0, 1)) == edges
+    src, dst, ids = ndload.read_edge_list(path)
+    assert list(zip(ids[src], ids[dst], strict=True)) == edges
+
+
+def test_a_number_that_names_a_column_means_that_column():
+    frame = pd.DataFrame([[1, 2, 3, 4], [5, 6, 7, 8]])[[1, 2, 3]]
+    assert pairs(Graph.from_table(frame, 1, 2)) == list(zip(frame[1], frame[2], strict=True))
+
+
+def test_whole_decimals_are_the_same_ids_as_integers():
+    decimals = pa.array([1, 2]).cast(pa.decimal128(38, 10))
+    assert pairs(Graph.from_table({"a": decimals, "b": [2, 1]}, "a", "b")) == [(1, 2), (2, 1)]
+
+
+@pytest.mark.parametrize("mark", ["\\N", "None", "<NA>"])
+def test_a_mark_for_a_gap_is_no_node_among_integers(read, mark):
+    with pytest.raises(FormatError, match="marks a missing value"):
+        read(f"a,b\n1,2\n3,{mark}\n")
+
+
+def test_a_column_of_mixed_types_is_named():
+    frame = pd.DataFrame({"a": [1, 2], "b": [71053, "85123A"]})
+    with pytest.raises(TypeError, match=r"column 'b' .* astype\(str\)"):
+        Graph.from_table(frame, "a", "b")
+    assert pairs(Graph.from_table(frame.astype(str), "a", "b")) == [("1", "71053"), ("2", "85123A")]

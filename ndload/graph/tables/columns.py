@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pyarrow import compute, csv, parquet
 
+from ndload._base.arrays import as_array
 from ndload.datasets.arrow_tables import reading
 from ndload.datasets.dataset import Dataset
 from ndload.datasets.opening import format_of, open_dataset
@@ -21,6 +22,8 @@ from ndload.text.chunks import show
 
 PIECE_ROWS = 1 << 16
 READ_BYTES = 1 << 20  # Without a buffer size, PyArrow reads a row group's column whole.
+NUMBERS = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+GAPS = [*csv.ConvertOptions().null_values, "None", "<NA>", "\\N"]  # The last is that of SQL dumps.
 
 
 def read_pieces(table: object, chosen: Sequence[Column], options: TextOptions) -> Iterator[Piece]:
@@ -55,11 +58,25 @@ def _from_frame(frame: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
     names = list(
         frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns)
     )
-    columns = [frame[names[i]] for i in positions_of("the table", chosen, [*map(str, names)])]
-    columns = [each.to_arrow() if hasattr(each, "to_arrow") else each for each in columns]
-    table = pa.table(columns, names=[*map(str, chosen)])
+    # A number that is a column's name means that column, as it does in pandas.
+    keys = [str(each) if each in names else each for each in chosen]
+    taken = [names[i] for i in positions_of("the table", keys, [*map(str, names)])]
+    table = pa.table([_as_arrow(frame[name], name) for name in taken], names=[*map(str, chosen)])
     batches = (batch.columns for batch in table.to_batches(PIECE_ROWS))
     return _numbered("the table", batches, len(table), chosen)
+
+
+def _as_arrow(column: Any, name: object) -> pa.ChunkedArray:
+    if hasattr(column, "to_arrow"):
+        column = column.to_arrow()
+    elif hasattr(column, "detach"):
+        column = as_array(column)
+    try:
+        return pa.table([column], names=[""])[0]
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise TypeError(
+            f"column {name!r} must hold values of one type, as astype(str) makes them: {error}"
+        ) from None
 
 
 def _from_parquet(path: str, chosen: Sequence[Column]) -> Iterator[Piece]:
@@ -107,8 +124,7 @@ def find_gaps(values: pa.Array) -> NDArray[np.bool_]:
     """Return a mask of nulls, NaN, and the marks that files have for them, such as NA."""
     gaps = values.is_null(nan_is_null=True)
     if is_text(values):
-        marks = pa.array(csv.ConvertOptions().null_values)
-        gaps = compute.or_(gaps, compute.is_in(values.cast(pa.large_string()), marks))
+        gaps = compute.or_(gaps, compute.is_in(values.cast(pa.large_string()), pa.array(GAPS)))
     return np.asarray(gaps)
 
 
@@ -121,7 +137,7 @@ def id_column(piece: Piece, column: int) -> pa.Array:
         gaps = compute.or_kleene(gaps, compute.equal(values, ""))
     if gaps.true_count:
         raise piece.error(gaps.index(True).as_py(), column, "the id is missing")
-    if pa.types.is_integer(values.type) or pa.types.is_floating(values.type):
+    if any(test(values.type) for test in NUMBERS):
         with suppress(pa.ArrowInvalid):
             return values.cast(pa.int64())
     first = values[0].as_py()
