@@ -16,17 +16,17 @@ from ndload.datasets.dataset import Dataset
 from ndload.datasets.parquet import DecodedColumn
 from ndload.datasets.request import Request
 from ndload.datasets.spans import sampled_checksum
-from ndload.datasets.storage import Storage
+from ndload.datasets.storage import File, Storage
 
 SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
 MAGICS = FILE_MAGIC, MARKER
 ARGUMENT = "fill"
+STATE = "state.json"  # It lists the files of a `save_to_disk` folder.
 
 
 def read(request: Request) -> Dataset:
     """Open Arrow files, which are mapped when a row of them is first read."""
-    paths = [each for path in request.paths for each in _shards(path, request.storage)]
-    files = request._replace(paths=paths).files(SUFFIXES)
+    files = [file for path in request.paths for file in _files_at(path, request)]
     contents = sampled_checksum(files, request.storage)
     scans = scan_files("arrow", files, scan_messages, request)
     if files[0].is_remote:
@@ -35,15 +35,29 @@ def read(request: Request) -> Dataset:
     return dataset_of("arrow", MappedTable(files, scans), Column, request, contents)
 
 
-def _shards(path: str, storage: Storage) -> list[str]:
-    """Return the files that a `save_to_disk` folder lists. Others in it are caches of `map`."""
+def _files_at(path: str, request: Request) -> list[File]:
+    """In a `save_to_disk` folder, files that it does not list are caches or an earlier save's."""
+    storage = request.storage
     if not storage.is_folder(path):
-        return [path]
+        return [storage.at(path)]
     if storage.is_file(os.path.join(path, "dataset_dict.json")):
         splits = [os.path.join(path, name) for name in storage.subfolders(path)]
         raise ValueError(f"{path} holds several splits. Open one of {sorted(splits)}")
-    if not storage.is_file(state := os.path.join(path, "state.json")):
-        return [path]
+    if storage.is_file(state := os.path.join(path, STATE)):
+        return _listed_in(state, storage)
+    found = request._replace(paths=[path]).files(SUFFIXES)
+    # The folders inside may be of that kind.
+    states = {storage.at(each).path for each in storage.files_in(path) if each.endswith(STATE)}
+    states &= set(map(_state_beside, found))
+    listed = {file.path for state in states for file in _listed_in(state, storage)}
+    return [file for file in found if file.path in listed or _state_beside(file) not in states]
+
+
+def _state_beside(file: File) -> str:
+    return os.path.join(os.path.dirname(file.path), STATE)
+
+
+def _listed_in(state: str, storage: Storage) -> list[File]:
     try:
         with open(storage.at(state).local_path(), "rb") as file:
             names = [os.path.basename(each["filename"]) for each in json.load(file)["_data_files"]]
@@ -51,7 +65,7 @@ def _shards(path: str, storage: Storage) -> list[str]:
         raise FormatError(f"{state} does not list the data set's files: {error!r}") from None
     if not names:
         raise FormatError(f"{state} lists no files, so the data set is empty")
-    return [os.path.join(path, name) for name in names]
+    return [storage.at(os.path.join(os.path.dirname(state), name)) for name in names]
 
 
 class MemoryTable(Table):

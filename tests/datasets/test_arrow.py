@@ -239,8 +239,9 @@ def test_hugging_face_data_sets_give_the_rows_that_they_show(hub, tmp_path):
         open_dataset(whole.with_transform(dict))
 
 
-def test_what_map_leaves_in_a_folder_is_not_read_as_more_rows(hub, tmp_path):
+def test_what_map_or_an_earlier_save_leaves_is_not_read_as_more_rows(hub, tmp_path):
     datasets, whole = hub
+    whole.save_to_disk(tmp_path / "part", num_shards=3)
     whole.save_to_disk(tmp_path / "part")
     datasets.load_from_disk(tmp_path / "part").map(lambda row: row)
     assert list(tmp_path.glob("part/cache-*.arrow"))
