@@ -52,7 +52,7 @@ def find_layout(
     path = chunk.path
     skips = comments is None or bool(comments)
     lines = [(number, TRAILER.sub("", line)) for number, line in first_lines(chunk, skips)]
-    rows = list(split(path, lines, choose_delimiter(lines, delimiter)))
+    rows = list(split(path, lines, choose_delimiter(path, lines, delimiter)))
     if not rows:
         return None
     wanted = [] if columns is None else [name for name in columns if isinstance(name, str)]

@@ -61,7 +61,7 @@ def find_layout(chunk: Chunk, options: CSVOptions) -> CSVLayout | None:
     """Return None if the chunk has only blank lines."""
     lines = first_lines(chunk)
     delimiter = choose_delimiter(
-        [line for line in lines if not line[1].startswith("#")], options.delimiter
+        chunk.path, [line for line in lines if not line[1].startswith("#")], options.delimiter
     )
     if delimiter == options.decimal:
         if options.delimiter is not None:

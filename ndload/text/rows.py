@@ -75,7 +75,7 @@ def usual_width(rows: list[Row]) -> int:
     return Counter(len(row.fields) for row in reversed(rows)).most_common(1)[0][0]
 
 
-def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str:
+def choose_delimiter(path: str, lines: list[tuple[int, str]], delimiter: str | None) -> str:
     """Check the delimiter given, or choose the one that best splits the lines into numbers."""
     if delimiter is not None:
         if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n\0':
@@ -112,4 +112,10 @@ def choose_delimiter(lines: list[tuple[int, str]], delimiter: str | None) -> str
             even.append(candidate)
     # Beside an even one, any that the header lacks is a decimal comma, or is within lists.
     rivals = [each for each in scores if not even or each in lines[0][1]]
-    return max(rivals or scores, key=scores.__getitem__, default=",")
+    best = max(rivals or scores, key=scores.__getitem__, default=",")
+    # In `ann;bob;2,5` the comma leaves the larger share of numbers, and so it does in `1,2,a;b`.
+    if best in even[1:] and scores[best][0] < 1:
+        raise FormatError(
+            f"{path}: its lines split evenly at {even[0]!r} and also at {best!r}. Pass delimiter"
+        )
+    return best

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import uuid
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -363,6 +364,14 @@ def test_a_mark_between_the_numbers_of_one_column_is_no_delimiter(
     assert pairs(Graph.from_table(path, 0, 1)) == edges
     src, dst, ids = ndload.read_edge_list(path)
     assert list(zip(ids[src], ids[dst], strict=True)) == edges
+
+
+def test_lines_that_split_evenly_at_two_marks_need_a_delimiter(tmp_path):
+    (path := tmp_path / "edges.csv").write_text("DE34;FR26;23,50\nFR26;IT7;4,25\n")
+    for read in partial(Graph.from_table, path, 0, 1), partial(ndload.read_edge_list, path):
+        with pytest.raises(FormatError, match=r"edges.csv.* at ';' and also at ','. Pass delim"):
+            read()
+    assert pairs(Graph.from_table(path, 0, 1, delimiter=";")) == [("DE34", "FR26"), ("FR26", "IT7")]
 
 
 def test_a_number_that_names_a_column_means_that_column():

@@ -101,7 +101,7 @@ def _find_layout(chunk: Chunk, chosen: Sequence[Column], options: TextOptions) -
             lines.append((number, line.lstrip("#% ")))  # NumPy and SNAP write headers so.
         elif not re.match(COMMENT, line):
             lines.append((number, line))
-    delimiter = choose_delimiter(lines, options.delimiter)
+    delimiter = choose_delimiter(path, lines, options.delimiter)
     rows = list(split(path, lines, delimiter))
     if not rows:
         return None
