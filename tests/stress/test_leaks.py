@@ -50,15 +50,22 @@ def usage():
     }
 
 
-def assert_flat(work, count):
-    """Call `work` with `count` numbers, after a warm-up that fills the caches."""
-    for number in range(count // 5):
-        work(number)
+def growth_in(work, count):
     before = usage()
     for number in range(count):
         work(number)
     growth = {name: figure - before[name] for name, figure in usage().items()}
     print(f"growth in {count:,} rounds: {growth}")
+    return growth
+
+
+def assert_flat(work, count):
+    """Call `work` with `count` numbers, after a warm-up that fills the caches."""
+    for number in range(count // 5):
+        work(number)
+    growth = growth_in(work, count)
+    if growth["KiB"] >= ALLOWED_KIB:  # The heap may grow by a few huge pages once. A leak goes on.
+        growth["KiB"] = growth_in(work, count)["KiB"]
     assert max(growth["threads"], growth["handles"], growth["mappings"]) <= 0
     assert growth["objects"] < min(count, 1000)
     # AddressSanitizer holds freed memory back.
