@@ -88,7 +88,9 @@ def _num_rows(message: _Flat) -> int:
 
 def scan_messages(file: File) -> Scan:
     """A chunk is its rows, whether it is of a stream, and the ends of all that reading it takes."""
-    scan = _scan_file if file.read(0, len(FILE_MAGIC)) == FILE_MAGIC else _scan_stream
+    if (head := file.read(0, len(FILE_MAGIC))).startswith(b"FEA1"):
+        raise FormatError(f"{file.path} is in Feather's version 1; write it again in version 2")
+    scan = _scan_file if head == FILE_MAGIC else _scan_stream
     with reading(file), file.open() as opened:
         try:
             return scan(file, opened)

@@ -177,7 +177,21 @@ def _gives_way(kind: Any, theirs: Any) -> bool:
 
 
 def _meanings(schema: Any) -> dict[str, str]:
-    meanings = {name: form_of(schema, name).text for name in schema.names}
+    meanings = {}
+    for name in schema.names:
+        form = form_of(schema, name)
+        meanings[name] = _spelt(schema.field(name).type) if form.kind == "objects" else form.text
     for name, classes in class_names(schema).items():
         meanings[name] += f" for the classes {classes}"
     return meanings
+
+
+def _spelt(kind: Any) -> str:
+    """Name a type without what pandas and polars differ in, such as the width of its offsets."""
+    types = require("pyarrow", "arrow").types
+    if types.is_struct(kind):
+        fields = (f"{f.name}: {_spelt(f.type)}{'' if f.nullable else ' not null'}" for f in kind)
+        return f"struct<{', '.join(fields)}>"
+    if types.is_list(kind) or types.is_large_list(kind):
+        return f"list<{_spelt(kind.value_type)}>"
+    return str(kind).removeprefix("large_").removesuffix("_view")

@@ -41,14 +41,18 @@ def form_of(schema: Any, name: str) -> Form:
     objects = Form("objects", str(kind))
     sizes: list[int | None] = []
     while types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        sizes.append(getattr(kind, "list_size", None))
-        kind = _plain(kind.value_type)
+        is_tensor = getattr(stored, "extension_name", None) == "arrow.fixed_shape_tensor"
+        # PyArrow writes some permutations the other way round than the format defines them.
+        if is_tensor and stored.permutation not in (None, list(range(len(stored.shape)))):
+            raise FormatError(
+                f"column {name!r} holds tensors with permuted axes, which are not read. Write "
+                "them from numpy.ascontiguousarray(values)"
+            )
+        sizes += stored.shape if is_tensor else [getattr(kind, "list_size", None)]
+        kind = _plain(stored := kind.value_type)
     declared = _features(schema).get(name, {}).get("shape")  # Hugging Face's Array2D and its kin.
     if isinstance(declared, list) and len(declared) == len(sizes):
         sizes = declared
-    is_tensor = getattr(stored, "extension_name", None) == "arrow.fixed_shape_tensor"
-    if is_tensor and stored.permutation in (None, list(range(len(stored.shape)))):
-        sizes = stored.shape
     dtype = _dtype_of(kind)
     if dtype is None or None in sizes[1:]:
         return objects

@@ -142,6 +142,17 @@ def test_tensors_keep_their_shape():
     values = np.arange(24.0).reshape(4, 2, 3)
     table = pa.table({"x": pa.FixedShapeTensorArray.from_numpy_ndarray(values)})
     assert read_all(open_dataset(table[1:])["x"]) == values[1:].tolist()
+    lists = pa.table({"x": pa.ListArray.from_arrays([0, 1, 4], table["x"].chunk(0))})
+    assert read_all(open_dataset(lists)["x"]) == [values[:1].tolist(), values[1:].tolist()]
+    permuted = pa.FixedShapeTensorArray.from_numpy_ndarray(values.transpose(0, 2, 1))
+    with pytest.raises(FormatError, match="'x' holds tensors with permuted axes"):
+        open_dataset(pa.table({"x": permuted}))
+
+
+def test_an_old_feather_file_is_named(tmp_path):
+    (tmp_path / "a.feather").write_bytes(b"FEA1" + bytes(40) + b"FEA1")
+    with pytest.raises(FormatError, match="Feather's version 1"):
+        open_dataset(tmp_path / "a.feather")
 
 
 @pytest.mark.parametrize("new", [pa.ipc.new_stream, pa.ipc.new_file])

@@ -214,3 +214,18 @@ def test_a_copy_is_made_of_files_that_encode_a_column_differently(tmp_path, deco
         assert data["word"].take(range(3000)) == words
         assert data["image"].take(range(3000)) == [word.encode() for word in words]
     assert len(list(tmp_path.glob("cache/*/*-*"))) == 2
+
+
+@pytest.mark.parametrize("names", ["ab", "ba"])
+def test_nested_columns_of_pandas_and_of_polars_go_together(tmp_path, decoded, names):
+    pandas, polars = pytest.importorskip("pandas"), pytest.importorskip("polars")
+    rows = [[{"word": str(i), "spans": [[i], []]}] * (i % 3) for i in range(1000)]
+    first, second = (tmp_path / f"{name}.parquet" for name in names)
+    pandas.DataFrame({"x": rows}).to_parquet(first, row_group_size=50)
+    polars.DataFrame({"x": rows}).write_parquet(second, row_group_size=50)
+    column = open_dataset([tmp_path / "a.parquet", tmp_path / "b.parquet"], cache_dir=tmp_path)["x"]
+    for index in np.arange(2000).reshape(-1, 5).T:
+        assert column.take(index) == [rows[i % 1000] for i in index]
+    polars.DataFrame({"x": [[{"word": 1, "spans": [[1]]}]]}).write_parquet(second)
+    with pytest.raises(FormatError, match="schemas differ"):
+        open_dataset([first, second])
