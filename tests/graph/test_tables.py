@@ -377,6 +377,25 @@ def test_lines_that_split_evenly_at_two_marks_need_a_delimiter(tmp_path):
 def test_a_number_that_names_a_column_means_that_column():
     frame = pd.DataFrame([[1, 2, 3, 4], [5, 6, 7, 8]])[[1, 2, 3]]
     assert pairs(Graph.from_table(frame, 1, 2)) == list(zip(frame[1], frame[2], strict=True))
+    with pytest.raises(FormatError, match="'0'"):  # As a position, it would be frame[1] again.
+        Graph.from_table(frame, 0, 1)
+
+
+def test_a_column_that_is_stored_as_text_stays_text(tmp_path):
+    graph = Graph.from_table({"a": [1], "b": [2]}, "a", "b")
+    frame = pd.DataFrame({"id": [2, 1], "zip": ["007", "10"]})
+    frame.to_parquet(tmp_path / "nodes.parquet")
+    views = {"id": [2, 1], "zip": pa.array(["007", "10"], pa.string_view())}
+    for table in frame, tmp_path / "nodes.parquet", views:
+        assert graph.read_features(table, "id", "zip").tolist() == ["10", "007"]
+        assert graph.read_features(table, "id", "zip", dtype=int).tolist() == [10, 7]
+
+
+def test_features_come_from_files_of_several_types(tmp_path):
+    graph = Graph.from_table({"a": [0, 1], "b": [1, 2]}, "a", "b")
+    for node, value in enumerate([1, None, 2.5]):
+        pd.DataFrame({"id": [node], "x": [value]}).to_parquet(tmp_path / f"{node}.parquet")
+    assert graph.read_features(tmp_path, "id", "x", fill=-1).tolist() == [1, -1, 2.5]
 
 
 def test_whole_decimals_are_the_same_ids_as_integers():

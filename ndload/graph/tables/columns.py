@@ -58,8 +58,9 @@ def _from_frame(frame: Any, chosen: Sequence[Column]) -> Iterator[Piece]:
     names = list(
         frame if isinstance(frame, Mapping) else getattr(frame, "column_names", frame.columns)
     )
-    # A number that is a column's name means that column, as it does in pandas.
-    keys = [str(each) if each in names else each for each in chosen]
+    # Numbers may be names, as in pandas. Then none is a position, or 0 and 1 could be one column.
+    are_names = any(each in names for each in chosen if not isinstance(each, str))
+    keys = [*map(str, chosen)] if are_names else chosen
     taken = [names[i] for i in positions_of("the table", keys, [*map(str, names)])]
     table = pa.table([_as_arrow(frame[name], name) for name in taken], names=[*map(str, chosen)])
     batches = (batch.columns for batch in table.to_batches(PIECE_ROWS))
@@ -112,7 +113,7 @@ def _numbered(
                 return f"{name}, row {start + row}"
 
             start += count
-            yield Piece(columns, chosen, place, start / total)
+            yield Piece(columns, chosen, place, start / total, has_types=True)
 
 
 def is_text(values: pa.Array) -> bool:
@@ -152,7 +153,8 @@ def value_column(piece: Piece, column: int, *, keeps_text: bool = False) -> NDAr
     """Return a column as numbers or dates. Lists of one length become the rows of a matrix."""
     values = piece.columns[column]
     count = len(values)
-    if is_text(values):  # First, since gaps are far quicker to find among numbers.
+    # First, since gaps are far quicker to find among numbers.
+    if is_text(values) and not (keeps_text and piece.has_types):
         values, count = _parse(values.cast(pa.large_string()))
     if (gaps := find_gaps(values)).any():
         raise piece.error(int(gaps.argmax()), column, "the value is missing")

@@ -123,7 +123,9 @@ def line_up(
     for piece in read_pieces(table, chosen, options):
         nodes = _look_up(node_ids, id_column(piece, 0))
         found.append(nodes[nodes >= 0])
-        parts.append([values.filter(nodes >= 0) for values in piece.columns[1:]])
+        # PyArrow cannot filter string views.
+        plain = (each.cast("large_string") if is_text(each) else each for each in piece.columns[1:])
+        parts.append([values.filter(nodes >= 0) for values in plain])
     if not any(map(len, found)):
         raise ValueError(f"column {chosen[0]!r} has none of the ids, such as {_id(node_ids, 0)}")
     nodes = np.concatenate(found)
@@ -131,7 +133,7 @@ def line_up(
         raise ValueError(f"{counts.max()} rows have the id {_id(node_ids, counts.argmax())}")
     columns = map(_joined, zip(*parts, strict=True))
     return [
-        _by_node(node_ids, nodes, values, name, fill, keeps_text)
+        _by_node(node_ids, nodes, piece._replace(columns=[values], chosen=[name]), fill, keeps_text)
         for name, values in zip(chosen[1:], columns, strict=True)
     ]
 
@@ -139,21 +141,18 @@ def line_up(
 def _joined(parts: Sequence[pa.Array]) -> pa.Array:
     if any(map(is_text, parts)):  # Other chunks of a text file may have held only integers.
         parts = [part.cast(pa.large_string()) for part in parts]
-    return pa.concat_arrays(parts)
+    tables = [pa.table([part], names=[""]) for part in parts]  # Files may differ in their types.
+    return pa.concat_tables(tables, promote_options="permissive")[0].combine_chunks()
 
 
 def _by_node(
-    node_ids: NDArray[Any],
-    nodes: Ids,
-    column: pa.Array,
-    name: Column,
-    fill: object,
-    keeps_text: bool,
+    node_ids: NDArray[Any], nodes: Ids, piece: Piece, fill: object, keeps_text: bool
 ) -> NDArray[Any]:
-    """Return the values of an Arrow column, whose rows belong to `nodes`, in order of node."""
+    """Return the values of a piece's one column, whose rows belong to `nodes`, in order of node."""
+    (column,), (name,) = piece.columns, piece.chosen
     present = ~find_gaps(column)
-    nodes = nodes[present]
-    piece = Piece([column.filter(present)], [name], lambda i: f"id {_id(node_ids, nodes[i])}")
+    nodes, column = nodes[present], column.filter(present)
+    piece = piece._replace(columns=[column], place=lambda i: f"id {_id(node_ids, nodes[i])}")
     values = value_column(piece, 0, keeps_text=keeps_text)
     lacking = np.bincount(nodes, minlength=len(node_ids)) == 0
     if lacking.any() and fill is None:

@@ -45,6 +45,7 @@ class Piece(NamedTuple):
     chosen: Sequence[Column]
     place: Callable[[int], str]  # Names one of its rows, for an error.
     progress: float = 1  # About what share of the table ends here.
+    has_types: bool = False  # In a text file, numbers and dates are text too.
 
     def error(self, row: int, column: int, problem: str) -> FormatError:
         """An error in one value."""
