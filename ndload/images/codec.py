@@ -74,8 +74,9 @@ def decode(
         if image is not None:
             return image if orientation == 1 else np.atleast_3d(_upright(image, orientation))
     cv2 = opencv()
-    if as_pillow and kind == "TIFF" and header.channels == 4:  # OpenCV would multiply by alpha.
-        image = _decode_by_pillow(data, "L" if channels == 1 else "RGB")
+    # OpenCV would not drop alpha, but multiply a TIFF by it, and show a GIF's background.
+    if as_pillow and (kind == "GIF" or (kind == "TIFF" and header.channels == 4)):
+        image = _decode_by_pillow(data, kind, "L" if channels == 1 else "RGB")
     elif as_pillow and kind == "PNG" and channels == 1:  # libpng's grey depends on a stored gamma.
         image = _imdecode(data, cv2.IMREAD_ANYCOLOR, header)
         image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) if image.ndim == 3 else image
@@ -85,12 +86,12 @@ def decode(
     return np.atleast_3d(image)
 
 
-def _decode_by_pillow(data: Encoded, mode: str) -> Image:
+def _decode_by_pillow(data: Encoded, kind: str, mode: str) -> Image:
     try:
-        with require("PIL.Image", "images").open(io.BytesIO(data), formats=["TIFF"]) as image:
+        with require("PIL.Image", "images").open(io.BytesIO(data), formats=[kind]) as image:
             return np.array(image.convert(mode))
-    except (OSError, ValueError) as error:
-        raise FormatError(f"the TIFF image is damaged or cut short ({error})") from None
+    except (OSError, OverflowError, TypeError, ValueError) as error:
+        raise FormatError(f"the {kind} image is damaged or cut short ({error})") from None
 
 
 def _decode_jpeg(data: Encoded, header: ImageHeader, colours: str, factor: int = 1) -> Image | None:

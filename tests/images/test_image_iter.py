@@ -197,3 +197,13 @@ def test_neither_alpha_nor_a_stored_gamma_changes_the_colours(mode):
         assert gap(only_image(image, (len(mode), 9, 6), **PIXELS), expected).max() <= 1
         with pytest.raises(ndload.FormatError, match="sample 0"):
             only_image(image[:-40], (len(mode), 9, 6))
+
+
+def test_the_transparent_pixels_of_a_gif_keep_their_colour():
+    places, palette = noise(6, 9)[..., 0] % 3, noise(1, 3, 1)[0]
+    image, file = Image.fromarray(places), io.BytesIO()
+    image.putpalette(palette.tobytes())
+    image.save(file, "GIF", transparency=1)
+    assert np.array_equal(only_image(file.getvalue(), (3, 6, 9), **PIXELS), palette[places])
+    with pytest.raises(ndload.FormatError, match="sample 0"):
+        only_image(file.getvalue()[:-10], (3, 6, 9))
