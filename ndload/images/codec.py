@@ -74,8 +74,8 @@ def decode(
         if image is not None:
             return image if orientation == 1 else np.atleast_3d(_upright(image, orientation))
     cv2 = opencv()
-    # OpenCV would not drop alpha, but multiply a TIFF by it, and show a GIF's background.
-    if as_pillow and (kind == "GIF" or (kind == "TIFF" and header.channels == 4)):
+    # OpenCV would multiply a TIFF by its alpha, show a GIF's background, and ignore a PPM's range.
+    if as_pillow and (kind in ("GIF", "PPM") or (kind == "TIFF" and header.channels == 4)):
         image = _decode_by_pillow(data, kind, "L" if channels == 1 else "RGB")
     elif as_pillow and kind == "PNG" and channels == 1:  # libpng's grey depends on a stored gamma.
         image = _imdecode(data, cv2.IMREAD_ANYCOLOR, header)
@@ -89,9 +89,14 @@ def decode(
 def _decode_by_pillow(data: Encoded, kind: str, mode: str) -> Image:
     try:
         with require("PIL.Image", "images").open(io.BytesIO(data), formats=[kind]) as image:
+            if image.mode == "F":
+                raise ValueError("its pixels are floats")
+            if image.mode == "I":  # Grey of 16 bits, which `convert` would clip.
+                return np.array(image.point(lambda shade: shade / 256).convert(mode))
             return np.array(image.convert(mode))
     except (OSError, OverflowError, TypeError, ValueError) as error:
-        raise FormatError(f"the {kind} image is damaged or cut short ({error})") from None
+        problem = f"the {kind} image is damaged or cut short, or of a rare kind ({error})"
+        raise FormatError(problem) from None
 
 
 def _decode_jpeg(data: Encoded, header: ImageHeader, colours: str, factor: int = 1) -> Image | None:

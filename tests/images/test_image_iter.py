@@ -207,3 +207,11 @@ def test_the_transparent_pixels_of_a_gif_keep_their_colour():
     assert np.array_equal(only_image(file.getvalue(), (3, 6, 9), **PIXELS), palette[places])
     with pytest.raises(ndload.FormatError, match="sample 0"):
         only_image(file.getvalue()[:-10], (3, 6, 9))
+
+
+@pytest.mark.parametrize(("magic", "channels"), [(b"P5", 1), (b"P6", 3)])
+@pytest.mark.parametrize(("most", "dtype"), [(15, "u1"), (1023, ">u2"), (65535, ">u2")])
+def test_a_ppm_is_scaled_by_the_maximum_that_it_states(magic, channels, most, dtype):
+    shades = np.random.default_rng(0).integers(most + 1, size=(6, 9, channels))
+    image = b"%s 9 6 %d\n" % (magic, most) + shades.astype(dtype).tobytes()
+    assert abs(only_image(image, (channels, 6, 9), **PIXELS) - shades * 255 / most).max() < 1.01
