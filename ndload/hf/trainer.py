@@ -11,15 +11,14 @@ import copy
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 import transformers
-from accelerate.utils import recursively_apply
 from torch.nn.parallel import DistributedDataParallel
 from transformers import TrainerControl, TrainerState
 from transformers.trainer_utils import get_last_checkpoint
@@ -27,9 +26,9 @@ from transformers.trainer_utils import get_last_checkpoint
 from ndload.engine.batch import LABEL_NAME, DataBatch
 from ndload.engine.epochs import EpochIter
 from ndload.engine.protocol import DataIter
-from ndload.hf.inputs import Inputs, by_name, causal_lm, count_targets
+from ndload.hf.evaluation import Evaluation
+from ndload.hf.inputs import Inputs, by_name, causal_lm
 from ndload.hf.prepared import PreparedLoader
-from ndload.hf.rows import gather_real
 from ndload.sequences.pack_load import NO_LABEL
 
 # Where the iterator's state is kept, among the callbacks' states in a checkpoint's JSON file.
@@ -105,7 +104,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     """
 
     _resumed_from: TrainerState | None = None
-    _loss_sums: torch.Tensor | None = None  # in an evaluation: the weighted losses, and the weights
+    _is_evaluating = False
 
     # Training.
 
@@ -200,11 +199,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         def no_loss(*args: Any, **kwargs: Any) -> Any:
             return compute_loss(*args, **kwargs).nan_to_num() * 0  # A mean over no labels is NaN.
 
-        self.__dict__["compute_loss"] = no_loss
-        try:
+        with _replaced(self, compute_loss=no_loss):
             return super().training_step(model, inputs, *args, **kwargs)
-        finally:
-            self.__dict__["compute_loss"] = compute_loss
 
     def compute_loss(
         self,
@@ -214,8 +210,8 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         num_items_in_batch: torch.Tensor | int | None = None,
     ) -> Any:
         """Return the model's loss."""
-        if self._loss_sums is not None and self.compute_loss_func is None:
-            num_items_in_batch = None  # `prediction_step` weighs each batch's own mean.
+        if self._is_evaluating and self.compute_loss_func is None:
+            num_items_in_batch = None  # `Evaluation` weighs each batch's own mean.
         return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
 
     # Evaluation.
@@ -241,44 +237,24 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     ) -> Any:
         """Evaluate on the first epoch. The loss is the mean over all samples, or all targets.
 
-        Predictions and labels are returned in the samples' order, whatever that of the batches.
+        Predictions and labels are in the samples' order, whatever that of the batches.
         """
         arguments = dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
         if not isinstance(dataloader, _Batches):
             return super().evaluation_loop(*arguments)
         dataloader.loader.hard_reset()
-        self._evaluated = dataloader.loader
-        self._predicted: list[int] = []  # the sample of each prediction, over all ranks
-        self._loss_sums = sums = torch.zeros(2, device=self.args.device)
-        try:
+        evaluation = Evaluation(self, dataloader.loader)
+        with _replaced(
+            self,
+            _is_evaluating=True,
+            prediction_step=evaluation.prediction_step,
+            compute_metrics=None if self.compute_metrics is None else evaluation.compute_metrics,
+        ):
             output = super().evaluation_loop(*arguments)
-        finally:
-            self._loss_sums = None
-        loss, weight = self.accelerator.reduce(sums, "sum").tolist()
-        if weight:
-            output.metrics[f"{metric_key_prefix}_loss"] = loss / weight
-        order = np.argsort(self._predicted, kind="stable")
-        predictions, labels = recursively_apply(
-            lambda rows: rows[order],
-            (output.predictions, output.label_ids),
-            test_type=lambda each: isinstance(each, np.ndarray) and len(each) == len(order),
-        )
+        if (loss := evaluation.mean_loss()) is not None:
+            output.metrics[f"{metric_key_prefix}_loss"] = loss
+        predictions, labels = evaluation.in_order((output.predictions, output.label_ids))
         return output._replace(predictions=predictions, label_ids=labels)
-
-    def prediction_step(
-        self, model: torch.nn.Module, inputs: Inputs, *args: Any, **kwargs: Any
-    ) -> Any:
-        """Return a batch's loss, logits and labels."""
-        loss, logits, labels = super().prediction_step(model, inputs, *args, **kwargs)
-        if self._loss_sums is None:
-            return loss, logits, labels
-        rows = self._evaluated._rows
-        if logits is not None and isinstance(rows.samples, torch.Tensor):
-            self._predicted += gather_real(rows.samples, self.accelerator, rows).tolist()
-        weight = int(count_targets(inputs)) if "shift_labels" in inputs else rows.real
-        if weight and loss is not None:
-            self._loss_sums += weight * torch.stack([loss, torch.ones_like(loss)]).float()
-        return loss, logits, labels
 
     def num_examples(self, dataloader: Any) -> int:
         """Return the number of samples in an epoch, over all ranks."""
@@ -297,6 +273,20 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             self.accelerator.gather_for_metrics, use_gather_object=self.args.eval_use_gather_object
         )
         return _Batches(loader)
+
+
+@contextmanager
+def _replaced(trainer: object, **values: Any) -> Iterator[None]:
+    """Give a trainer other attributes for a while. They come before a subclass's methods."""
+    own = vars(trainer)
+    before = {name: own[name] for name in values if name in own}
+    own.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del own[name]
+        own.update(before)
 
 
 def _go_to_start(

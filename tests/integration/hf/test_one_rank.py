@@ -162,6 +162,69 @@ def test_padded_fields_reach_a_classifier_by_name(tmp_path, padded_already):
     assert loss == pytest.approx(expected.item(), rel=1e-4)
 
 
+class WithOwnStep(ndload.hf.Trainer):
+    """Like `Seq2SeqTrainer` when it generates, it does not call the method that it overrides."""
+
+    def prediction_step(self, model, inputs, *_, **__):
+        return inputs["labels"].mean(), (inputs["x"], -inputs["labels"]), inputs["labels"]
+
+
+def evaluate(folder, it, **options):
+    """Return the loss, and all that `compute_metrics` was given."""
+    given, settings = [], arguments(folder, include_for_metrics=["loss", "inputs"], **options)
+    model = Regression()
+    model.main_input_name = "x"
+
+    def note(predicted, compute_result=True):
+        given.append(predicted)
+        return {}
+
+    trainer = WithOwnStep(model, settings, compute_metrics=note)
+    return trainer.evaluate(it)["eval_loss"], given
+
+
+def test_metrics_get_a_row_for_each_sample_in_order(tmp_path, make):
+    loss, (given,) = evaluate(tmp_path, make())
+    x, labels = (each.popitem()[1] for each in numbered(COUNT))
+    np.testing.assert_equal(given[0], (x, -labels))
+    np.testing.assert_equal((given.label_ids, given.inputs), (labels, x))
+    assert loss == pytest.approx(labels.mean())
+    assert len(given.losses) == COUNT
+    first = np.asarray(next(make())["labels"])
+    assert given.losses[first.astype(int)] == pytest.approx(first.mean())
+
+
+@pytest.mark.parametrize(
+    "option", [{"batch_eval_metrics": True}, {"eval_do_concat_batches": False}]
+)
+def test_metrics_by_batch_get_a_loss_for_each_sample(tmp_path, option):
+    _, given = evaluate(tmp_path, arrays(), **option)
+    found = [(each.label_ids, each.losses) for each in given]
+    if "eval_do_concat_batches" in option:
+        found = zip(*found[0], strict=True)
+    for (labels, losses), batch in zip(found, arrays(), strict=True):
+        assert labels.tolist() == batch["labels"].tolist()
+        assert losses.tolist() == [batch["labels"].mean()] * len(labels)
+
+
+def test_a_mixture_is_predicted_in_the_order_of_its_rows(tmp_path):
+    def mixture():
+        return ndload.MixIter({"a": arrays(), "b": arrays(seed=1)}, {"a": 1, "b": 1}, 8)
+
+    found = ndload.hf.Trainer(Regression(), arguments(tmp_path)).predict(mixture()).label_ids
+    assert found.tolist() == [label for batch in mixture() for label in batch["labels"]]
+
+
+def test_a_batch_without_targets_leaves_the_evaluated_loss_finite(tmp_path):
+    sizes = {"hidden_size": 8, "num_attention_heads": 2, "intermediate_size": 8, "vocab_size": 8}
+    model = transformers.BertForMaskedLM(transformers.BertConfig(num_hidden_layers=1, **sizes))
+    rows = [{"input_ids": np.array([1, 2]), "labels": np.array([-100, y])} for y in (3, -100, 4)]
+    settings = arguments(tmp_path, per_device_eval_batch_size=1)
+    theirs = transformers.Trainer(model, settings).evaluate(rows)
+    ours = ndload.hf.Trainer(model, settings).evaluate(ndload.torch.DataLoader(rows))
+    assert ours["eval_loss"] == pytest.approx(theirs["eval_loss"])
+
+
 def test_a_step_without_targets_leaves_the_model_as_it_was(tmp_path):
     model, it = language_model(), ndload.PackedIter([[1, 2]], 4, 1, loss_mask=[[0, 0]])
     settings = arguments(tmp_path, logging_nan_inf_filter=False)

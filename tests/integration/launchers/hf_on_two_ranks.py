@@ -69,6 +69,10 @@ def training_after_an_evaluation_is_refused(folder):
         trainer.train()
 
 
+def as_lists(given):
+    return {"labels": given.label_ids.tolist(), "losses": given.losses.tolist()}
+
+
 def metrics_have_each_sample_once(folder):
     accelerator = Accelerator(cpu=True)
     for batch_size, handle in [(4, "keep"), (4, "pad"), (1, "keep")]:
@@ -85,7 +89,10 @@ def metrics_have_each_sample_once(folder):
         model = models.Regression().eval()
         alone = model(*(torch.tensor(*each.values()) for each in models.numbered(11)))
         it = ndload.NDArrayIter(*models.numbered(11), batch_size, shuffle=True, **options)
-        result = ndload.hf.Trainer(model, models.arguments(folder)).predict(it)
+        arguments = models.arguments(folder, include_for_metrics=["loss"])
+        result = ndload.hf.Trainer(model, arguments, compute_metrics=as_lists).predict(it)
+        assert result.metrics["test_labels"] == list(range(11))
+        assert sum(result.metrics["test_losses"]) == pytest.approx(11 * alone["loss"].item())
         assert result.label_ids.tolist() == list(range(11))
         assert result.predictions == pytest.approx(alone["logits"].tolist())
         assert result.metrics["test_loss"] == pytest.approx(alone["loss"].item())
