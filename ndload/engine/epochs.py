@@ -218,6 +218,10 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
         return overrides(self, EpochIter, *GETTERS)
 
     def __iter__(self) -> Iterator[Batch]:
+        self._prepare_loop()
+        return self._loop(self._progress.loops_begun)
+
+    def _prepare_loop(self) -> None:
         unprepared.check_loop()
         self._check_ranks()
         progress = self._progress
@@ -235,10 +239,12 @@ class EpochIter(DataIter, ABC, Generic[Batch]):
             # It was restored after its last batch. `zip` may never start this loop, having found
             # another iterator at its end, and the next loop must begin the next epoch in both.
             progress.taken = True
-        return self._loop()
 
-    def _loop(self) -> Iterator[Batch]:
+    def _loop(self, loops_begun: int) -> Iterator[Batch]:
         progress = self._progress
+        if progress.loops_begun != loops_begun:  # Another took the epoch that `iter` had prepared.
+            self._prepare_loop()
+        progress.loops_begun += 1
         progress.loop = loop = object()
         try:
             while progress.loop is loop:

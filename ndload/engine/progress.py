@@ -32,6 +32,7 @@ class Progress:
 
     def __post_init__(self) -> None:
         self.loop: object = None  # stands for the `for` loop that is running; all others are void
+        self.loops_begun = 0
         self.lock = threading.RLock()
         _ALIVE.add(self)
 

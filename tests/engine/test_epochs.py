@@ -161,6 +161,14 @@ def test_a_loop_inside_a_loop_is_an_error(make):
         list(zip(it, it, strict=True))
 
 
+@pytest.mark.parametrize("use", [list, next])
+def test_a_loop_that_waited_while_another_ran_is_a_whole_epoch(make, use):
+    it = make()
+    waiting = iter(it)
+    use(iter(it))
+    assert numbers(waiting) == epoch(1)
+
+
 def test_a_batch_whose_map_fails_stays_the_next(make):
     with make() as it:
         next(it)
