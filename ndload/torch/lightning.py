@@ -271,6 +271,8 @@ def _restore(loaders: list[Any], resume: Resume) -> None:
         try:
             loader.load_state_dict(state)
         except ValueError as error:
+            if not str(error).startswith("cannot resume"):  # It is damaged, not of other data.
+                raise
             # Between epochs PyTorch's loader may have other data, and so may its stand-ins.
             if resume.in_mid_epoch or not isinstance(_ours(loader), SeededIter):
                 error.add_note(

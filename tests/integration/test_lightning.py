@@ -464,6 +464,16 @@ def test_a_data_loader_may_have_other_samples_only_between_epochs(tmp_path):
         fit(DataLoader(X, 5), resume=tmp_path / "step=1.ckpt")
 
 
+@pytest.mark.parametrize(("damage", "error"), [({"legs": 0}, "damaged"), ({"version": 9}, "9")])
+def test_a_damaged_state_is_not_taken_for_other_samples(tmp_path, damage, error):
+    fit(DataLoader(X, 5), folder=tmp_path, max_epochs=1)
+    saved = torch.load(path := tmp_path / "step=5.ckpt")
+    saved["loops"]["fit_loop"]["state_dict"]["combined_loader"][0].update(damage)
+    torch.save(saved, path)
+    with pytest.raises(ValueError, match=error):
+        fit(DataLoader(X, 5), resume=path)
+
+
 def test_a_checkpoint_of_other_loaders_is_refused(tmp_path):
     fit(arrays(), folder=tmp_path, every=2)
     with pytest.raises(ValueError, match="states of 1 training loaders, but 2"):
