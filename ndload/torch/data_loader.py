@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Sized
 from multiprocessing.context import BaseContext
-from types import GenericAlias, SimpleNamespace
+from types import GenericAlias
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from ndload.engine.skipping import Skipper
 from ndload.torch.datasets import DatasetLoad, Fetch
 from ndload.torch.samplers import EpochWatch, SamplerPlan, order_of, unknown_sampler
 from ndload.torch.seeds import SeededIter
-from ndload.torch.trainers import HOOKED, Sampler, TrainerIter
+from ndload.torch.trainers import Sampler, TrainerIter
 from ndload.torch.workers import WorkerRunner
 
 
@@ -34,13 +34,6 @@ class _SizedSampler(Sampler):
     """Scripts divide a loss by `len(loader.sampler)`. It rounds up, as PyTorch's does."""
 
     loader: DataLoader
-
-    def set_epoch(self, epoch: int) -> None:
-        """As in PyTorch, a loop that is running goes on, and the next one has this epoch."""
-        if self.loader._progress.loop is None or HOOKED:  # Lightning keeps loops that it has left.
-            super().set_epoch(epoch)
-        else:
-            self.loader._watch.sampler.epoch = whole_number("epoch", epoch)
 
     def __len__(self) -> int:
         loader = self.loader
@@ -174,7 +167,6 @@ class DataLoader(TrainerIter, SeededIter[Any]):
         if sampler is not None:
             shuffle, chooser = order_of(sampler, len(dataset))
             generator = getattr(sampler, "generator", None) or generator
-        self._watch = EpochWatch(SimpleNamespace(epoch=None))
         if type(sampler) is DistributedSampler:
             if num_parts not in (None, "auto") or part_index is not None:
                 raise ValueError("a DistributedSampler sets num_parts and part_index; pass only it")
@@ -268,23 +260,6 @@ class DataLoader(TrainerIter, SeededIter[Any]):
                 f"the dataset had {self._size} samples and now has {size}. "
                 "Make a new DataLoader whenever its length changes"
             )
-        self._follow_sampler()
-
-    def _follow_sampler(self) -> None:
-        if (epoch := self._watch.news()) is not None:
-            self.set_epoch(int(epoch))
-
-    def _seek(self, epoch: int) -> None:
-        self._forget_sampler()
-        super()._seek(epoch)
-
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        self._forget_sampler()
-        super()._restore(state)
-
-    def _forget_sampler(self) -> None:
-        """Let a call on the loader overrule an earlier one on its sampler."""
-        self._watch.news()
 
     def close(self) -> None:
         super().close()

@@ -175,6 +175,20 @@ def test_state_and_epochs_pass_through():
     assert (second.epoch, second.remaining) == (7, 4)
 
 
+def test_the_samplers_set_epoch_leaves_a_running_loop_as_it_is():
+    loader, plain, seen = Loader(arrays()), arrays(), []
+    for _, batch in zip(range(9), loader, strict=False):
+        loader.sampler.set_epoch(7)
+        seen.append(batch.index.tolist())
+    assert seen == [batch.index.tolist() for batch in plain]
+    plain.set_epoch(7)
+    kept = iter(loader)
+    assert next(kept).index.tolist() == next(plain).index.tolist()
+    loader.sampler.set_epoch(2)
+    loader.load_state_dict(plain.state_dict())
+    assert (len(list(loader)), loader.epoch) == (3, 7)
+
+
 def test_a_loader_over_mapped_files_pickles_by_path(tmp_path):
     src = np.arange(50_000)
     ndload.Graph.from_edges(src, src[::-1]).save(tmp_path / "graph.nd")
