@@ -15,6 +15,7 @@ from ndload.hf.inputs import Inputs, count_targets
 from ndload.hf.prepared import PreparedLoader
 from ndload.hf.rows import gather_real
 from ndload.mixtures.mix_iter import MixIter
+from ndload.torch.seeds import SeededIter
 
 
 class Evaluation:
@@ -31,6 +32,12 @@ class Evaluation:
             source = source._inner
         # A mixture's sample numbers are those of several sources, so they give no order.
         self._sorts = self._args.eval_do_concat_batches and not isinstance(source, MixIter)
+        if isinstance(source, SeededIter):
+            # It follows the seed that `Trainer` set. A resumed run first evaluates at a later step,
+            # so that draw must neither depend on the training's generator nor move it.
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(torch.initial_seed())
+                source._refresh()
 
     def prediction_step(self, model: Any, inputs: Inputs, *args: Any, **kwargs: Any) -> Any:
         """Return a batch's loss, logits and labels, and note whose they are."""

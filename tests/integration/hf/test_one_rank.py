@@ -111,6 +111,23 @@ def test_the_trainer_resumes_exactly_from_every_checkpoint(tmp_path, make, strat
             assert torch.equal(resumed.model.linear.weight, whole.model.linear.weight)
 
 
+def test_the_trainer_resumes_exactly_beside_an_evaluation_that_has_no_seed(tmp_path):
+    def noisy(rows):
+        batch = torch.utils.data.default_collate(rows)
+        return batch | {"labels": batch["labels"] + torch.rand(len(rows))}
+
+    def run(resume):
+        model = Regression()
+        torch.manual_seed(1 if resume else 2)  # Until the trainer sets its own, any seed may hold.
+        data = ndload.torch.DataLoader(data_loader().dataset, 13, collate_fn=noisy)
+        options = {"eval_strategy": "epoch", "save_strategy": "epoch"}
+        trainer = ndload.hf.Trainer(model, arguments(tmp_path, **options), None, arrays(13), data)
+        trainer.train(resume)
+        return model.linear.weight.tolist(), trainer.evaluate()["eval_loss"]
+
+    assert run(None) == run(f"{tmp_path}/checkpoint-2")
+
+
 @pytest.mark.parametrize("batch_size", [2, 9])
 def test_the_trainer_resumes_with_another_batch_size(tmp_path, batch_size):
     first = train(tmp_path, arrays(), max_steps=9, save_strategy="steps").model.seen
