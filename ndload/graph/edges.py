@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ndload._base.arguments import whole_number
 from ndload._base.casts import cast
-from ndload._base.mapped import pickles_by_path
+from ndload._base.mapped import is_mapped, pickles_by_path
 from ndload._core.arrays.csr import Csr
 from ndload._core.arrays.gather import DenseRows
 from ndload._core.base.pool import Pool
@@ -25,6 +25,9 @@ UNDOUBTED_NODES, UNDOUBTED_NODES_PER_END = 1 << 28, 100
 PIECE = 1 << 16  # Entries that are compared at a time, so that the temporary array stays small.
 # A relation lists the rows that have edges if there are more rows than both of these allow.
 FEW_ROWS, ROWS_PER_EDGE = 1024, 8
+# A mapped array this small is cached after a few reads. Asking the disk for the rows of hundreds
+# of such relations would slow sampling by half.
+SMALL_BYTES = 1 << 20
 FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 
@@ -168,7 +171,10 @@ class Edges:
                 f"but {num_targets} nodes need {num_targets + 1}"
             )
         per_edge = self.weights, self.weight_sums, self.ticks
-        self.csr = Csr(self.indptr, self.indices, num_sources, *per_edge, self.rows, num_targets)
+        asks_disk = any(is_mapped(a) and a.nbytes > SMALL_BYTES for a in self.arrays().values())
+        self.csr = Csr(
+            self.indptr, self.indices, num_sources, *per_edge, self.rows, num_targets, asks_disk
+        )
         self.finder = EdgeFinder(self.csr)
 
     def _sort_by_time(

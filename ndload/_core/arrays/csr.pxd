@@ -32,6 +32,7 @@ cdef struct Rows:
     Ids listed
     Ids directory  # Where the rows with each value of `row >> shift` start in `listed`.
     int shift
+    bint asks_disk  # Whether `find_rows` requests the rows' pages.
     Ids times  # Ascending within each row. `data` is NULL in a graph without times.
     const void *weights  # float32 or float64; NULL in a graph without weights.
     bint wide_weights
@@ -135,12 +136,14 @@ cdef inline int find_rows(const Rows *rows, const int64_t *nodes, int64_t count,
         for i in range(count):
             row_span(&own, nodes[i], &spans[i])
     else:
-        request_offsets(rows, nodes, count)
+        if own.asks_disk:
+            request_offsets(rows, nodes, count)
         for i in range(count):
             prefetch_id(own.indptr, nodes[i])
         for i in range(count):
             row_span(&own, nodes[i], &spans[i])
-    request_edges(rows, spans, count)
+    if own.asks_disk:
+        request_edges(rows, spans, count)
     return 0
 
 

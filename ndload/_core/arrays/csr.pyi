@@ -14,4 +14,5 @@ class Csr:
         times: NDArray[Any] | None = None,
         listed: NDArray[Any] | None = None,
         num_rows: int = 0,
+        asks_disk: bool = True,
     ) -> Self: ...

@@ -23,12 +23,13 @@ cdef class Csr:
     """
 
     def __cinit__(self, indptr, indices, int64_t num_columns, weights=None, sums=None, times=None,
-                  listed=None, int64_t num_rows=0):
+                  listed=None, int64_t num_rows=0, bint asks_disk=True):
         if len(indptr) == 0:
             raise ValueError("indptr is empty; it needs num_nodes + 1 entries")
         if num_columns < 0:
             raise ValueError(f"num_columns is {num_columns}, below 0")
         self.pins = []
+        self.rows.asks_disk = asks_disk
         self.rows.num_rows = len(indptr) - 1
         self.rows.num_columns = num_columns
         self.rows.indptr = pin_ids(self.pins, indptr, len(indptr))
