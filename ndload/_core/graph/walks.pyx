@@ -82,7 +82,7 @@ cdef class _Walker:
         cdef int64_t i, step = 1
         cdef bint on_disk = False
         while step < width and count:
-            if on_disk or step % STEPS_PER_LOOK == 1:
+            if on_disk or (rows.asks_disk and step % STEPS_PER_LOOK == 1):
                 on_disk = may_be_on_disk(rows.indptr.data) or may_be_on_disk(rows.indices.data)
             if on_disk:
                 self.request_rows(walks, count)
