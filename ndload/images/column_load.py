@@ -36,6 +36,7 @@ class ColumnLoad(Load[DataBatch]):
         # Lists ask for no threads because they gain nothing from them, but decoding does.
         safe = all(each.thread_safe or isinstance(each, ObjectSource) for each in self.sources)
         self.thread_safe = safe and pipeline.thread_safe
+        self.serial_seconds = pipeline.serial_seconds
 
     def batch(self, step: Step) -> DataBatch:
         index = step.index

@@ -28,6 +28,8 @@ Transform = Callable[[Image], Image]
 ImageLayout = Literal["NCHW", "NHWC"]
 
 GROUP_BYTES = 1 << 18  # Of decoded images waiting to be written: they should stay in the cache.
+# Threads take about this long for each image however small it is, since they hand the GIL over.
+SERIAL_SECONDS = 15e-6
 
 
 @dataclass(eq=False)
@@ -69,6 +71,7 @@ class Pipeline:
         self.thread_safe = not transforms
         shape = whole_number("batch_size", self.batch_size, 1), *self._shape
         self.desc, self.pool = DataDesc(self.name, shape, dtype, self.layout), Pool()
+        self.serial_seconds = SERIAL_SECONDS * self.batch_size
 
     def run(
         self, images: Iterable[Encoded], count: int, seed: int, place: Callable[[int], str]

@@ -41,6 +41,7 @@ class RecordLoad(Load[DataBatch]):
     def __post_init__(self) -> None:
         images, width = self.images, self.width
         self.thread_safe = self.pipeline.thread_safe
+        self.serial_seconds = self.pipeline.serial_seconds
         if self.pad_value is not None:
             if self.list_path:
                 raise ValueError("label_pad_value pads the records' own labels, not a list's")
