@@ -407,7 +407,7 @@ def _laid_out(
         keys = np.repeat(np.arange(len(listed)) * matrix.shape[1], counts)
         keys += np.where(np.repeat(drew, counts), matrix.indices[positions], 0)
         positions = positions[np.argsort(keys, kind="stable")]
-    indptr, columns = _indptr(_padded(counts, limit, 0)), matrix.indices[positions]
+    indptr, columns = _padded(_indptr(counts), limit + 1, len(positions)), matrix.indices[positions]
     edges = make_csr(indptr, columns, matrix.ids_at(positions), (limit, matrix.shape[1]))
     vertices, layers = _padded(listed, limit + 1, -1), _padded(hops[by_id], limit, -1)
     vertices[-1] = len(listed)
