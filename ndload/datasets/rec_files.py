@@ -95,6 +95,8 @@ class Record(NamedTuple):
 class Bodies(Spans):
     """What follows each record's header."""
 
+    is_plain = False
+
     def read(self, number: int, rows: Ints) -> list[Any]:
         return [record.body for record in self._records(number, rows)]
 

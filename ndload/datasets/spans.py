@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from ndload._base.threads import REQUESTS
 from ndload._core.base.errors import FormatError
 from ndload._core.base.pages import blocks_read, request_bytes
+from ndload._core.datasets.file_spans import read_spans
 from ndload.arrays.array_sources import check_index
 from ndload.arrays.ragged import Ragged
 from ndload.arrays.source import Source
@@ -38,6 +39,7 @@ class Spans(Source):
     """
 
     thread_safe = True
+    is_plain = True  # Whether a row is its bytes as they lie in the file.
     layout: Layout | None = None  # if the files are remote
 
     def __init__(self, files: Sequence[File], bounds: Ints, offsets: Ints, sizes: Ints) -> None:
@@ -64,17 +66,22 @@ class Spans(Source):
             self.layout.refuse_thrashing(index)
         order = np.argsort(index)
         rows = index[order]
-        numbers, starts = np.unique(self.file_of(rows), return_index=True)
-        by_file = list(zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True))
         before = blocks_read()
         if self._is_cold and len(rows) > 1 and self.layout is None:
-            for number, own in by_file:
+            for number, own in self._by_file(rows):
                 self.request(number, own)
-        found: list[bytes] = []
-        for number, own in by_file:
-            found += self.read(number, own)
+        found = None
+        if self.is_plain and self.layout is None:
+            files = [self.files[number] for number in self.file_of(rows).tolist()]
+            found = read_spans(files, self.offsets[rows], self.sizes[rows])
+        if found is None:  # This way also says what is wrong with a file.
+            found = [data for number, own in self._by_file(rows) for data in self.read(number, own)]
         self._is_cold = blocks_read() > before
         return [found[place] for place in np.argsort(order).tolist()]
+
+    def _by_file(self, rows: Ints) -> Iterator[tuple[int, Ints]]:
+        numbers, starts = np.unique(self.file_of(rows), return_index=True)
+        return zip(numbers.tolist(), np.split(rows, starts)[1:], strict=True)
 
     def request(self, number: int, rows: Ints) -> None:
         """Ask the disk for some ascending rows of one file, unless they follow one another."""

@@ -107,7 +107,7 @@ class Members(Spans):
         super().__init__(shards, index.bounds, field.offsets, field.sizes)
         self.name, self._keys, self._cache = name, keys, cache
         self._numbers, self._one_size = field.numbers, field.one_size
-        self.compressed = index.compressed
+        self.compressed, self.is_plain = index.compressed, not index.compressed.any()
         self._held = Held[Once[dict[int, bytes]]]()  # by shard
         self._loose_reads: Counter[int] = Counter()  # of each shard, while it was not held
         self._fits = not self.in_index and field.shard_bytes.max() <= MAX_HELD_BYTES

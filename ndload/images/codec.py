@@ -146,7 +146,7 @@ def resize(image: Image, height: int, width: int, method: int | Antialiased) -> 
         return image
     check_size(height, width)
     if isinstance(method, str):
-        return resample(image, height, width, method == "bicubic")
+        return resample([image], height, width, method == "bicubic")[0]
     resized: Image = opencv().resize(image, (width, height), interpolation=method)
     return resized.reshape(height, width, -1)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ndload._base.arguments import whole_number
 from ndload._core.images.pixels import write_crops
+from ndload._core.images.resample import resample
 from ndload.images.codec import Antialiased, Image, resize, with_shorter_edge
 from ndload.images.headers import check_size
 
@@ -97,8 +98,9 @@ class Geometry:
             image, pad = self.cut((image, -pad, -pad, False), rows, columns), 0  # To be resized.
         if self.areas:
             box = image[_random_box(rows, columns, self.areas, self.ratios, draw)]
-            image = np.ascontiguousarray(self._resize(box, self.height, self.width, draw))
-            return image, 0, 0, mirror
+            if not isinstance(self.method, str):  # Otherwise `fitted` resizes it.
+                box = np.ascontiguousarray(self._resize(box, self.height, self.width, draw))
+            return box, 0, 0, mirror
         if rows < self.height:
             image = self._resize(image, self.height, columns * self.height // rows, draw)
             rows, columns, _ = image.shape
@@ -113,6 +115,14 @@ class Geometry:
         else:  # and down in MXNet.
             top, left = down // 2, across // 2
         return image, top - pad, left - pad, mirror
+
+    def fitted(self, crops: list[Crop]) -> list[Crop]:
+        """Finish what `crop` gave. Antialiased boxes are resized together, without the GIL."""
+        if not (self.areas and isinstance(self.method, str)):
+            return crops
+        boxes = [box for box, *_ in crops]
+        images = resample(boxes, self.height, self.width, self.method == "bicubic")
+        return [(image, 0, 0, mirror) for image, (*_, mirror) in zip(images, crops, strict=True)]
 
     def cut(self, crop: Crop, height: int, width: int) -> Image:
         """Return the pixels of a crop as an image of their own."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import random
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -81,10 +82,11 @@ class Pipeline:
         shrink = geometry.spare_scale if self.shrink_on_load else None
         as_pillow = isinstance(geometry.method, str)  # MXNet's methods are numbers.
         before_crop, after_crop = _seeded(self.before_crop, seed), _seeded(self.after_crop, seed)
+        retouches = bool(self.jitter) or after_crop is not None
         draw = random.Random(seed).random  # Python promises these numbers in every version.
         batch = self.pool.empty((count, *self._shape), self.dtype)
         # Each call that gives up the GIL may have to wait for it afterwards, so small images are
-        # written in groups.
+        # resized and written in groups.
         group: list[Crop] = []
         group_bytes = 0
         for row, encoded in enumerate(images):
@@ -94,18 +96,19 @@ class Pipeline:
                 if before_crop is not None:
                     image = _transformed(image, before_crop)
                 crop = geometry.crop(image, draw)
-                if self.jitter or after_crop is not None:
-                    crop = self._retouched(crop, draw, after_crop)
+                if retouches:
+                    crop = self._retouched(geometry.fitted([crop])[0], draw, after_crop)
             except FormatError as error:
                 raise FormatError(f"{place(row)}: {error}") from None
             except Exception as error:
                 error.add_note(f"in the image of {place(row)}")
                 raise
             group.append(crop)
-            group_bytes += crop[0].size
+            group_bytes += max(image.size, math.prod(self._shape))
             if group_bytes > GROUP_BYTES or row + 1 == count:
                 out = batch[row + 1 - len(group) : row + 1]
-                write_crops(out, self._planar, group, geometry.fill_value, self.means, self._gains)
+                crops = group if retouches else geometry.fitted(group)
+                write_crops(out, self._planar, crops, geometry.fill_value, self.means, self._gains)
                 group, group_bytes = [], 0
         return batch
 

@@ -41,7 +41,9 @@ def test_resizing_is_within_two_shades_of_pillow(mode, filter):
         rows, columns, height, width = (2 ** rng.uniform(0, 8, 4)).astype(int).tolist()
         # Mid-tones, since Pillow clips the cubic filter's overshoot between its two passes too.
         whole = Image.fromarray(noise(rows + 3, columns + 3) // 2 + 64).convert(mode)
-        ours = resample(np.atleast_3d(whole)[1:-2, 2:-1], height, width, filter == Image.BICUBIC)
+        (ours,) = resample(
+            [np.atleast_3d(whole)[1:-2, 2:-1]], height, width, filter == Image.BICUBIC
+        )
         theirs = whole.crop((2, 1, columns + 2, rows + 1)).resize((width, height), filter)
         assert gap(ours, np.atleast_3d(theirs)).max() <= 2
 
@@ -49,7 +51,7 @@ def test_resizing_is_within_two_shades_of_pillow(mode, filter):
 def test_a_cubic_overshoot_is_clipped():
     edge = np.repeat(np.uint8([0, 255]), 4).reshape(1, 8, 1)
     theirs = Image.fromarray(edge[:, :, 0]).resize((40, 1), Image.BICUBIC)
-    assert gap(resample(edge, 1, 40, True)[:, :, 0], theirs).max() <= 1
+    assert gap(resample([edge], 1, 40, True)[0][:, :, 0], theirs).max() <= 1
 
 
 def test_evaluation_is_a_resize_a_centre_crop_and_torchvisions_normalisation():

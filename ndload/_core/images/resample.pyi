@@ -1,6 +1,8 @@
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
 def resample(
-    image: NDArray[np.uint8], height: int, width: int, cubic: bool
-) -> NDArray[np.uint8]: ...
+    images: Iterable[NDArray[np.uint8]], height: int, width: int, cubic: bool
+) -> list[NDArray[np.uint8]]: ...

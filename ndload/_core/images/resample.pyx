@@ -4,9 +4,13 @@ OpenCV's filters keep their width, so they skip pixels, and Pillow's own code is
 """
 
 cimport cython
+from cpython.ref cimport PyObject
+from cpython.sequence cimport PySequence_Fast_ITEMS
 from libc.math cimport ceil, fabs
 from libc.stdint cimport int32_t, uint8_t
 from libc.string cimport memcpy, memset
+
+from ndload._core.base.spans cimport address
 
 import numpy as np
 
@@ -103,31 +107,61 @@ cdef void to_shades(const float *line, uint8_t *out, Py_ssize_t size) noexcept n
         out[x] = min(max(shade, <short>0), <short>255)
 
 
-def resample(const uint8_t[:, :, :] image not None, Py_ssize_t height, Py_ssize_t width,
-             bint cubic):
-    """Return an HWC image, or a box of one, at another size. The filter is linear or `cubic`."""
-    cdef Py_ssize_t y, rows = image.shape[0], columns = image.shape[1], channels = image.shape[2]
-    if min(rows, columns, height, width) < 1 or channels not in (1, 3):
-        raise ValueError(f"cannot resize {rows}x{columns}x{channels} values to {height}x{width}")
-    if (channels > 1 and image.strides[2] != 1) or (columns > 1 and image.strides[1] != channels):
-        raise ValueError("each row of the image must be contiguous")
-    cdef Filter down = Filter(rows, height, cubic), across = Filter(columns, width, cubic)
-    cdef float[::1] blended = np.zeros(columns * channels + LANES, np.float32)
-    cdef float[::1] line = np.empty(width * channels + LANES, np.float32)
-    result = np.empty((height, width, channels), np.uint8)
-    cdef uint8_t[:, :, ::1] out = result
+def resample(images, Py_ssize_t height, Py_ssize_t width, bint cubic):
+    """Return HWC images, or boxes of them, at another size. The filter is linear or `cubic`."""
+    cdef tuple jobs = tuple([Resampling(image, height, width, cubic) for image in images])
+    cdef PyObject **items = PySequence_Fast_ITEMS(jobs)
+    cdef Py_ssize_t i, count = len(jobs)
     with nogil:
-        for y in range(height):
-            blend_rows(&image[down.starts[y], 0, 0], image.strides[0], &down.weights[y, 0],
-                       down.taps, &blended[0], columns * channels)
+        for i in range(count):
+            (<Resampling>items[i]).run()
+    return [(<Resampling>job).result for job in jobs]
+
+
+@cython.final
+@cython.internal
+cdef class Resampling:
+    """One image, and all that it takes to resize it without the GIL."""
+
+    cdef const uint8_t[:, :, :] image
+    cdef Filter down, across
+    cdef float[::1] blended, line
+    cdef object result
+    cdef uint8_t *out
+
+    def __cinit__(self, const uint8_t[:, :, :] image not None, Py_ssize_t height, Py_ssize_t width,
+                  bint cubic):
+        cdef Py_ssize_t rows = image.shape[0], columns = image.shape[1], channels = image.shape[2]
+        if min(rows, columns, height, width) < 1 or channels not in (1, 3):
+            raise ValueError(f"cannot resize {rows}x{columns}x{channels} to {height}x{width}")
+        if (channels > 1 and image.strides[2] != 1) or (
+            columns > 1 and image.strides[1] != channels
+        ):
+            raise ValueError("each row of the image must be contiguous")
+        self.image = image
+        self.down, self.across = Filter(rows, height, cubic), Filter(columns, width, cubic)
+        self.blended = np.empty(columns * channels + LANES, np.float32)
+        self.blended[columns * channels:] = 0  # `np.zeros` would hand the GIL over.
+        self.line = np.empty(width * channels + LANES, np.float32)
+        self.result = np.empty((height, width, channels), np.uint8)
+        self.out = <uint8_t *>address(self.result)
+
+    cdef void run(self) noexcept nogil:
+        cdef Py_ssize_t y, channels = self.image.shape[2], taps = self.across.taps
+        cdef Py_ssize_t size = self.across.starts.shape[0] * channels
+        cdef float *blended = &self.blended[0]
+        cdef float *line = &self.line[0]
+        for y in range(self.down.starts.shape[0]):
+            blend_rows(&self.image[self.down.starts[y], 0, 0], self.image.strides[0],
+                       &self.down.weights[y, 0], self.down.taps, blended,
+                       self.image.shape[1] * channels)
             # The usual widths are constants here, so that the compiler unrolls their loops.
-            if across.taps == 2:
-                blend_pixels(&blended[0], across, 2, &line[0], channels)
-            elif across.taps == 3:
-                blend_pixels(&blended[0], across, 3, &line[0], channels)
-            elif across.taps == 4:
-                blend_pixels(&blended[0], across, 4, &line[0], channels)
+            if taps == 2:
+                blend_pixels(blended, self.across, 2, line, channels)
+            elif taps == 3:
+                blend_pixels(blended, self.across, 3, line, channels)
+            elif taps == 4:
+                blend_pixels(blended, self.across, 4, line, channels)
             else:
-                blend_pixels(&blended[0], across, across.taps, &line[0], channels)
-            to_shades(&line[0], &out[y, 0, 0], width * channels)
-    return result
+                blend_pixels(blended, self.across, taps, line, channels)
+            to_shades(line, self.out + y * size, size)
