@@ -62,6 +62,10 @@ class CudaIter(PrefetchingIter[Any]):
             return replace(self._hand_over(self._heads()[0]), clone)
         return apply((self._queue,), self._source.peek())
 
+    def _example_batches(self) -> list[Any]:
+        examples = super()._example_batches()  # Those that come from `peek` are handed over.
+        return [self._hand_over(each) if isinstance(each, _Sent) else each for each in examples]
+
     def _queue(self, batch: Any) -> Any:
         self._queued_bytes = 0
         return replace(batch, self._queue_value, partial(send, self._device))

@@ -122,6 +122,17 @@ def test_large_batches_have_arrived_when_the_loop_gets_them(gpu, threads):
     assert loader.provide_data == plain.provide_data
 
 
+@pytest.mark.parametrize("repeats", [1, 1 << 17])
+def test_a_map_of_the_loader_describes_its_batches(gpu, repeats):
+    def narrowed(batch):
+        return ndload.DataBatch({"first": batch.data[0][:, :2]})
+
+    x = np.tile(X, repeats)
+    check_iterator(lambda **options: Loader(arrays(x, **options), device="cuda").map(narrowed))
+    (described,) = Loader(arrays(x), device="cuda").map(narrowed).provide_data
+    assert (described.name, described.shape) == ("first", (2, 2))
+
+
 def test_the_threads_inside_a_wrapper_queue_no_copy_on_a_stream_of_theirs(gpu):
     loader = Loader(ndload.ResizeIter(arrays(num_threads=4), 15), device="cuda")
     for batch in loader:
