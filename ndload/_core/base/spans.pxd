@@ -46,4 +46,4 @@ cdef inline void prefetch_start(const char *start, Py_ssize_t size) noexcept nog
     size = min(size, <Py_ssize_t>384)
     for line in range((size + 63) // 64):
         prefetch(start + 64 * line)
-    prefetch(start + size - 1)
+    prefetch(start + max(size - 1, 0))  # An empty array's address may be NULL.
