@@ -32,6 +32,8 @@ class PieceCache:
         self.limit = limit
         self._pieces = cache.subfolder("pieces")
         self._locks = cache.subfolder("locks")
+        # The bytes in use, or more: the tally rises before a file is made.
+        self._tally = os.path.join(self._locks, "tally")
 
     def path(self, name: str) -> str:
         """Return where a piece is, if it is here."""
@@ -60,7 +62,9 @@ class PieceCache:
             with open(file.fileno(), "wb", closefd=False) as writer:
                 writer.writelines(fetch())
             os.fsync(file.fileno())  # After a power cut, the name must not outlive the data.
-            with suppress(FileNotFoundError):  # Another process needed the room.
+            # A listing would miss a file that is renamed meanwhile. The draft is gone if another
+            # process needed the room.
+            with locked(f"{self._tally}.lock"), suppress(FileNotFoundError):
                 os.replace(draft, path)
         except BaseException:
             file.close()
@@ -74,9 +78,7 @@ class PieceCache:
         if size > self.limit:
             problem = f"cache_limit={self.limit} is too small for one block of {size} bytes"
             raise FetchError(errno.ENOSPC, problem)
-        # The bytes in use, or more: the tally rises before a file is made.
-        tally = os.path.join(self._locks, "tally")
-        with locked(f"{tally}.lock"), open(tally, "a+") as record:
+        with locked(f"{self._tally}.lock"), open(self._tally, "a+") as record:
             record.seek(0)
             used = int(text) if (text := record.read()).isdecimal() else None
             if used is None or used + size > self.limit:
