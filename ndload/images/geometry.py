@@ -67,6 +67,8 @@ class Geometry:
             self.shorter_edge = whole_number("resize", self.shorter_edge, 1)
         self.pad = whole_number("pad", self.pad, 0, MAX_PAD)
         self.fill_value = whole_number("fill_value", self.fill_value, 0, 255)
+        #: Whether it follows Pillow and torchvision. MXNet's methods are numbers.
+        self.as_pillow = isinstance(self.method, str)
 
     def spare_scale(self, height: int, width: int) -> float:
         """By how much an image can be made smaller and still need no enlarging."""
@@ -98,7 +100,7 @@ class Geometry:
             image, pad = self.cut((image, -pad, -pad, False), rows, columns), 0  # To be resized.
         if self.areas:
             box = image[_random_box(rows, columns, self.areas, self.ratios, draw)]
-            if not isinstance(self.method, str):  # Otherwise `fitted` resizes it.
+            if not self.as_pillow:  # Otherwise `fitted` resizes it.
                 box = np.ascontiguousarray(self._resize(box, self.height, self.width, draw))
             return box, 0, 0, mirror
         if rows < self.height:
@@ -110,7 +112,7 @@ class Geometry:
         down, across = rows - self.height, columns - self.width
         if self.rand_crop:
             top, left = int(draw() * (down + 1)), int(draw() * (across + 1))
-        elif isinstance(self.method, str):  # A half goes to the even pixel in torchvision,
+        elif self.as_pillow:  # A half goes to the even pixel in torchvision,
             top, left = round(down / 2), round(across / 2)
         else:  # and down in MXNet.
             top, left = down // 2, across // 2
@@ -118,7 +120,7 @@ class Geometry:
 
     def fitted(self, crops: list[Crop]) -> list[Crop]:
         """Finish what `crop` gave. Antialiased boxes are resized together, without the GIL."""
-        if not (self.areas and isinstance(self.method, str)):
+        if not (self.areas and self.as_pillow):
             return crops
         boxes = [box for box, *_ in crops]
         images = resample(boxes, self.height, self.width, self.method == "bicubic")

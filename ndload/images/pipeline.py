@@ -80,7 +80,6 @@ class Pipeline:
         """Return the array of `count` images. `place(row)` names one of them in an error."""
         geometry, channels = self.geometry, self.geometry.channels
         shrink = geometry.spare_scale if self.shrink_on_load else None
-        as_pillow = isinstance(geometry.method, str)  # MXNet's methods are numbers.
         before_crop, after_crop = _seeded(self.before_crop, seed), _seeded(self.after_crop, seed)
         retouches = bool(self.jitter) or after_crop is not None
         draw = random.Random(seed).random  # Python promises these numbers in every version.
@@ -88,10 +87,10 @@ class Pipeline:
         # Each call that gives up the GIL may have to wait for it afterwards, so small images are
         # resized and written in groups.
         group: list[Crop] = []
-        group_bytes = 0
+        group_bytes, crop_bytes = 0, math.prod(self._shape)
         for row, encoded in enumerate(images):
             try:
-                image = decode(encoded, channels, shrink, as_pillow=as_pillow)
+                image = decode(encoded, channels, shrink, as_pillow=geometry.as_pillow)
                 image = geometry.rescale(image, draw)
                 if before_crop is not None:
                     image = _transformed(image, before_crop)
@@ -104,7 +103,7 @@ class Pipeline:
                 error.add_note(f"in the image of {place(row)}")
                 raise
             group.append(crop)
-            group_bytes += max(image.size, math.prod(self._shape))
+            group_bytes += max(image.size, crop_bytes)
             if group_bytes > GROUP_BYTES or row + 1 == count:
                 out = batch[row + 1 - len(group) : row + 1]
                 crops = group if retouches else geometry.fitted(group)
